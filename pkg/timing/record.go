@@ -1,0 +1,50 @@
+// Package timing defines the record that Sluice writes for each CNI call. A
+// timing log holds one JSON record a line.
+package timing
+
+import "time"
+
+// Version is the format version that this release writes in [Record.V].
+// Fields may be added within a version, so readers ignore those they don't know.
+const Version = 1
+
+// An Outcome says how a call ended.
+type Outcome string
+
+// The outcomes of a call.
+const (
+	OK      Outcome = "ok"
+	Error   Outcome = "error"
+	Timeout Outcome = "timeout"
+)
+
+// A Record says where one ADD, DEL, CHECK or GC spent its time. Its parts add
+// up to no more than TotalMs.
+type Record struct {
+	V            int       `json:"v"`
+	Time         time.Time `json:"time"` // the call's start
+	Command      string    `json:"command"`
+	Network      string    `json:"network"`
+	ContainerID  string    `json:"containerID,omitempty"`
+	IfName       string    `json:"ifName,omitempty"`
+	PodNamespace string    `json:"podNamespace,omitempty"`
+	PodName      string    `json:"podName,omitempty"`
+	PodUID       string    `json:"podUID,omitempty"`
+	Class        string    `json:"class,omitempty"`
+
+	LockMs     float64    `json:"lockMs"`               // waiting for another call in the same sandbox
+	QueueMs    float64    `json:"queueMs"`              // waiting for a worker
+	Delegates  []Delegate `json:"delegates"`            // those that ran, in that order
+	RollbackMs float64    `json:"rollbackMs,omitempty"` // undoing a failed ADD
+	TotalMs    float64    `json:"totalMs"`
+
+	Outcome Outcome `json:"outcome"`
+	Code    uint    `json:"code,omitempty"` // the CNI error code
+	Error   string  `json:"error,omitempty"`
+}
+
+// A Delegate is the time that one plugin of the chain took.
+type Delegate struct {
+	Type string  `json:"type"`
+	Ms   float64 `json:"ms"`
+}
