@@ -1,0 +1,147 @@
+// Package chain runs the meta-plugin's delegates as libcni would have run them
+// unwrapped, adding time limits and rollback.
+package chain
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/delegate"
+	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+)
+
+// statusLimit leaves room to end a hung delegate within the 5 s that STATUS promises.
+const statusLimit = 4 * time.Second
+
+// A Step is one delegate's part of a call.
+type Step struct {
+	Type string
+	Took time.Duration
+}
+
+// A Chain serves one call. It is not safe for concurrent use.
+type Chain struct {
+	Request  *cni.Request
+	Config   *wrapconf.Config
+	Caller   delegate.Caller
+	Builtins map[string]Builtin
+
+	Steps    []Step        // filled in by Run
+	Rollback time.Duration // likewise
+}
+
+// Run passes the call to the delegates. Only ADD has a result.
+func (c *Chain) Run(ctx context.Context) ([]byte, error) {
+	prev := c.Request.Config["prevResult"]
+	switch c.Request.Command {
+	case cni.Add:
+		return c.add(ctx, prev)
+	case cni.Del:
+		return nil, c.del(ctx, c.Config.Delegates, prev)
+	case cni.GC:
+		return nil, c.gc(ctx)
+	case cni.Status:
+		return nil, c.status(ctx)
+	default:
+		return nil, c.untilError(ctx, prev)
+	}
+}
+
+func (c *Chain) add(ctx context.Context, prev json.RawMessage) (result []byte, err error) {
+	for i, d := range c.Config.Delegates {
+		var next json.RawMessage
+		if result, next, err = c.addOne(ctx, d, prev); err != nil {
+			if !errors.Is(err, delegate.ErrNotInstalled) {
+				i++
+			}
+			return nil, c.rollBack(ctx, c.Config.Delegates[:i], prev, err)
+		}
+		prev = next
+	}
+	return result, nil
+}
+
+// addOne returns the delegate's result twice: whole, for the runtime, and as
+// libcni would pass it to the next plugin.
+func (c *Chain) addOne(ctx context.Context, d wrapconf.Delegate, prev json.RawMessage) (whole, next []byte, err error) {
+	stdout, err := c.call(ctx, cni.Add, d, prev)
+	if err != nil {
+		return nil, nil, err
+	}
+	if c.Builtins[d.Type] != nil {
+		return stdout, stdout, nil // libcni's own types wrote it
+	}
+	result, whole, err := delegate.ParseResult(stdout, c.Request.Version)
+	if err == nil {
+		next, err = json.Marshal(result)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("delegate %q: %w", d.Type, err)
+	}
+	return whole, next, nil
+}
+
+func (c *Chain) rollBack(ctx context.Context, begun []wrapconf.Delegate, prev json.RawMessage, cause error) error {
+	start, steps := time.Now(), c.Steps
+	if !c.Request.AtLeast("0.4.0") {
+		prev = nil // DEL had none before then
+	}
+	err := c.del(ctx, begun, prev)
+	c.Steps, c.Rollback = steps, time.Since(start)
+	if err != nil {
+		return fmt.Errorf("%w; undoing the ADD failed too: %s", cause, err.Error())
+	}
+	return cause
+}
+
+func (c *Chain) del(ctx context.Context, delegates []wrapconf.Delegate, prev json.RawMessage) error {
+	var errs []error
+	mustRetry := false
+	for _, d := range slices.Backward(delegates) {
+		if _, err := c.call(ctx, cni.Del, d, prev); err != nil {
+			errs = append(errs, err)
+			mustRetry = mustRetry || !cni.AsError(err).Relayed || !cni.ReadsAsDone(err)
+		}
+	}
+	if len(errs) == 0 {
+		return nil
+	}
+	// A delegate's own "not found" reaches containerd as it would unwrapped,
+	// unless it would hide another delegate's failure.
+	first := cni.AsError(errs[0])
+	first.Relayed = !mustRetry
+	return first
+}
+
+func (c *Chain) gc(ctx context.Context) error {
+	var errs []error
+	for _, d := range c.Config.Delegates {
+		_, err := c.call(ctx, cni.GC, d, nil)
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+func (c *Chain) status(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, statusLimit)
+	defer cancel()
+	err := c.untilError(ctx, nil)
+	if err != nil && cni.AsError(err).Timeout {
+		return cni.Errorf(cni.ErrNotAvailable, "%w", err)
+	}
+	return err
+}
+
+func (c *Chain) untilError(ctx context.Context, prev json.RawMessage) error {
+	for _, d := range c.Config.Delegates {
+		if _, err := c.call(ctx, c.Request.Command, d, prev); err != nil {
+			return err
+		}
+	}
+	return nil
+}

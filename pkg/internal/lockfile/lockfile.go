@@ -1,0 +1,160 @@
+// Package lockfile offers any number of locks in one file, as locks on its
+// byte offsets. The file never grows with them and is never unlinked, and the
+// kernel lets go of a process's locks however it dies.
+//
+// They are open file description locks: two Files exclude each other within a
+// process too, and waiters sleep in the kernel in near arrival order.
+package lockfile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// A File is one holder of locks. Its contents are the caller's to use. It is
+// safe for concurrent use.
+type File struct{ *os.File }
+
+// A Key names a lock. Only the low 60 bits count.
+type Key uint64
+
+// Locks are a byte apart, or the kernel would merge a holder's neighbouring
+// ones and wake their waiters when it splits them again.
+func (k Key) offset() int64 { return int64(k&(1<<60-1)) * 2 }
+
+// Open opens the file, making it and its folder if need be. Anything else that
+// has its name, such as a folder or a link, is removed.
+func Open(path string) (File, error) {
+	f, err := open(path, unix.O_RDWR)
+	if err == nil {
+		return f, nil
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return File{}, err
+	}
+	if !errors.Is(err, unix.ENOENT) {
+		removeJunk(path)
+	}
+	return open(path, unix.O_RDWR|unix.O_CREAT)
+}
+
+// OpenToRead opens an existing file for [File.Held] and for its contents.
+func OpenToRead(path string) (File, error) { return open(path, unix.O_RDONLY|unix.O_NONBLOCK) }
+
+func open(path string, flags int) (File, error) {
+	fd, err := unix.Open(path, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC|unix.O_NOCTTY, 0o600)
+	if err != nil {
+		return File{}, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	var st unix.Stat_t
+	if err := unix.Fstat(fd, &st); err != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
+		_ = unix.Close(fd)
+		return File{}, fmt.Errorf("%s is not a plain file", path)
+	}
+	return File{os.NewFile(uintptr(fd), path)}, nil
+}
+
+// removeJunk looks again under the folder's lock, since another process may
+// have put the real file there by now.
+func removeJunk(path string) {
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return
+	}
+	defer func() { _ = dir.Close() }()
+	if retry(func() error { return unix.Flock(int(dir.Fd()), unix.LOCK_EX) }) != nil {
+		return
+	}
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		aside := path + ".junk"
+		_ = os.RemoveAll(aside)
+		_ = os.Rename(path, aside)
+		_ = os.RemoveAll(aside)
+	}
+}
+
+// TryLock takes the lock if it is free.
+func (f File) TryLock(k Key) (bool, error) {
+	err := f.fcntl(unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Start: k.offset(), Len: 1})
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Lock waits for the lock, at no cost in CPU. After an error the File must be
+// closed: the kernel's wait cannot be called off, only left to end unheeded.
+func (f File) Lock(ctx context.Context, k Key) error {
+	if ok, err := f.TryLock(k); ok || err != nil {
+		return err
+	}
+	done := make(chan error, 1)
+	go func() {
+		done <- f.fcntl(unix.F_OFD_SETLKW, &unix.Flock_t{Type: unix.F_WRLCK, Start: k.offset(), Len: 1})
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Share takes a lock that any number of Files may hold.
+func (f File) Share(k Key) error {
+	return f.fcntl(unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK, Start: k.offset(), Len: 1})
+}
+
+// Unlock lets go of one lock.
+func (f File) Unlock(k Key) {
+	_ = f.fcntl(unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK, Start: k.offset(), Len: 1})
+}
+
+// Held returns some lock from first to last that another File holds. It
+// disturbs nobody.
+func (f File) Held(first, last Key) (Key, bool) {
+	probe := unix.Flock_t{Type: unix.F_WRLCK, Start: first.offset(), Len: last.offset() - first.offset() + 1}
+	if first > last || f.fcntl(unix.F_OFD_GETLK, &probe) != nil || probe.Type == unix.F_UNLCK {
+		return 0, false
+	}
+	return Key(probe.Start / 2), true
+}
+
+// Release lets go of every lock and closes the file. The zero File is a no-op.
+func (f File) Release() {
+	if f.File == nil {
+		return
+	}
+	// Closing alone would not do while an abandoned wait keeps the file open.
+	_ = f.fcntl(unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
+	_ = f.Close()
+}
+
+func (f File) fcntl(command int, lock *unix.Flock_t) error {
+	raw, err := f.SyscallConn()
+	if err != nil {
+		return err
+	}
+	if closed := raw.Control(func(fd uintptr) {
+		err = retry(func() error { return unix.FcntlFlock(fd, command, lock) })
+	}); closed != nil {
+		err = closed
+	}
+	if err != nil {
+		return &os.PathError{Op: "lock", Path: f.Name(), Err: err}
+	}
+	return nil
+}
+
+func retry(call func() error) error {
+	for {
+		if err := call(); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,90 @@
+// Package wrapper is the sluice meta-plugin.
+package wrapper
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/admission"
+	"github.com/sluice-cni/sluice/pkg/internal/chain"
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/delegate"
+	"github.com/sluice-cni/sluice/pkg/internal/process"
+	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+)
+
+// Main serves one CNI call, given a process's environment and streams, and
+// returns its exit status. The process should then exit.
+func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	c := call{start: time.Now()}
+	req, readErr := cni.Read(env, stdin)
+	if cni.Introduce(req, wrapconf.Type, stdout, stderr) {
+		return 0
+	}
+	config, configErr := wrapconf.FromObject(req.Config)
+	c.Chain = chain.Chain{Request: req, Config: config, Caller: delegate.Caller{Stderr: stderr}, Builtins: builtins}
+
+	var result []byte
+	err := cmp.Or(readErr, configErr, c.refuse())
+	if err == nil {
+		result, err = c.run(context.Background())
+	}
+	c.record(err, stderr)
+	return cni.Reply(req, stdout, result, err)
+}
+
+var builtins = map[string]chain.Builtin{}
+
+type call struct {
+	chain.Chain
+	start               time.Time
+	lockWait, queueWait time.Duration
+}
+
+// refuse returns the reason why a well-formed call must not go on.
+func (c *call) refuse() error {
+	if c.Request.Env.Get(process.MarkerVariable) != "" {
+		return cni.BadKey("delegates", "of an outer sluice lead to this one, which would wait for that one's lock: wrap the chain only once")
+	}
+	// Pods that were added before the mistake must stay deletable.
+	if c.Request.Command == cni.Add || c.Request.Command == cni.Status {
+		return c.Config.CheckCapabilities()
+	}
+	return nil
+}
+
+func (c *call) run(ctx context.Context) ([]byte, error) {
+	if !c.inSandbox() {
+		return c.Run(ctx)
+	}
+	netns, err := c.Request.NetNSIdentity()
+	if err != nil {
+		return nil, err
+	}
+	pass, err := admission.Enter(ctx, admission.Request{
+		Call: c.Request, NetNS: netns, Class: c.Config.Class(c.Request.Pod.Namespace),
+		RunDir: c.Config.RunDir, Workers: c.Config.Workers, Limit: c.waitLimit(),
+	})
+	defer pass.Leave()
+	c.lockWait, c.queueWait = pass.LockWait, pass.QueueWait
+	if err != nil {
+		return nil, err
+	}
+	c.Caller.Track = pass.Track
+	return c.Run(ctx)
+}
+
+func (c *call) inSandbox() bool {
+	return c.Request.Command == cni.Add || c.Request.Command == cni.Del || c.Request.Command == cni.Check
+}
+
+// waitLimit lets a DEL or CHECK outlast an ADD that runs, and rolls back, for
+// as long as it may.
+func (c *call) waitLimit() time.Duration {
+	if c.Request.Command == cni.Add {
+		return c.Config.QueueTimeout
+	}
+	return time.Minute + time.Duration(len(c.Config.Delegates))*(c.Config.DelegateTimeout+c.Config.DeleteTimeout)
+}
