@@ -1,0 +1,138 @@
+package install
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/aymanbagabas/go-udiff"
+
+	"github.com/sluice-cni/sluice/pkg/internal/atomicfile"
+	"github.com/sluice-cni/sluice/pkg/internal/conflist"
+)
+
+// An Action is what a change does to its file.
+type Action string
+
+// The actions.
+const (
+	Create Action = "create"
+	Update Action = "update"
+	Remove Action = "remove"
+)
+
+// A Change is one step of an operation.
+type Change struct {
+	Action Action `json:"action"`
+	Path   string `json:"path"`
+	Diff   string `json:"diff,omitempty"` // of a config, unified, with secrets hidden
+
+	data []byte
+	mode fs.FileMode
+}
+
+// write plans to give a file these contents and this mode, unless it has them.
+func (p *plan) write(path string, data []byte, mode fs.FileMode) error {
+	change := Change{Action: Create, Path: path, data: data, mode: mode}
+	var old []byte
+	info, err := os.Stat(path)
+	if err == nil {
+		if !info.Mode().IsRegular() {
+			return fmt.Errorf("%s is in the way, and is not a plain file: move it", path)
+		}
+		change.Action = Update
+		old, err = os.ReadFile(path)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err == nil && info.Mode().Perm() == mode && bytes.Equal(old, data) {
+		return nil
+	}
+	change.Diff = diff(path, old, data)
+	p.Changes = append(p.Changes, change)
+	return nil
+}
+
+// remove plans to remove a file, if it is there.
+func (p *plan) remove(path string) {
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		return
+	}
+	change := Change{Action: Remove, Path: path}
+	if strings.HasSuffix(path, ".conflist") {
+		old, _ := os.ReadFile(path) // only to be shown
+		change.Diff = diff(path, old, nil)
+	}
+	p.Changes = append(p.Changes, change)
+}
+
+// sweep plans to remove the temporary files of an operation that was killed.
+func (p *plan) sweep() {
+	for _, dir := range slices.Compact([]string{p.ConfDir, p.binDir()}) {
+		entries, _ := os.ReadDir(dir) // a later step reports a folder that is needed
+		for _, entry := range entries {
+			target, temporary := atomicfile.Target(entry.Name())
+			if temporary && (slices.Contains(Plugins(), target) || strings.HasSuffix(target, conflist.NameSuffix)) {
+				p.remove(filepath.Join(dir, entry.Name()))
+			}
+		}
+	}
+}
+
+// copyPlugins plans to put our programs in the plugin folder.
+func (p *plan) copyPlugins() error {
+	for _, name := range Plugins() {
+		data, err := os.ReadFile(filepath.Join(p.SourceDir, name))
+		if err != nil {
+			return fmt.Errorf("reading the plugin to install: %w: keep all of Sluice's programs in one folder, as a release and \"make build\" do", err)
+		}
+		if err := p.write(filepath.Join(p.binDir(), name), data, 0o755); err != nil {
+			return err
+		}
+	}
+	given, _ := filepath.Abs(p.binDir())
+	if actual, err := filepath.EvalSymlinks(given); err == nil && actual != given {
+		p.warnf("%s leads by a symbolic link to %s. If the link moves, as it does when k3s is upgraded, no pod starts until you install again.", given, actual)
+	}
+	return nil
+}
+
+// apply makes the changes that are planned and not yet made.
+func (p *plan) apply(ctx context.Context) error {
+	for ; !p.DryRun && p.made < len(p.Changes); p.made++ {
+		if ctx.Err() != nil {
+			return fmt.Errorf("stopped part of the way (%w): run it again to finish", context.Cause(ctx))
+		}
+		c := &p.Changes[p.made]
+		var err error
+		if c.Action == Remove {
+			err = atomicfile.Remove(c.Path)
+		} else if err = os.MkdirAll(filepath.Dir(c.Path), 0o755); err == nil {
+			err = atomicfile.Write(c.Path, c.data, c.mode)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot %s %s: %w", c.Action, c.Path, err)
+		}
+		c.data = nil
+	}
+	return nil
+}
+
+// secret matches the keys under which networks keep credentials, such as
+// Canal's k8s_auth_token. A diff ends up in logs that the file's mode does not guard.
+var secret = regexp.MustCompile(`(?i)("[^"\n]*(?:token|password|secret|key)[^"\n]*"\s*:\s*)"(?:[^"\\\n]|\\.)*"`)
+
+func diff(path string, before, after []byte) string {
+	if !strings.HasSuffix(path, ".conflist") {
+		return ""
+	}
+	return secret.ReplaceAllString(udiff.Unified(path, path, string(before), string(after)), `$1"(hidden)"`)
+}

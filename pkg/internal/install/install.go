@@ -1,0 +1,140 @@
+// Package install puts Sluice on a node and takes it off again.
+//
+// Each operation works out all of its changes before it makes one, and makes
+// them by renames in an order that leaves a working node after every step. It
+// changes nothing that is already right, so it can be called again and again.
+// Operations on one config folder take turns, across processes.
+package install
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/sluice-cni/sluice/pkg/internal/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+)
+
+// DefaultBinDir is where runtimes look for plugins unless they are told otherwise.
+const DefaultBinDir = "/opt/cni/bin"
+
+// Plugins returns the names of our programs that go in the plugin folder.
+func Plugins() []string { return []string{conflist.OVSType, wrapconf.Type} }
+
+// Errors that a caller may want to wait out. A damaged config is a
+// [*conflist.DamagedError].
+var (
+	ErrNoSource        = errors.New("there is no network config to wrap")
+	ErrIncomplete      = conflist.ErrIncomplete
+	ErrCiliumExclusive = errors.New("exclusive mode in Cilium renames every other config to *" + conflist.CiliumSuffix)
+	ErrOVSUnavailable  = errors.New("the node's Open vSwitch is not ready")
+	ErrInUse           = errors.New("still in use")
+)
+
+// Options say where and how to install.
+type Options struct {
+	SourceDir string // holds the [Plugins] to copy
+	ConfDir   string
+	BinDir    string // may list several folders, as CNI_PATH does; ours go in the first
+
+	// Settings is a JSON object of keys for the sluice entry, such as "workers".
+	// A null takes a key out.
+	Settings json.RawMessage
+	// KeepSettings lays Settings, and the OVS network's keys, over those that are
+	// installed. Without it they replace them.
+	KeepSettings bool
+
+	// Force goes on in spite of [ErrCiliumExclusive], and lets [Uninstall] remove
+	// the OVS network's config while it has pods.
+	Force bool
+	// DryRun returns the changes without making them.
+	DryRun bool
+}
+
+// A Result says what an operation did. No Changes means that all was as asked.
+type Result struct {
+	Network  string   `json:"network,omitempty"`
+	Config   string   `json:"config,omitempty"` // the config that runs Sluice, or that did
+	Source   string   `json:"source,omitempty"` // the config that it wraps
+	Changes  []Change `json:"changes"`          // in the order in which they are made
+	Warnings []string `json:"warnings"`
+}
+
+// A plan is a Result that is still being worked out.
+type plan struct {
+	Options
+	Result
+	folder *conflist.Folder
+	made   int // how many of Changes are done
+}
+
+// run has prepare add changes to a plan, under the folder's lock, and makes them.
+// After an error the result holds those that were made.
+func run(ctx context.Context, o Options, prepare func(*plan) error) (Result, error) {
+	p := &plan{Options: o, Result: Result{Changes: []Change{}, Warnings: []string{}}}
+	if o.ConfDir == "" || p.binDir() == "" {
+		return p.Result, errors.New("a config folder and a plugin folder must be named")
+	}
+	unlock, err := lock(ctx, o.ConfDir)
+	if err != nil {
+		return p.Result, err
+	}
+	defer unlock()
+	if p.folder, err = conflist.Read(o.ConfDir); err != nil {
+		return p.Result, fmt.Errorf("reading the config folder: %w", err)
+	}
+	p.sweep()
+	if err = prepare(p); err == nil {
+		err = p.apply(ctx)
+	}
+	if err != nil {
+		p.Changes = p.Changes[:p.made]
+	}
+	return p.Result, err
+}
+
+// lock locks the folder itself, since a lock file would make containerd reload.
+func lock(ctx context.Context, dir string) (unlock func(), err error) {
+	l := flock.New(dir, flock.SetFlag(os.O_RDONLY))
+	if _, err := l.TryLockContext(ctx, 20*time.Millisecond); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("locking the config folder: %w", err)
+	}
+	return func() { _ = l.Close() }, nil
+}
+
+func (p *plan) binDir() string {
+	if dirs := filepath.SplitList(p.BinDir); len(dirs) > 0 {
+		return dirs[0]
+	}
+	return ""
+}
+
+func (p *plan) warnf(format string, args ...any) {
+	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+}
+
+// FindPlugin returns the path of a plugin that can be run from one of the
+// folders in binDir, or "".
+func FindPlugin(binDir, name string) string {
+	for _, dir := range filepath.SplitList(binDir) {
+		path := filepath.Join(dir, name)
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+			return path
+		}
+	}
+	return ""
+}
+
+// OwnDir returns the folder of the running program, behind any symbolic links.
+// A release keeps the plugins there.
+func OwnDir() (string, error) {
+	path, err := os.Executable()
+	return filepath.Dir(path), err
+}

@@ -1,0 +1,107 @@
+package install
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+)
+
+// Wrap installs the plugins, and a config that sorts first and runs the node's
+// network through the meta-plugin. It never edits that network's own config.
+// Call it again whenever the folder changes. On an error our config stays as
+// it was, so after [ErrNoSource] a caller that follows the source calls [Uninstall].
+//
+// If the config that is installed is the OVS network, Wrap keeps that network.
+func Wrap(ctx context.Context, o Options) (Result, error) {
+	return run(ctx, o, func(p *plan) error {
+		installed, err := p.installed()
+		if err != nil {
+			return err
+		}
+		if installed != nil && installed.Marker.Source == "" {
+			return p.configure(*installed, installed.Chain(), conflist.Marker{})
+		}
+		source := p.folder.Source()
+		switch {
+		case source == nil && p.folder.Multus() != nil:
+			return fmt.Errorf("%w in %s, only Multus, which is never wrapped: install the network that goes under it first", ErrNoSource, p.ConfDir)
+		case source == nil:
+			return fmt.Errorf("%w in %s", ErrNoSource, p.ConfDir)
+		case source.Err != nil:
+			return source.Err
+		case conflist.Names(conflist.Array(source.List.Entries()), wrapconf.Type):
+			return p.leave(source.List)
+		}
+		return p.wrap(*source.List)
+	})
+}
+
+func (p *plan) wrap(source conflist.List) error {
+	p.Source = source.Path
+	if err := checkVersions(source); err != nil {
+		return err
+	}
+	if source.Name == "" {
+		return fmt.Errorf(`%s has no "name", without which runtimes add no pod to it: give the network one`, source.Path)
+	}
+	marker := conflist.Marker{Source: filepath.Base(source.Path), SHA256: source.Digest()}
+	if len(source.DropIns) > 0 {
+		// They become delegates, and would run twice if the runtime appended them too.
+		source.Keys = maps.Clone(source.Keys)
+		source.Keys[conflist.OnlyInlinedKey] = json.RawMessage("true")
+		p.warnf("The chain includes the files in %s, which older runtimes, such as containerd 1.6, ignored until now.", filepath.Dir(source.DropIns[0]))
+	}
+	return p.configure(source, source.Plugins, marker)
+}
+
+// leave installs only the plugins, for a config that runs the meta-plugin already.
+func (p *plan) leave(source *conflist.List) error {
+	p.Network, p.Config = source.Name, source.Path
+	p.warnf("%s runs sluice already, so it is not wrapped. To change its settings, edit it.", source.Path)
+	if err := p.copyPlugins(); err != nil {
+		return err
+	}
+	p.removeConfigs("")
+	return nil
+}
+
+// checkVersions looks at the version that a recent runtime picks, and at the
+// one for those that know nothing of "cniVersions".
+func checkVersions(source conflist.List) error {
+	plain := source.Version
+	if err := cni.Get(source.Keys, "cniVersion", &plain); err != nil {
+		return fmt.Errorf("%s: %w", source.Path, err)
+	}
+	for _, version := range []string{source.Version, plain} {
+		if !slices.Contains(cni.Versions, version) {
+			return fmt.Errorf("%s has cniVersion %q, but Sluice speaks %s: set one of those that its plugins support",
+				source.Path, version, strings.Join(cni.Versions, ", "))
+		}
+	}
+	return nil
+}
+
+// CiliumAdvice says how to get past [ErrCiliumExclusive].
+const CiliumAdvice = "set cni.exclusive=false in Cilium's Helm values (cni-exclusive in its ConfigMap) and restart its agent"
+
+// checkCilium goes by what exclusive mode leaves behind, for Cilium's config does not show it.
+func (p *plan) checkCilium() error {
+	source := p.folder.Source()
+	if source == nil || source.Err != nil || !source.List.Has("cilium-cni") || p.folder.Ours() != nil {
+		return nil
+	}
+	if len(p.folder.SetAside) > 0 && !p.Force {
+		return fmt.Errorf("%w, as it did to %s, and would do so to ours: %s; then remove the renamed files, or install with --force",
+			ErrCiliumExclusive, p.folder.SetAside[0], CiliumAdvice)
+	}
+	p.warnf("In exclusive mode, which is its default, Cilium renames this config away. If status says so, %s.", CiliumAdvice)
+	return nil
+}
