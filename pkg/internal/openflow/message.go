@@ -1,0 +1,118 @@
+package openflow
+
+import (
+	"errors"
+	"slices"
+)
+
+const (
+	wireVersion = 5 // OpenFlow 1.4, the first with bundles
+	headerSize  = 8
+	anyNumber   = 0xffffffff
+	allTables   = 0xff
+)
+
+const (
+	typeHello            = 0
+	typeError            = 1
+	typeEchoRequest      = 2
+	typeEchoReply        = 3
+	typeFlowMod          = 14
+	typeMultipartRequest = 18
+	typeMultipartReply   = 19
+	typeBarrierRequest   = 20
+	typeBarrierReply     = 21
+	typeBundleControl    = 33
+	typeBundleAdd        = 34
+)
+
+// A Message is a request in its wire form. All have transaction ID 0: the
+// switch answers in order, and one exchange is under way at a time.
+type Message []byte
+
+func message(kind byte, parts ...[]byte) Message {
+	m := slices.Concat(append([][]byte{{wireVersion, kind, 0, 0, 0, 0, 0, 0}}, parts...)...)
+	order.PutUint16(m[2:], uint16(len(m)))
+	return m
+}
+
+// A Flow is an entry of a flow table. With neither actions nor Goto, it drops.
+type Flow struct {
+	Cookie   uint64
+	Table    uint8
+	Priority uint16
+	Match    []Term // a field's prerequisites come before it
+	Actions  []Action
+	Goto     uint8 // a later table, or 0
+}
+
+// Add adds the flow, in place of any with the same table, priority and match.
+func Add(f Flow) Message {
+	var instructions []byte
+	if len(f.Actions) > 0 {
+		instructions = block(4, u32(0), slices.Concat(f.Actions...))
+	}
+	if f.Goto != 0 {
+		instructions = append(instructions, block(1, []byte{f.Goto})...)
+	}
+	return flowMod(0, f, 0, instructions)
+}
+
+// Delete removes the flows that have a cookie.
+func Delete(cookie uint64) Message {
+	return flowMod(3, Flow{Cookie: cookie, Table: allTables}, 1<<64-1, nil)
+}
+
+// DeleteAll empties every table.
+func DeleteAll() Message { return flowMod(3, Flow{Table: allTables}, 0, nil) }
+
+func flowMod(command byte, f Flow, cookieMask uint64, instructions []byte) Message {
+	return message(typeFlowMod, u64(f.Cookie), u64(cookieMask), []byte{f.Table, command}, u32(0), u16(f.Priority),
+		u32(anyNumber), u32(anyNumber), u32(anyNumber), u32(0), match(f.Match), instructions)
+}
+
+func match(terms []Term) []byte {
+	fields := slices.Concat(terms...)
+	return pad(slices.Concat(u16(1), u16(uint16(4+len(fields))), fields))
+}
+
+// Bundle wraps changes so that packets see all of them or none.
+func Bundle(changes ...Message) []Message {
+	const id, open, commit, atomicAndOrdered = 1, 0, 4, 3
+	bundle := []Message{message(typeBundleControl, u32(id), u16(open), u16(atomicAndOrdered))}
+	for _, change := range changes {
+		bundle = append(bundle, message(typeBundleAdd, u32(id), u16(0), u16(atomicAndOrdered), change))
+	}
+	return append(bundle, message(typeBundleControl, u32(id), u16(commit), u16(atomicAndOrdered)))
+}
+
+// List asks for the flows that have a cookie.
+func List(cookie uint64) Message {
+	const flowStats = 1
+	return message(typeMultipartRequest, u16(flowStats), u16(0), u32(0), []byte{allTables, 0, 0, 0},
+		u32(anyNumber), u32(anyNumber), u32(0), u64(cookie), u64(1<<64-1), match(nil))
+}
+
+// An Entry is where the switch has a flow.
+type Entry struct {
+	Cookie   uint64
+	Table    uint8
+	Priority uint16
+}
+
+var errMalformed = errors.New("the switch sent a malformed OpenFlow message")
+
+func parseEntries(body []byte) ([]Entry, error) {
+	const multipartHeader, fixedPart = 8, 48
+	if len(body) < multipartHeader {
+		return nil, errMalformed
+	}
+	var entries []Entry
+	for body = body[multipartHeader:]; len(body) > 0; body = body[order.Uint16(body):] {
+		if len(body) < fixedPart || order.Uint16(body) < fixedPart || int(order.Uint16(body)) > len(body) {
+			return nil, errMalformed
+		}
+		entries = append(entries, Entry{Table: body[2], Priority: order.Uint16(body[12:]), Cookie: order.Uint64(body[24:])})
+	}
+	return entries, nil
+}
