@@ -79,6 +79,9 @@ func newRootCommand() *cobra.Command {
 	}
 	root.SetVersionTemplate("sluicectl {{.Version}}\n")
 	root.AddCommand(
+		newInstallCommand(),
+		newUninstallCommand(),
+		newReportCommand(),
 		newVersionCommand(),
 	)
 	return root

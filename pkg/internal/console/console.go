@@ -5,6 +5,7 @@ package console
 import (
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -53,6 +54,16 @@ func (w *Writer) Clear() {
 	if w.Terminal && w.err == nil {
 		_, w.err = io.WriteString(w.w, "\x1b[H\x1b[2J")
 	}
+}
+
+// Height returns how many lines fit on a terminal's screen. Anything else has no limit.
+func (w *Writer) Height() int {
+	if f, ok := w.w.(*os.File); ok {
+		if _, height, err := term.GetSize(int(f.Fd())); err == nil && height > 0 {
+			return height
+		}
+	}
+	return math.MaxInt
 }
 
 // Err returns the first error in writing.
@@ -110,7 +121,7 @@ func Text(s string) string {
 func Lines(s string) string {
 	lines := strings.Split(strings.TrimRight(s, "\n"), "\n")
 	for i, line := range lines {
-		lines[i] = Text(strings.TrimPrefix(line, "\t"))
+		lines[i] = Text(strings.TrimPrefix(line, "\t")) // cobra indents its suggestions
 	}
 	return strings.Join(lines, "\n")
 }

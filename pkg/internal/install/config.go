@@ -76,7 +76,7 @@ func (p *plan) entry(chain []conflist.Plugin) (json.RawMessage, error) {
 	}
 	keys, err := overlay(installed, p.Settings)
 	if err != nil {
-		return nil, fmt.Errorf("the settings: %w", err)
+		return nil, fmt.Errorf("%w: %w", ErrBadSettings, err)
 	}
 	// The runtime sends only the capabilities that our entry declares.
 	capabilities := map[string]bool{"cgroupPath": true}
@@ -93,8 +93,10 @@ func (p *plan) entry(chain []conflist.Plugin) (json.RawMessage, error) {
 	settings := slices.Sorted(maps.Keys(keys))
 	keys["delegates"] = conflist.Array((&conflist.List{Plugins: chain}).Entries())
 	entry := ordered(keys, append([]string{"type"}, settings...)...)
-	_, err = wrapconf.Parse(entry)
-	return entry, err
+	if _, err := wrapconf.Parse(entry); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrBadSettings, err)
+	}
+	return entry, nil
 }
 
 // configName returns a name that sorts before every network's config, yet

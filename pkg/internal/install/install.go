@@ -38,6 +38,9 @@ var (
 	ErrInUse           = errors.New("still in use")
 )
 
+// ErrBadSettings blames [Options.Settings] or the [Network].
+var ErrBadSettings = errors.New("the settings are wrong")
+
 // Options say where and how to install.
 type Options struct {
 	SourceDir string // holds the [Plugins] to copy

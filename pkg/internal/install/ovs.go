@@ -49,7 +49,7 @@ func OVS(ctx context.Context, o Options, n Network) (Result, error) {
 		}
 		list.Name = cmp.Or(n.Name, list.Name)
 		if err := utils.ValidateNetworkName(list.Name); err != nil {
-			return fmt.Errorf("the network's name is %q: use letters, digits, '_', '.' and '-'", list.Name)
+			return fmt.Errorf("%w: the network's name is %q: use letters, digits, '_', '.' and '-'", ErrBadSettings, list.Name)
 		}
 		list.Keys["name"] = cni.Quote(list.Name)
 		// Drop-ins under this name would be another network's.
@@ -70,7 +70,7 @@ func OVS(ctx context.Context, o Options, n Network) (Result, error) {
 func (p *plan) ovsChain(kept conflist.List, given json.RawMessage) ([]conflist.Plugin, error) {
 	keys, err := overlay(kept.Entry(conflist.OVSType), given)
 	if err != nil {
-		return nil, fmt.Errorf("the OVS network's keys: %w", err)
+		return nil, fmt.Errorf("%w: %w", ErrBadSettings, err)
 	}
 	rest := conflist.List{Plugins: slices.DeleteFunc(kept.Plugins, func(d conflist.Plugin) bool { return d.Type == conflist.OVSType })}
 	for _, c := range companions {

@@ -1,0 +1,76 @@
+package report
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/timing"
+)
+
+var verbs = []string{cni.Add, cni.Del, cni.Check, cni.GC}
+
+// An Accumulator sums up records, which may come in any order. It keeps about
+// 40 bytes and the pod's name for each. It is not safe for concurrent use.
+type Accumulator struct {
+	// Top is how many of the slowest ADDs to keep. Set it before the first Add.
+	Top int
+
+	from, to time.Time
+	tallies  map[string]*tally
+	failures failures
+	adds     addList
+	slowest  []timing.Record
+}
+
+// New returns an empty Accumulator that keeps the ten slowest ADDs.
+func New() *Accumulator {
+	return &Accumulator{Top: 10, tallies: map[string]*tally{}, failures: failures{}}
+}
+
+// Add counts one record. It may keep r.Delegates.
+func (a *Accumulator) Add(r timing.Record) {
+	if len(a.tallies) == 0 || r.Time.Before(a.from) {
+		a.from = r.Time
+	}
+	if end := End(&r); end.After(a.to) {
+		a.to = end
+	}
+	t := a.tallies[r.Command]
+	if t == nil {
+		t = new(tally)
+		a.tallies[r.Command] = t
+	}
+	t.add(&r)
+	if r.Outcome != timing.OK {
+		a.failures.add(&r)
+	}
+	if r.Command != cni.Add {
+		return
+	}
+	a.adds.add(&r)
+	at, _ := slices.BinarySearchFunc(a.slowest, r, func(x, y timing.Record) int {
+		return cmp.Or(cmp.Compare(y.TotalMs, x.TotalMs), x.Time.Compare(y.Time))
+	})
+	if at < a.Top {
+		a.slowest = slices.Insert(a.slowest[:min(len(a.slowest), a.Top-1)], at, r)
+	}
+}
+
+// Report sums up the records so far.
+func (a *Accumulator) Report() Report {
+	r := Report{
+		V: Version, From: a.from.UTC(), To: a.to.UTC(), Commands: []Command{},
+		Failures: a.failures.list(), Slowest: append([]timing.Record{}, a.slowest...),
+	}
+	for _, verb := range verbs {
+		if t := a.tallies[verb]; t != nil {
+			r.Commands = append(r.Commands, Command{verb, len(t.total.times), t.failed, t.phases()})
+			r.Calls += len(t.total.times)
+		}
+	}
+	r.Bursts, r.BurstCount = a.adds.bursts()
+	r.conclude(a.tallies[cni.Add])
+	return r
+}
