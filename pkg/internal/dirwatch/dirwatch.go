@@ -1,0 +1,60 @@
+// Package dirwatch calls a function whenever a folder may have changed.
+package dirwatch
+
+import (
+	"context"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+)
+
+// A Watcher follows one folder, which need not exist yet.
+type Watcher struct {
+	Dir string
+	// Settle is the time between a change and the call, in which further
+	// changes join it.
+	Settle time.Duration
+	// Poll is the longest time between calls. It covers what inotify cannot
+	// see: a folder that appears late, a symlink's target, a node that has
+	// run out of watches.
+	Poll time.Duration
+	// Wake, if not nil, brings on a call just as a change does.
+	Wake <-chan struct{}
+}
+
+// Run calls f at once and after every change, until ctx ends. A change made
+// while f runs causes another call.
+func (w Watcher) Run(ctx context.Context, f func()) {
+	var changes <-chan fsnotify.Event
+	var overflows <-chan error
+	notify, err := fsnotify.NewBufferedWatcher(64)
+	if err == nil {
+		defer func() { _ = notify.Close() }()
+		changes, overflows = notify.Events, notify.Errors
+	}
+
+	next := time.NewTimer(0)
+	defer next.Stop()
+	settling := true
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-next.C:
+			if notify != nil && len(notify.WatchList()) == 0 {
+				_ = notify.Add(w.Dir) // tried again at the next poll
+			}
+			f()
+			settling = false
+			next.Reset(w.Poll)
+			continue
+		case <-changes:
+		case <-overflows:
+		case <-w.Wake:
+		}
+		if !settling {
+			settling = true
+			next.Reset(w.Settle)
+		}
+	}
+}

@@ -1,0 +1,153 @@
+// Package events puts a Kubernetes Event on each pod whose network set-up was
+// slow or failed.
+package events
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"github.com/sluice-cni/sluice/pkg/timing"
+)
+
+// The reasons that Events carry.
+const (
+	ReasonSlow   = "SlowNetworkSetup"
+	ReasonFailed = "FailedNetworkSetup"
+)
+
+// The results that [Options.Count] is told of.
+const (
+	Sent    = "sent"
+	Limited = "rate_limited"
+	Failed  = "failed"
+)
+
+// Each reason has its own limits, so that a burst of slow pods cannot hide a failure.
+const (
+	podInterval  = time.Minute // the kubelet retries a failed pod for ever
+	nodeInterval = time.Second
+	nodeBurst    = 25
+)
+
+const component = "sluice-agent"
+
+// Options configure a [Reporter].
+type Options struct {
+	Node  string
+	Slow  time.Duration       // a set-up that takes this long is slow
+	Count func(result string) // told what became of each Event
+	Log   *slog.Logger
+}
+
+// A Reporter turns timing records into Events. Observe may be called from one
+// goroutine while another is in Run.
+type Reporter struct {
+	core   rest.Interface
+	opts   Options
+	queue  chan *corev1.Event
+	limits map[string]*rate.Limiter
+	recent map[subject]time.Time
+}
+
+type subject struct{ namespace, name, uid, reason string }
+
+// New returns a Reporter that sends through a core/v1 client.
+func New(core rest.Interface, opts Options) *Reporter {
+	limit := func() *rate.Limiter { return rate.NewLimiter(rate.Every(nodeInterval), nodeBurst) }
+	return &Reporter{
+		core:   core,
+		opts:   opts,
+		queue:  make(chan *corev1.Event, 4*nodeBurst),
+		limits: map[string]*rate.Limiter{ReasonSlow: limit(), ReasonFailed: limit()},
+		recent: map[subject]time.Time{},
+	}
+}
+
+// Observe queues an Event if the record calls for one. It never blocks.
+func (r *Reporter) Observe(rec timing.Record) {
+	if rec.Command != "ADD" || rec.PodNamespace == "" || rec.PodName == "" {
+		return
+	}
+	reason := ReasonFailed
+	if rec.Outcome == timing.OK {
+		if rec.TotalMs < float64(r.opts.Slow)/float64(time.Millisecond) {
+			return
+		}
+		reason = ReasonSlow
+	}
+	if !r.allow(subject{rec.PodNamespace, rec.PodName, rec.PodUID, reason}) {
+		r.opts.Count(Limited)
+		return
+	}
+	select {
+	case r.queue <- r.event(rec, reason):
+	default:
+		r.opts.Count(Failed)
+	}
+}
+
+func (r *Reporter) allow(s subject) bool {
+	now := time.Now()
+	if last, ok := r.recent[s]; ok && now.Sub(last) < podInterval || !r.limits[s.reason].AllowN(now, 1) {
+		return false
+	}
+	for old, last := range r.recent { // small, since only what the node's limit lets by is in it
+		if now.Sub(last) >= podInterval {
+			delete(r.recent, old)
+		}
+	}
+	r.recent[s] = now
+	return true
+}
+
+// event fills in both generations of an Event's reporter, and the older
+// timestamps, which are those that every kubectl shows an age for.
+func (r *Reporter) event(rec timing.Record, reason string) *corev1.Event {
+	now := metav1.Now()
+	return &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{Namespace: rec.PodNamespace, GenerateName: "sluice-"},
+		InvolvedObject: corev1.ObjectReference{
+			APIVersion: "v1", Kind: "Pod", Namespace: rec.PodNamespace, Name: rec.PodName, UID: types.UID(rec.PodUID),
+		},
+		Type:                corev1.EventTypeWarning,
+		Reason:              reason,
+		Message:             message(rec),
+		Source:              corev1.EventSource{Component: component, Host: r.opts.Node},
+		ReportingController: component,
+		ReportingInstance:   r.opts.Node,
+		FirstTimestamp:      now,
+		LastTimestamp:       now,
+		Count:               1,
+	}
+}
+
+// Run sends queued Events until ctx ends. One that cannot be sent is dropped:
+// the timing log has the same facts.
+func (r *Reporter) Run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case e := <-r.queue:
+			if err := r.send(ctx, e); err != nil {
+				r.opts.Log.Warn("Event not sent", "namespace", e.Namespace, "pod", e.InvolvedObject.Name, "err", err)
+				r.opts.Count(Failed)
+			} else {
+				r.opts.Count(Sent)
+			}
+		}
+	}
+}
+
+func (r *Reporter) send(ctx context.Context, e *corev1.Event) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	return r.core.Post().Namespace(e.Namespace).Resource("events").Body(e).Do(ctx).Error()
+}
