@@ -11,7 +11,9 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/chain"
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/delegate"
+	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
 	"github.com/sluice-cni/sluice/pkg/internal/process"
+	"github.com/sluice-cni/sluice/pkg/internal/sdn"
 	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
 )
 
@@ -24,18 +26,20 @@ func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		return 0
 	}
 	config, configErr := wrapconf.FromObject(req.Config)
-	c.Chain = chain.Chain{Request: req, Config: config, Caller: delegate.Caller{Stderr: stderr}, Builtins: builtins}
+	var remarks heldOutput
+	defer remarks.flush(stderr)
+	c.Chain = chain.Chain{Request: req, Config: config, Caller: delegate.Caller{Stderr: &remarks}, Builtins: builtins}
 
 	var result []byte
 	err := cmp.Or(readErr, configErr, c.refuse())
 	if err == nil {
 		result, err = c.run(context.Background())
 	}
-	c.record(err, stderr)
+	c.record(err, &remarks)
 	return cni.Reply(req, stdout, result, err)
 }
 
-var builtins = map[string]chain.Builtin{}
+var builtins = map[string]chain.Builtin{ovsconf.Type: sdn.Serve}
 
 type call struct {
 	chain.Chain
@@ -59,7 +63,8 @@ func (c *call) run(ctx context.Context) ([]byte, error) {
 	if !c.inSandbox() {
 		return c.Run(ctx)
 	}
-	netns, err := c.Request.NetNSIdentity()
+	netns, release, err := c.Request.HoldNetNS()
+	defer release()
 	if err != nil {
 		return nil, err
 	}

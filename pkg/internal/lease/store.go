@@ -12,6 +12,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -83,7 +84,24 @@ func (s *Store) UnlockPod(id ID) { s.locks.Unlock(lockfile.Key(id)) }
 // process dies. The table's lock must be held, so that no repair is half done.
 func (s *Store) MarkLeaving(id ID) (unmark func()) {
 	_ = s.locks.Share(leaving + lockfile.Key(id)) // nobody holds it exclusively
-	return func() { s.locks.Unlock(leaving + lockfile.Key(id)) }
+	s.touch()
+	return func() {
+		s.touch()
+		s.locks.Unlock(leaving + lockfile.Key(id))
+	}
+}
+
+// touch keeps the time of the last departure as the lock file's own, which
+// needs no free space. Until then that file is empty, and so tells of none.
+func (s *Store) touch() { _ = s.locks.Truncate(1) }
+
+// AnyLeftWithin reports whether any pod is leaving, or has left that lately.
+func (s *Store) AnyLeftWithin(d time.Duration) bool {
+	if _, held := s.locks.Held(leaving, 2*leaving); held {
+		return true
+	}
+	info, err := s.locks.Stat()
+	return err != nil || (info.Size() > 0 && time.Since(info.ModTime()).Abs() < d)
 }
 
 // IsLeaving reports whether another Store has marked the pod.

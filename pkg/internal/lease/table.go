@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,7 +20,7 @@ const MaxSlots = 4096
 //	header: number of slots, repairs so far <<1 | repair wanted
 //	slot:   last owner's ID, 0 while held or else when it was freed, counted from boot
 //
-// Each has those two words, then a check word and a spare one.
+// Each has those two words and a check word. The header's fourth is the config's fingerprint.
 const cellSize = 32
 
 var order = binary.LittleEndian
@@ -110,8 +109,19 @@ func (t *Table) AskForRepair() error {
 	return t.write(0, uint64(t.Size()), t.header()|1)
 }
 
-// Repaired records that a repair has finished.
-func (t *Table) Repaired() error { return t.write(0, uint64(t.Size()), (t.Repairs()+1)<<1) }
+// CancelRepair takes back an AskForRepair on a table that had wanted none.
+func (t *Table) CancelRepair() error { return t.write(0, uint64(t.Size()), t.header()&^1) }
+
+// Repaired records that a repair for the config with that fingerprint has finished.
+func (t *Table) Repaired(fingerprint uint64) error {
+	order.PutUint64(t.cells[24:], fingerprint)
+	return t.write(0, uint64(t.Size()), (t.Repairs()+1)<<1)
+}
+
+// RepairedFor reports whether the last repair was for that config, and no other is wanted.
+func (t *Table) RepairedFor(fingerprint uint64) bool {
+	return !t.WantsRepair() && order.Uint64(t.cells[24:]) == fingerprint
+}
 
 // Held returns each holder's slot.
 func (t *Table) Held() map[ID]int {
@@ -134,19 +144,17 @@ func (t *Table) SlotOf(id ID) (int, bool) {
 	return 0, false
 }
 
-// A Claim is a newly taken slot, and what may linger of those before it.
+// A Claim is a newly taken slot.
 type Claim struct {
 	Slot      int
-	SlotIdle  time.Duration // since this slot was freed
-	TableIdle time.Duration // since any slot was
-	Returning bool          // the same attachment held one before
+	Returning bool // the same attachment held one before
 }
 
 // Claim takes the least recently freed of the first n slots; one never used
 // counts as the oldest. It reports false if all are held.
 func (t *Table) Claim(id ID, n int) (Claim, bool, error) {
 	c := Claim{Slot: -1}
-	var oldest, newest uint64
+	var oldest uint64
 	for slot := range min(n, t.Size()) {
 		owner, freed := t.cell(slot + 1)
 		if owner != 0 && freed == 0 {
@@ -155,13 +163,11 @@ func (t *Table) Claim(id ID, n int) (Claim, bool, error) {
 		if c.Slot < 0 || freed < oldest {
 			c.Slot, oldest = slot, freed
 		}
-		newest = max(newest, freed)
 		c.Returning = c.Returning || ID(owner) == id
 	}
 	if c.Slot < 0 {
 		return c, false, nil
 	}
-	c.SlotIdle, c.TableIdle = since(oldest), since(newest)
 	return c, true, t.write(c.Slot+1, uint64(id), 0)
 }
 
@@ -214,11 +220,4 @@ func now() uint64 {
 	var t unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &t)
 	return uint64(t.Nano())
-}
-
-func since(freed uint64) time.Duration {
-	if freed == 0 {
-		return 1<<63 - 1
-	}
-	return time.Duration(now() - freed)
 }

@@ -87,10 +87,15 @@ func Bundle(changes ...Message) []Message {
 }
 
 // List asks for the flows that have a cookie.
-func List(cookie uint64) Message {
+func List(cookie uint64) Message { return list(cookie, 1<<64-1) }
+
+// ListAll asks for every flow.
+func ListAll() Message { return list(0, 0) }
+
+func list(cookie, mask uint64) Message {
 	const flowStats = 1
 	return message(typeMultipartRequest, u16(flowStats), u16(0), u32(0), []byte{allTables, 0, 0, 0},
-		u32(anyNumber), u32(anyNumber), u32(0), u64(cookie), u64(1<<64-1), match(nil))
+		u32(anyNumber), u32(anyNumber), u32(0), u64(cookie), u64(mask), match(nil))
 }
 
 // An Entry is where the switch has a flow.

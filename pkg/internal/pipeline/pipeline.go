@@ -7,6 +7,7 @@ package pipeline
 
 import (
 	"net/netip"
+	"slices"
 
 	of "github.com/sluice-cni/sluice/pkg/internal/openflow"
 	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
@@ -84,7 +85,8 @@ func Base(c *ovsconf.Config, gateways []Gateway) []of.Flow {
 		}
 		b.add(fromGateway, 150, f.is, f.src.Addr(g.Addr)).to(destination)
 		b.add(destination, 400, f.is, f.dst.Addr(g.Addr)).do(toNode...)
-		b.add(destination, 100, f.is, f.dst.In(g.Subnet)) // no pod has it
+		// No pod has it. Reading the address keeps the cached drop from covering its neighbours.
+		b.add(destination, 100, f.is, f.dst.In(g.Subnet)).do(of.Copy(f.dst, dstTenant))
 		strangers = append(strangers[:len(strangers):len(strangers)], g.Subnet)
 	}
 
@@ -142,4 +144,9 @@ func Peer(name string, p ovsconf.Peer) []of.Flow {
 // for its cookie tells that the bridge is whole and set up for that fingerprint.
 func Seal(fingerprint uint64) of.Flow {
 	return of.Flow{Cookie: cookie(sealKind, fingerprint), Table: seal, Match: []of.Term{of.TunnelID.Is(fingerprint)}}
+}
+
+// Essential returns the base flows that a bridge has whatever its config.
+func Essential() []of.Flow {
+	return slices.DeleteFunc(Base(&ovsconf.Config{}, nil), func(f of.Flow) bool { return f.Table == policy && f.Priority == 0 })
 }

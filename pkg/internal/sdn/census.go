@@ -1,0 +1,100 @@
+package sdn
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/lease"
+	"github.com/sluice-cni/sluice/pkg/internal/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovsdb"
+)
+
+// A member is a pod that the state folder or OVSDB knows of.
+type member struct {
+	id       lease.ID
+	pod      lease.Pod
+	recorded bool      // pod is filled in
+	port     ovsdb.Row // nil if it has none
+	busy     bool      // an ADD or DEL is at work on it
+	leaving  bool
+	hasVeth  bool
+}
+
+// vanished is true of a pod that went without a DEL, or whose DEL was cut short.
+func (m member) vanished() bool { return !m.busy && !m.hasVeth }
+
+// wanted is true of a pod that should have flows.
+func (m member) wanted() bool { return m.recorded && !m.leaving && !m.vanished() }
+
+// known returns every pod that anything remembers, each with its port's row or nil.
+func (s *session) known(table *lease.Table, d database) map[lease.ID]ovsdb.Row {
+	known := map[lease.ID]ovsdb.Row{}
+	for _, id := range slices.AppendSeq(s.store.Recorded(), maps.Keys(table.Held())) {
+		known[id] = nil
+	}
+	for _, port := range d.ports {
+		if id, ok := lease.ParseName(port.String("name")); ok {
+			known[id] = port
+		}
+	}
+	return known
+}
+
+// recordOf returns whichever copy of a pod's record is sound.
+func (s *session) recordOf(id lease.ID, port ovsdb.Row) (lease.Pod, bool) {
+	pod, err := s.store.ReadPod(id)
+	if err != nil {
+		pod, err = lease.Decode(id, []byte(port.Map("external_ids")[podKey]))
+	}
+	return pod, err == nil
+}
+
+// takeCensus keeps the lock of each pod that has vanished, so that no ADD of
+// the same attachment can begin before it is cleared away.
+func (s *session) takeCensus(table *lease.Table, d database) []member {
+	var members []member
+	for id, port := range s.known(table, d) {
+		m := member{id: id, port: port, busy: !s.store.TryLockPod(id), leaving: s.store.IsLeaving(id)}
+		m.pod, m.recorded = s.recordOf(id, port)
+		if m.hasVeth = !links.IsGone(id.Name()); m.hasVeth {
+			s.store.UnlockPod(id)
+		}
+		members = append(members, m)
+	}
+	return members
+}
+
+// anyVanished reports whether a repair would free a slot.
+func (n *Network) anyVanished(ctx context.Context) bool {
+	s := n.open(ctx)
+	defer s.close()
+	for id := range s.store.PeekTable().Held() {
+		// Looked at again under its lock, since a DEL may have just finished.
+		if links.IsGone(id.Name()) && s.store.TryLockPod(id) && links.IsGone(id.Name()) {
+			if _, held := s.store.PeekTable().SlotOf(id); held {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// checkSubnets refuses subnets under which a slot would stand for another
+// address than its pod has, since two pods could then get the same one.
+func (n *Network) checkSubnets(members []member) error {
+	for _, m := range members {
+		if !m.wanted() || !m.hasVeth {
+			continue
+		}
+		for _, now := range n.addressesOf(m.pod.Slot) {
+			for _, had := range m.pod.Addresses {
+				if now.Gateway.Is4() == had.Gateway.Is4() && (now.Prefix.Addr() != had.Prefix.Addr() || m.pod.Slot >= n.slots()) {
+					return cni.BadKey("subnets", "has changed under running pods, such as the one at %s: change it back, or drain the node first", had.Prefix.Addr())
+				}
+			}
+		}
+	}
+	return nil
+}

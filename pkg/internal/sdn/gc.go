@@ -1,0 +1,56 @@
+package sdn
+
+import (
+	"errors"
+
+	"github.com/containernetworking/cni/pkg/types"
+
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/lease"
+	"github.com/sluice-cni/sluice/pkg/internal/links"
+)
+
+// gc removes every pod that the runtime does not list. With no list at all it
+// removes only those that have vanished, since taking that for an empty list
+// would cut off the whole node.
+func (s *session) gc(req *cni.Request) error {
+	valid, listed := map[lease.ID]bool{}, false
+	for _, key := range []string{"cni.dev/valid-attachments", "cni.dev/attachments"} {
+		var attachments []types.GCAttachment
+		if err := cni.Get(req.Config, key, &attachments); err != nil {
+			return err
+		}
+		listed = listed || req.Config[key] != nil
+		for _, a := range attachments {
+			valid[lease.IDOf(s.config.Bridge, a.ContainerID, a.IfName)] = true
+		}
+	}
+	d, err := s.readDatabase()
+	if err != nil {
+		return err
+	}
+	if owner := d.owner(); owner != "" && owner != s.name {
+		return nil // none of those pods is this network's
+	}
+
+	var errs []error
+	for id, port := range s.known(s.store.PeekTable(), d) {
+		if valid[id] || !s.store.TryLockPod(id) {
+			continue
+		}
+		if listed || links.IsGone(id.Name()) {
+			pod, recorded := s.recordOf(id, port)
+			errs = append(errs, s.remove(id, func() error {
+				if !recorded {
+					return nil
+				}
+				return s.ipam.release(s.ctx, pod)
+			}))
+		}
+		s.store.UnlockPod(id)
+	}
+	if listed {
+		errs = append(errs, s.ipam.call(s.ctx, cni.GC))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,233 @@
+package sdn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/sluice-cni/sluice/pkg/internal/firewall"
+	"github.com/sluice-cni/sluice/pkg/internal/lease"
+	"github.com/sluice-cni/sluice/pkg/internal/links"
+	"github.com/sluice-cni/sluice/pkg/internal/openflow"
+	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
+	"github.com/sluice-cni/sluice/pkg/internal/ovsdb"
+	"github.com/sluice-cni/sluice/pkg/internal/pipeline"
+)
+
+// Repair makes the bridge, or whatever of it is missing, and reports whether
+// there was anything to do. While all is well it holds up no call.
+func (n *Network) Repair(ctx context.Context) (repaired bool, err error) {
+	s := n.open(ctx)
+	table := s.store.PeekTable()
+	whole := s.inspect(table, nil) == nil
+	s.close()
+	if whole {
+		return false, nil
+	}
+	repairs, err := n.repairAfter(ctx, table.Repairs(), nil)
+	return err == nil && repairs != table.Repairs(), err
+}
+
+// repairAfter is for one who saw a fault when the table counted that many
+// repairs, and returns the count now. Of a hundred ADDs that find the same
+// fault, the first repairs it and the others see that it has.
+func (n *Network) repairAfter(ctx context.Context, seen uint64, addresses []lease.Address) (uint64, error) {
+	s := n.open(ctx) // with locks of its own, so that the caller's pod counts as busy
+	defer s.close()
+	if err := s.dialDB(); err != nil {
+		return 0, err
+	}
+	table, _, err := s.store.LockTable(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if (table.Repairs() == seen || !table.RepairedFor(n.fingerprint)) && s.inspect(table, addresses) != nil {
+		s.hangUp()
+		err = s.repair(table)
+	}
+	return table.Repairs(), err
+}
+
+// A plan is what the bridge should be.
+type plan struct {
+	members  []member
+	gateways []pipeline.Gateway
+	peers    map[string]ovsconf.Peer
+}
+
+// repair runs under the table's lock. If it is cut short, the table still asks for one.
+func (s *session) repair(table *lease.Table) error {
+	if err := s.probe(); err != nil {
+		return err
+	}
+	d, err := s.readDatabase()
+	if err != nil {
+		return err
+	}
+	p, err := s.makePlan(table, d)
+	if err != nil {
+		return err
+	}
+	for _, step := range []func() error{
+		table.AskForRepair,
+		func() error { return firewall.Apply(s.config, p.subnets()) },
+		func() error { return s.restorePorts(d, p) },
+		func() error { return s.restoreLeases(table, p) },
+		func() error { return s.restoreGateway(p) },
+		func() error { return s.restoreLimits(p) },
+		func() error { return s.restoreFlows(p) },
+		func() error { return s.forgetVanished(p) },
+		func() error { return table.Repaired(s.fingerprint) },
+	} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *session) makePlan(table *lease.Table, d database) (p plan, err error) {
+	p.members = s.takeCensus(table, d)
+	hasPods := slices.ContainsFunc(p.members, func(m member) bool { return m.hasVeth })
+	if err := cmp.Or(s.checkOwnership(d, hasPods), s.checkSubnets(p.members)); err != nil {
+		return p, err
+	}
+	addresses := s.addressesOf(0)
+	for _, m := range p.members {
+		if m.wanted() {
+			addresses = append(addresses, m.pod.Addresses...)
+		}
+	}
+	p.gateways = gatewaysOf(addresses)
+	p.peers, err = s.allPeers()
+	return p, err
+}
+
+func (p plan) subnets() []netip.Prefix {
+	var subnets []netip.Prefix
+	for _, g := range p.gateways {
+		subnets = append(subnets, g.Subnet)
+	}
+	return subnets
+}
+
+func (s *session) restorePorts(d database, p plan) error {
+	var firstPeer netip.Addr
+	if len(p.peers) > 0 {
+		firstPeer = p.peers[slices.Min(slices.Collect(maps.Keys(p.peers)))].Address
+	}
+	ops := s.bridgeOps(d, cmp.Or(s.config.MTU, links.TunnelMTU(firstPeer)), len(p.peers) > 0)
+	var contended [][]ovsdb.Op
+	for _, m := range p.members {
+		switch missing := m.port == nil && m.wanted() && m.hasVeth; {
+		case m.vanished() && m.port != nil:
+			ops = append(ops, s.deletePort(m.port.UUID("_uuid")))
+		case missing && m.busy:
+			contended = append(contended, s.insertPod(m.id, m.pod))
+		case missing:
+			ops = append(ops, s.insertPod(m.id, m.pod)...)
+		}
+	}
+	if _, err := s.db.Transact(ops...); err != nil {
+		return err
+	}
+	for _, ops := range contended { // its own ADD may get there first
+		if _, err := s.db.Transact(ops...); err != nil && !ovsdb.IsRefused(err) {
+			return err
+		}
+	}
+	if err := s.sync(); err != nil {
+		return err
+	}
+	return s.dialFlows()
+}
+
+func (s *session) restoreLeases(table *lease.Table, p plan) error {
+	before, held := table.Held(), map[lease.ID]int{}
+	for _, m := range p.members {
+		slot, leased := before[m.id]
+		if m.vanished() || (!leased && !m.recorded) {
+			continue
+		}
+		if held[m.id] = slot; !m.recorded {
+			continue
+		}
+		held[m.id] = m.pod.Slot
+		if _, err := s.store.ReadPod(m.id); err != nil {
+			if err := s.store.WritePod(m.id, m.pod); err != nil {
+				return err
+			}
+		}
+	}
+	return table.Rebuild(s.slots(), held)
+}
+
+func (s *session) restoreGateway(p plan) error {
+	gateway, err := links.FindGateway(s.config.Bridge)
+	if err != nil {
+		return err
+	}
+	var remote []netip.Prefix
+	for _, peer := range p.peers {
+		remote = append(remote, peer.Subnets...)
+	}
+	return gateway.Configure(s.ctx, p.gateways, remote)
+}
+
+func (s *session) restoreLimits(p plan) error {
+	var errs []error
+	for _, m := range p.members {
+		if m.wanted() {
+			errs = append(errs, links.RestoreRedirect(m.id.Name(), s.name, m.pod.ContainerID))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// restoreFlows replaces the whole table at once, so that pods which still had
+// their flows lose no packet.
+func (s *session) restoreFlows(p plan) error {
+	flows := append(pipeline.Base(s.config, p.gateways), s.seal(nil))
+	for name, peer := range p.peers {
+		flows = append(flows, pipeline.Peer(name, peer)...)
+	}
+	for _, m := range p.members {
+		if m.wanted() {
+			flows = append(flows, s.wiring(m.id, m.pod).Flows()...)
+			if s.config.IPAM != "" {
+				flows = append(flows, s.seal(m.pod.Addresses))
+			}
+		}
+	}
+	changes := append([]openflow.Message{openflow.DeleteAll()}, additions(flows)...)
+	if _, err := s.flows.Exchange(openflow.Bundle(changes...)...); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(p.members, func(m member) bool { return m.hasVeth || m.port != nil }) {
+		return nil // no pod has sent anything to be cached
+	}
+	return s.settle(s.seal(nil))
+}
+
+// forgetVanished keeps the record of a pod whose IPAM plugin would not free its
+// address, so that the next repair tries again.
+func (s *session) forgetVanished(p plan) error {
+	for _, m := range p.members {
+		if !m.vanished() {
+			continue
+		}
+		var err error
+		if m.recorded && s.ipam.release(s.ctx, m.pod) != nil {
+			err = s.store.WritePod(m.id, m.pod)
+		} else {
+			err = s.store.RemovePod(m.id)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

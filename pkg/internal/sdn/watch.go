@@ -1,0 +1,68 @@
+package sdn
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+const (
+	inspectEvery = 5 * time.Second       // for faults that break no connection
+	redialEvery  = 50 * time.Millisecond // while Open vSwitch is down
+	retryEvery   = time.Second           // after any other failure
+	repairLimit  = time.Minute
+)
+
+// Watch keeps the bridge whole until ctx ends. It reports the first outcome,
+// each repair, and each change of outcome. While it has a connection to the
+// bridge it learns at once that the switch has stopped.
+func (n *Network) Watch(ctx context.Context, report func(repaired bool, err error)) {
+	last := "nothing yet"
+	for failures := 0; ; {
+		bounded, cancel := context.WithTimeout(ctx, repairLimit)
+		repaired, err := n.Repair(bounded)
+		cancel()
+		if ctx.Err() != nil {
+			return
+		}
+		outcome := ""
+		if err != nil {
+			outcome = err.Error()
+		}
+		if repaired || outcome != last {
+			report(repaired, err)
+		}
+		last = outcome
+
+		switch {
+		case err == nil:
+			failures = 0
+			n.idle(ctx, inspectEvery)
+		case errors.Is(err, errDown):
+			failures = 0
+			pause(ctx, redialEvery)
+		default:
+			// A switch that is stopping breaks the first few tries in any number of ways.
+			pause(ctx, min(redialEvery<<min(failures, 8), retryEvery))
+			failures++
+		}
+	}
+}
+
+// idle returns after the limit, or as soon as the bridge goes away.
+func (n *Network) idle(ctx context.Context, limit time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	s := n.open(ctx)
+	defer s.close()
+	if s.dialFlows() == nil {
+		s.flows.Idle()
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
