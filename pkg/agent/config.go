@@ -1,0 +1,144 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/admission"
+	"github.com/sluice-cni/sluice/pkg/internal/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/dirwatch"
+	"github.com/sluice-cni/sluice/pkg/internal/metrics"
+	"github.com/sluice-cni/sluice/pkg/internal/nodewatch"
+	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
+	"github.com/sluice-cni/sluice/pkg/internal/sdn"
+	"github.com/sluice-cni/sluice/pkg/internal/upkeep"
+	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+)
+
+// A config is what the agent takes from the node's config that runs Sluice.
+type config struct {
+	wrapper    *wrapconf.Config // nil if sluice-ovs runs unwrapped
+	ovs        *ovsconf.Config  // nil without sluice-ovs, as is network
+	network    *sdn.Network
+	networkKey string // differs if network does
+}
+
+// followConfig keeps the log's and the network's loops in step with the config folder.
+func (a *agent) followConfig(ctx context.Context) {
+	var log, network task
+	defer log.follow(ctx, "", nil)
+	defer network.follow(ctx, "", nil)
+	watcher := dirwatch.Watcher{Dir: a.confDir, Settle: 20 * time.Millisecond, Poll: 2 * time.Second}
+	watcher.Run(ctx, func() {
+		c, err := a.readConfig()
+		if c != nil {
+			if c.networkKey != network.key && c.network != nil {
+				network.follow(ctx, "", nil)
+				// Set here and not by the loop, so that no probe finds the agent ready in between.
+				a.health.starting(partOVS)
+				if a.nodes != nil {
+					a.health.starting(partPeers)
+				}
+			}
+			network.follow(ctx, c.networkKey, func(ctx context.Context) { a.tendNetwork(ctx, c) })
+			// A log is read on after its config has gone, for the calls still under way.
+			if w := c.wrapper; w != nil {
+				a.useLog(w)
+				log.follow(ctx, w.LogFile, func(ctx context.Context) { a.followLog(ctx, w.LogFile) })
+			}
+			a.config.Store(c)
+		}
+		a.health.set(partConfig, err)
+	})
+}
+
+// readConfig returns an error unless the runtime uses Sluice. It returns no
+// config if the one that it had should stay: pods that run are better served by
+// the last good config than by none. For their sake too, a config that another
+// has outranked is still followed.
+func (a *agent) readConfig() (*config, error) {
+	folder, err := conflist.Read(a.confDir)
+	if err != nil {
+		return nil, err
+	}
+	file, picked := folder.Sluice(), folder.Picked()
+	switch {
+	case file == nil && picked != nil && picked.Err != nil:
+		return nil, picked.Err
+	case file == nil:
+		return &config{}, fmt.Errorf("no config in %s runs Sluice: install it, or check --conf-dir", a.confDir)
+	case file.Err != nil:
+		return nil, file.Err
+	}
+
+	c := &config{}
+	if c.wrapper, err = file.List.Wrapper(); err != nil {
+		return nil, fmt.Errorf("%s: %w", file.Path, err)
+	}
+	if entry := file.List.OVS(); entry != nil {
+		if c.ovs, err = ovsconf.Parse(entry); err != nil {
+			return nil, fmt.Errorf("%s: %w", file.Path, err)
+		}
+		c.network = sdn.New(file.List.Name, c.ovs, filepath.SplitList(a.binDir))
+		c.networkKey = file.List.Name + "\n" + string(entry)
+	}
+	if multus := folder.Multus(); picked.Path != file.Path && (multus == nil || !multus.List.Adopts(file.List)) {
+		return c, fmt.Errorf("the runtime uses %s and not %s, which runs Sluice", picked.Path, file.Path)
+	}
+	return c, nil
+}
+
+// tendNetwork repairs the Open vSwitch network, and keeps its peers, until ctx ends.
+func (a *agent) tendNetwork(ctx context.Context, c *config) {
+	var peers sync.WaitGroup
+	if a.nodes != nil {
+		keeper := &nodewatch.Keeper{
+			Nodes: a.nodes, Network: c.network, Check: c.ovs.CheckPeer, Log: a.log,
+			Report: func(err error) { a.health.set(partPeers, err) },
+		}
+		peers.Go(func() { keeper.Run(ctx) })
+	}
+	c.network.Watch(ctx, func(repaired bool, err error) {
+		if ctx.Err() != nil {
+			return
+		}
+		if repaired || err != nil {
+			a.metrics.Repair(err)
+		}
+		if repaired && err == nil {
+			a.log.Info("repaired the Open vSwitch network")
+		}
+		a.health.set(partOVS, err)
+	})
+	peers.Wait()
+	a.health.forget(partOVS, partPeers)
+}
+
+// state reads the node for a scrape. It takes none of the locks that pods wait for.
+func (a *agent) state() metrics.State {
+	c := a.config.Load()
+	s := metrics.State{
+		InForce:    a.health.get(partConfig) == nil,
+		BackingOff: errors.Is(a.health.get(partInstall), upkeep.ErrBackingOff),
+	}
+	if c.wrapper != nil {
+		if calls, err := admission.Calls(c.wrapper.RunDir); err != nil {
+			a.log.Warn("no queue metrics", "err", err)
+		} else {
+			s.Pool = &metrics.Pool{Workers: c.wrapper.Workers, Calls: calls}
+		}
+	}
+	if c.network != nil {
+		subnets, usageErr := c.network.Usage()
+		peers, peersErr := c.network.Peers()
+		if err := errors.Join(usageErr, peersErr); err != nil {
+			a.log.Warn("no address or peer metrics", "err", err)
+		}
+		s.OVS = &metrics.OVS{Healthy: a.health.get(partOVS) == nil, Subnets: subnets, Peers: len(peers)}
+	}
+	return s
+}

@@ -1,0 +1,57 @@
+package agent
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/dirwatch"
+	"github.com/sluice-cni/sluice/pkg/internal/install"
+	"github.com/sluice-cni/sluice/pkg/internal/upkeep"
+)
+
+// keepInstalled installs Sluice, and again after every change, until ctx ends.
+func (a *agent) keepInstalled(ctx context.Context) error {
+	own, err := install.OwnDir()
+	if err != nil {
+		return err
+	}
+	keeper := &upkeep.Keeper{
+		Options:      install.Options{SourceDir: own, ConfDir: a.confDir, BinDir: a.binDir},
+		SettingsFile: a.settings, OVSFile: a.ovsSettings, Log: a.log,
+	}
+	// Settling lets a network that removes its config and writes it anew finish first.
+	watcher := dirwatch.Watcher{Dir: a.confDir, Settle: 200 * time.Millisecond, Poll: 10 * time.Second}
+	if a.install == installOVS {
+		keeper.Subnets, watcher.Wake = a.nodes.Subnets, a.nodes.SubnetsChanged()
+	}
+	watcher.Run(ctx, func() {
+		if err := keeper.Sync(ctx); ctx.Err() == nil {
+			a.health.set(partInstall, err)
+		}
+	})
+	if a.daemonSet == "" {
+		return nil
+	}
+	return a.leave(keeper)
+}
+
+// leave unwraps the node if no agent will come after this one, since a copy of
+// the network's config that nobody follows goes stale. Across an upgrade, a
+// reboot or an outage of the API server, the node stays wrapped.
+func (a *agent) leave(keeper *upkeep.Keeper) error {
+	asking, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	namespace, name, _ := strings.Cut(a.daemonSet, "/")
+	withdrawn, err := a.kube.Withdrawn(asking, namespace, name, a.nodeName)
+	if err != nil {
+		a.log.Warn("leaving the node wrapped", "err", err)
+	}
+	if !withdrawn {
+		return nil
+	}
+	a.log.Info("unwrapping, because the DaemonSet has left this node")
+	removing, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	return keeper.Unwrap(removing)
+}

@@ -1,0 +1,54 @@
+package agent
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/dirwatch"
+	"github.com/sluice-cni/sluice/pkg/internal/logtail"
+	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+	"github.com/sluice-cni/sluice/pkg/timing"
+)
+
+// useLog makes the config's timing log the one that is read.
+func (a *agent) useLog(c *wrapconf.Config) {
+	a.tailMu.Lock()
+	defer a.tailMu.Unlock()
+	if a.tail == nil || a.tail.Path != c.LogFile {
+		since := a.started
+		if a.tail != nil {
+			_ = a.tail.Drain() // a last look at a log that is no longer written
+			a.tail.Close()
+			// The config may lead back to a log that has been counted up to now.
+			a.logsLeft[a.tail.Path] = time.Now()
+		}
+		if left, ok := a.logsLeft[c.LogFile]; ok {
+			since = left
+		}
+		a.tail = &logtail.Tail{Path: c.LogFile, Since: since, Record: a.observe, Damaged: a.metrics.Damaged}
+	}
+	a.tail.MaxFiles = max(a.tail.MaxFiles, c.LogMaxFiles)
+}
+
+func (a *agent) followLog(ctx context.Context, path string) {
+	dir := filepath.Dir(path)
+	_ = os.MkdirAll(dir, 0o755) // so that even the first records are seen at once
+	dirwatch.Watcher{Dir: dir, Settle: 10 * time.Millisecond, Poll: 2 * time.Second}.Run(ctx, a.drainLog)
+}
+
+func (a *agent) drainLog() {
+	a.tailMu.Lock()
+	defer a.tailMu.Unlock()
+	if a.tail != nil {
+		a.health.set(partLog, a.tail.Drain())
+	}
+}
+
+func (a *agent) observe(r timing.Record) {
+	a.metrics.Observe(r)
+	if a.events != nil {
+		a.events.Observe(r)
+	}
+}
