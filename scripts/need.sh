@@ -6,11 +6,15 @@ PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
 
 # program       apt                 dnf          zypper       pacman
 table='
+buildah         buildah             buildah      buildah      buildah
+dpkg            dpkg                dpkg         dpkg         dpkg
 gcc             gcc,libc6-dev       gcc          gcc          gcc
 ip              iproute2            iproute      iproute2     iproute2
 iptables        iptables            iptables     iptables     iptables
 nft             nftables            nftables     nftables     nftables
 ovs-vswitchd    openvswitch-switch  openvswitch  openvswitch  openvswitch
+qemu-system-x86_64 qemu-system-x86  qemu-system-x86  qemu-x86  qemu-system-x86
+rpm             rpm                 rpm          rpm          rpm-tools
 shellcheck      shellcheck          ShellCheck   ShellCheck   shellcheck
 tc              iproute2            iproute-tc   iproute2     iproute2
 '

@@ -1,0 +1,105 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: sluice-agent
+spec:
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9650"
+    spec:
+      serviceAccountName: sluice-agent
+      priorityClassName: system-node-critical
+      # The agent must run before the node has a pod network.
+      hostNetwork: true
+      tolerations:
+        - operator: Exists
+      nodeSelector:
+        kubernetes.io/os: linux
+      containers:
+        - name: agent
+          image: localhost/sluice:latest
+          imagePullPolicy: IfNotPresent
+          args:
+            - --node-name=$(NODE_NAME)
+            - --metrics-addr=[$(NODE_IP)]:9650
+            - --settings=/etc/sluice/sluice.json
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: NODE_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.hostIP
+          ports:
+            - name: metrics
+              containerPort: 9650
+          # A burst of pods can starve a node for a while, so the probes are patient.
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            timeoutSeconds: 10
+            periodSeconds: 20
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: metrics
+            timeoutSeconds: 5
+            periodSeconds: 5
+          resources:
+            requests:
+              cpu: 20m
+              memory: 64Mi
+            limits:
+              memory: 256Mi
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            seccompProfile:
+              type: RuntimeDefault
+            capabilities:
+              drop: [ALL]
+              add: [DAC_OVERRIDE] # the CNI folders are not always root's
+          volumeMounts:
+            - name: settings
+              mountPath: /etc/sluice
+              readOnly: true
+            - name: cni-conf
+              mountPath: /etc/cni/net.d
+            - name: cni-bin
+              mountPath: /opt/cni/bin
+            - name: run
+              mountPath: /run/sluice
+              readOnly: true
+            - name: log
+              mountPath: /var/log/sluice
+              readOnly: true
+      volumes:
+        - name: settings
+          configMap:
+            name: sluice
+        - name: cni-conf
+          hostPath:
+            path: /etc/cni/net.d
+            type: DirectoryOrCreate
+        - name: cni-bin
+          hostPath:
+            path: /opt/cni/bin
+            type: DirectoryOrCreate
+        - name: run
+          hostPath:
+            path: /run/sluice
+            type: DirectoryOrCreate
+        - name: log
+          hostPath:
+            path: /var/log/sluice
+            type: DirectoryOrCreate

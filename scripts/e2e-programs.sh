@@ -1,0 +1,70 @@
+#!/usr/bin/env bash
+# Gets the programs that the end-to-end tests run. Those on PATH are used as
+# they are; the rest go under bin/e2e, which the tests search too.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+dir=$PWD/bin/e2e
+PATH=$PATH:$dir:$dir/conda/bin
+mkdir -p "$dir/logs"
+
+# absent prints those of its arguments that are not on PATH.
+absent() {
+	for program in "$@"; do
+		command -v "$program" >/dev/null || echo "$program"
+	done
+}
+
+# unpack takes programs out of a Debian package without installing it, which
+# would start its daemon on this machine.
+unpack() (
+	package=$1 into=$2
+	shift 2
+	command -v apt-get >/dev/null || exit 1
+	echo "Unpacking $* from the package $package into $into."
+	scratch=$(mktemp -d)
+	trap 'rm -rf "$scratch"' EXIT
+	cd "$scratch" && apt-get download -qq "$package" 2>/dev/null && dpkg-deb -x ./*.deb . || exit 1
+	mkdir -p "$into" && cd usr/bin && mv "$@" "$into"
+)
+
+kubernetes=(etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl runc)
+if [ -n "$(absent "${kubernetes[@]}")" ] && command -v micromamba >/dev/null; then
+	echo "Installing Kubernetes, etcd and runc from conda-forge into $dir/conda."
+	micromamba create -y -q -p "$dir/conda" --override-channels -c conda-forge \
+		kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd runc
+fi
+
+# The tests need one containerd that passes the pod's cgroup to CNI, and one that does not.
+version=$(containerd --version 2>/dev/null || true)
+if [[ $version != *" v2."* && $version != *" 2."* && ! -x $dir/containerd ]]; then
+	echo "Building containerd into $dir."
+	CGO_ENABLED=0 go build -C tools/e2e -tags no_btrfs,no_devmapper,no_zfs -o "$dir/" tool
+fi
+old=$dir/containerd-1.6
+if [ ! -e "$old/containerd" ]; then
+	if [[ $version == *" 1.6."* || $version == *" v1.6."* ]]; then
+		mkdir -p "$old"
+		ln -sf "$(command -v containerd)" "$(command -v ctr)" "$(command -v containerd-shim-runc-v2)" "$old"
+	elif [[ $(apt-cache policy containerd 2>/dev/null) == *"Candidate: 1.6."* ]]; then
+		unpack containerd "$old" containerd ctr containerd-shim-runc-v2 || true
+	fi
+fi
+if [ -n "$(absent promtool)" ]; then
+	unpack prometheus "$dir" promtool || unpack promtool "$dir" promtool || true
+fi
+
+status=0
+missing=$(absent "${kubernetes[@]}" | xargs)
+if [ -n "$missing" ]; then
+	echo "Missing: $missing. Put them on PATH, or put micromamba there and run this again." >&2
+	status=1
+fi
+if [ -n "$(absent promtool)" ]; then
+	echo "Missing: promtool. It comes with Prometheus; put it on PATH." >&2
+	status=1
+fi
+if [ ! -e "$old/containerd" ]; then
+	echo "Missing: containerd 1.6. Put its containerd, ctr and containerd-shim-runc-v2 in $old." >&2
+	status=1
+fi
+exit $status

@@ -1,0 +1,153 @@
+// Workload is the one program in the end-to-end tests' pods.
+//
+//	workload              waits, as a sandbox's first process
+//	workload serve        answers on port 8080
+//	workload get ADDR     prints the server's name and the address that it saw
+//	workload stream ADDR  exchanges packets until stdin ends; fails if one is lost
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+const (
+	port    = ":8080"
+	padding = 128 << 10 // after the greeting, so that full-sized packets must pass
+	limit   = 20 * time.Second
+)
+
+func main() {
+	var err error
+	switch args := os.Args[1:]; {
+	case len(args) == 0:
+		awaitStop()
+	case args[0] == "serve":
+		err = serve()
+	case len(args) == 2 && args[0] == "get":
+		err = get(args[1])
+	case len(args) == 2 && args[0] == "stream":
+		err = stream(args[1])
+	default:
+		err = errors.New("usage: workload [serve | get ADDR | stream ADDR]")
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func awaitStop() {
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
+	<-stop
+}
+
+// serve greets each TCP client and then echoes, and echoes UDP.
+func serve() error {
+	name, _ := os.Hostname()
+	udp, err := net.ListenPacket("udp", port)
+	if err != nil {
+		return err
+	}
+	tcp, err := net.Listen("tcp", port)
+	if err != nil {
+		return err
+	}
+	go func() {
+		for buf := make([]byte, 64); ; {
+			if n, from, err := udp.ReadFrom(buf); err == nil {
+				_, _ = udp.WriteTo(buf[:n], from)
+			}
+		}
+	}()
+	go func() {
+		for {
+			conn, err := tcp.Accept()
+			if err != nil {
+				return
+			}
+			go func() {
+				defer func() { _ = conn.Close() }()
+				client := conn.RemoteAddr().(*net.TCPAddr).IP
+				_, _ = fmt.Fprintf(conn, "%s %s\n%s", name, client, make([]byte, padding))
+				_, _ = io.Copy(conn, conn)
+			}()
+		}
+	}()
+	awaitStop()
+	return nil
+}
+
+func greet(addr string) (conn net.Conn, greeting string, err error) {
+	if conn, err = net.DialTimeout("tcp", addr, 4*time.Second); err != nil {
+		return nil, "", err
+	}
+	_ = conn.SetDeadline(time.Now().Add(limit))
+	r := bufio.NewReader(conn)
+	if greeting, err = r.ReadString('\n'); err == nil {
+		_, err = r.Discard(padding)
+	}
+	return conn, greeting, err
+}
+
+func get(addr string) error {
+	_, greeting, err := greet(addr)
+	fmt.Print(greeting)
+	return err
+}
+
+// stream keeps one TCP connection, which shows a reset, and one UDP flow, which
+// shows a single drop. Each packet waits for its echo, so a busy machine loses none.
+func stream(addr string) error {
+	tcp, _, err := greet(addr)
+	if err != nil {
+		return err
+	}
+	udp, err := net.Dial("udp", addr)
+	if err != nil {
+		return err
+	}
+	stop := make(chan struct{})
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		close(stop)
+	}()
+	fmt.Println("started")
+	for n, tick := 0, time.Tick(5*time.Millisecond); ; n++ {
+		select {
+		case <-stop:
+			fmt.Println(n, "round trips, none lost")
+			return nil
+		case <-tick:
+		}
+		if err := errors.Join(echo(udp, n), echo(tcp, n)); err != nil {
+			return fmt.Errorf("packet %d: %w", n, err)
+		}
+	}
+}
+
+func echo(conn net.Conn, n int) error {
+	sent := []byte(strconv.Itoa(n))
+	got := make([]byte, len(sent))
+	_ = conn.SetDeadline(time.Now().Add(limit))
+	if _, err := conn.Write(sent); err != nil {
+		return err
+	}
+	if _, err := io.ReadFull(conn, got); err != nil {
+		return err
+	}
+	if !bytes.Equal(got, sent) {
+		return fmt.Errorf("got the echo %q", got)
+	}
+	return nil
+}
