@@ -29,8 +29,8 @@ const (
 	ticketFile  = "calls.v1"
 )
 
-// patience is how long a DEL or CHECK waits for a worker before it runs
-// without one. A DEL that the runtime gives up on is a leak.
+// patience is how long after its start a DEL or CHECK runs without a worker. A
+// DEL that the runtime gives up on is a leak.
 const patience = 15 * time.Second
 
 // A Request asks to run an ADD, DEL or CHECK.
@@ -47,11 +47,14 @@ type Request struct {
 type Pass struct {
 	LockWait, QueueWait time.Duration
 
-	req     Request
-	keys    sandboxKeys
-	ticket  *ticket
-	sandbox lockfile.File
-	worker  *worker
+	req           Request
+	start         time.Time
+	keys          sandboxKeys
+	attachmentKey lockfile.Key
+	ticket        *ticket
+	sandbox       lockfile.File
+	attachment    lockfile.File // apart, since it is kept when the others are let go
+	worker        *worker
 }
 
 type sandboxKeys struct{ container, netns lockfile.Key }
@@ -63,7 +66,10 @@ func (k sandboxKeys) overlaps(other sandboxKeys) bool {
 // Enter waits for the sandbox's locks and then for a worker. The Pass is never
 // nil, so that the waits can be recorded and Leave deferred in any case.
 func Enter(ctx context.Context, r Request) (*Pass, error) {
-	p := &Pass{req: r, keys: sandboxKeys{container: lockfile.Key(digest.Of("container", r.Call.ContainerID))}}
+	p := &Pass{
+		req: r, start: time.Now(), keys: sandboxKeys{container: lockfile.Key(digest.Of("container", r.Call.ContainerID))},
+		attachmentKey: lockfile.Key(digest.Of("attachment", r.Call.Network, r.Call.ContainerID, r.Call.IfName)),
+	}
 	if r.NetNS != "" {
 		p.keys.netns = lockfile.Key(digest.Of("netns", r.NetNS))
 	}
@@ -74,8 +80,8 @@ func Enter(ctx context.Context, r Request) (*Pass, error) {
 	err := p.attempt(ctx)
 	for errors.Is(err, errStepAside) {
 		p.sandbox.Release()
-		time.Sleep(nudgeEvery) // or we might take the lock straight back
-		p.QueueWait += nudgeEvery
+		time.Sleep(heedAfter) // or we might take the lock straight back
+		p.QueueWait += heedAfter
 		err = p.attempt(ctx)
 	}
 	if _, coded := errors.AsType[*cni.Error](err); err != nil && !coded {
@@ -113,26 +119,34 @@ func (p *Pass) attempt(ctx context.Context) error {
 }
 
 func (p *Pass) lockSandbox(ctx context.Context) (err error) {
-	if p.sandbox, err = lockfile.Open(filepath.Join(p.req.RunDir, sandboxFile)); err != nil {
+	path := filepath.Join(p.req.RunDir, sandboxFile)
+	if p.attachment.File == nil && p.req.Call.Command != cni.Check {
+		if p.attachment, err = lockfile.Open(path); err != nil {
+			return err
+		}
+		if err := p.lock(ctx, p.attachment, p.attachmentKey); err != nil {
+			return err
+		}
+	}
+	if p.sandbox, err = lockfile.Open(path); err != nil {
 		return err
 	}
-	if p.req.Call.Command != cni.Add {
-		defer p.ticket.nudgeQueuedAdds()()
-	}
-	if err := p.sandbox.Lock(ctx, p.keys.container); err != nil || p.keys.netns == 0 {
+	if err := p.lock(ctx, p.sandbox, p.keys.container, p.attachmentKey); err != nil || p.keys.netns == 0 {
 		return err
 	}
-	return p.sandbox.Lock(ctx, p.keys.netns)
+	return p.lock(ctx, p.sandbox, p.keys.netns, p.attachmentKey, p.keys.container)
 }
 
 func (p *Pass) takeWorker(ctx context.Context) (err error) {
 	q := queue{path: filepath.Join(p.req.RunDir, queueFile), request: p.req, ticket: p.ticket}
 	p.ticket.set(Queued)
 	if p.req.Call.Command == cni.Add {
+		ctx, stop := p.heed(ctx, p.attachmentKey, p.keys.container, p.keys.netns)
+		defer stop()
 		p.worker, err = q.wait(ctx)
 	} else {
 		q.pool = deletePool
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+		ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), p.start.Add(patience))
 		defer cancel()
 		if p.worker, err = q.wait(ctx); errors.Is(err, context.DeadlineExceeded) {
 			p.worker, err = q.overflow()
@@ -159,4 +173,5 @@ func (p *Pass) Leave() {
 		p.worker.release()
 	}
 	p.sandbox.Release()
+	p.attachment.Release()
 }

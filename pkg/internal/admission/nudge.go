@@ -3,6 +3,8 @@ package admission
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/containernetworking/cni/pkg/types"
@@ -11,82 +13,96 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/lockfile"
 )
 
-// A queued ADD holds its sandbox's locks, so a DEL or CHECK for that sandbox
-// would wait out its place in the queue. Instead it rings the ADD's bell, with
-// the ADD's serial number and one of these.
-const (
-	withdraw  = 1 // the DEL is for this very attachment, so the ADD must never run
-	stepAside = 2 // let go of the locks and queue again
+// A waiting ADD holds its sandbox's locks, so a DEL or CHECK for that sandbox
+// would wait out its place in the queue. Instead it shares a lock that says what
+// it wants, and rings the ADD's bell to make it look. Since the bell only wakes,
+// a stale ring means nothing and a full disk costs only some polling.
+//
+// Asked for its container or namespace, the ADD steps aside and queues again. It
+// keeps a third lock throughout, on its attachment: only the DEL that undoes this
+// very ADD asks for that one, and then the ADD must never run.
+
+// wanted is shared by the calls that wait for k.
+func wanted(k lockfile.Key) lockfile.Key { return k + 1 }
+
+// heedAfter spares an ADD that is only passing through the queue.
+const heedAfter = 100 * time.Millisecond
+
+var (
+	errStepAside = errors.New("another call needs the sandbox first")
+	errWithdrawn = cni.Errorf(types.ErrTryAgainLater, "the pod was deleted while its ADD waited, so the ADD did not run")
 )
 
-const nudgeEvery = 100 * time.Millisecond
+// lock takes one of the sandbox's locks in f. While an ADD waits it heeds demands
+// for those that it holds; any other call makes a demand.
+func (p *Pass) lock(ctx context.Context, f lockfile.File, k lockfile.Key, held ...lockfile.Key) error {
+	if ok, err := f.TryLock(k); ok || err != nil {
+		return err
+	}
+	switch {
+	case p.req.Call.Command != cni.Add:
+		_ = f.Share(wanted(k)) // nobody holds it exclusively
+		defer f.Unlock(wanted(k))
+		p.ticket.wakeAdds()
+	case len(held) > 0:
+		var stop func()
+		ctx, stop = p.heed(ctx, held...)
+		defer stop()
+	}
+	return f.Lock(ctx, k)
+}
 
-var errStepAside = errors.New("another call needs the sandbox first")
+// heed returns a context that ends, with the reason as its cause, when another
+// call demands one of the held locks. The attachment's must come first.
+func (p *Pass) heed(ctx context.Context, held ...lockfile.Key) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	f, watch := p.attachment, p.ticket.watcher()
+	isWanted := func(k lockfile.Key) bool {
+		_, ok := f.Held(wanted(k), wanted(k))
+		return ok
+	}
+	timer := time.AfterFunc(heedAfter, func() {
+		for ctx.Err() == nil {
+			switch sleep := watch(); slices.IndexFunc(held, isWanted) {
+			case -1:
+				sleep()
+			case 0:
+				cancel(errWithdrawn)
+			default:
+				cancel(errStepAside)
+			}
+		}
+	})
+	return ctx, func() {
+		timer.Stop()
+		cancel(nil)
+	}
+}
 
 func (t *ticket) bellOf(index int) lockfile.Bell {
 	return lockfile.Bell{File: t.file, Offset: int64(index) * entrySize}
 }
 
-// nudgeQueuedAdds keeps nudging the sandbox's queued ADDs until it is stopped.
-// The first nudge is late, to spare an ADD that is only passing through the queue.
-func (t *ticket) nudgeQueuedAdds() (stop func()) {
+func (t *ticket) wakeAdds() {
 	if t == nil {
-		return func() {}
+		return
 	}
-	self := t.entry
-	return afterDelay(func(stopped <-chan struct{}) {
-		for {
-			adds, _ := entries(t.file, func(e entry) bool {
-				return e.Command == cni.Add && e.State == Queued && self.keys.overlaps(e.keys)
-			})
-			for _, add := range adds {
-				nudge := uint32(stepAside)
-				if self.Command == cni.Del && self.attachment == add.attachment {
-					nudge = withdraw
-				}
-				t.bellOf(add.index).Ring(add.serial | nudge)
-			}
-			select {
-			case <-stopped:
-				return
-			case <-time.After(nudgeEvery):
-			}
-		}
-	})
-}
-
-// heedNudges returns a context that a nudge ends, with the reason as its cause.
-func (t *ticket) heedNudges(ctx context.Context) (_ context.Context, stop func()) {
-	if t == nil {
-		return ctx, func() {}
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	bell, serial := t.bellOf(t.index), t.serial
-	stopListening := afterDelay(func(<-chan struct{}) {
-		for ctx.Err() == nil {
-			switch value := bell.Value(); value {
-			case serial | withdraw:
-				cancel(cni.Errorf(types.ErrTryAgainLater, "the pod was deleted while its ADD waited for a worker, so the ADD did not run"))
-			case serial | stepAside:
-				cancel(errStepAside)
-			default:
-				bell.Wait(value, time.Minute)
-			}
-		}
-	})
-	return ctx, func() {
-		cancel(nil)
-		stopListening()
+	adds, _ := entries(t.file, func(e entry) bool { return e.Command == cni.Add && t.keys.overlaps(e.keys) })
+	for _, add := range adds {
+		t.bellOf(add.index).Ring(rand.Uint32() | 1) // a new entry's is 0
 	}
 }
 
-// afterDelay runs f in the background unless it is stopped within nudgeEvery,
-// so that a call which hardly waits starts no thread.
-func afterDelay(f func(stopped <-chan struct{})) (stop func()) {
-	stopped := make(chan struct{})
-	timer := time.AfterFunc(nudgeEvery, func() { f(stopped) })
-	return func() {
-		timer.Stop()
-		close(stopped)
+// A watcher returns a function that sleeps until the bell has been rung since.
+type watcher func() (sleep func())
+
+func (t *ticket) watcher() watcher {
+	if t == nil || !t.written {
+		return func() func() { return func() { time.Sleep(5 * heedAfter) } } // nobody can find our bell
+	}
+	bell := t.bellOf(t.index)
+	return func() func() {
+		seen := bell.Value()
+		return func() { bell.Wait(seen, time.Minute) }
 	}
 }

@@ -23,7 +23,7 @@ const (
 	laneLock
 	classGate
 	mergeGate
-	classDoor
+	turnLock
 	mergeDoor
 )
 
@@ -47,7 +47,7 @@ const recheckEvery = 50 * time.Millisecond
 //	lanes ─ class gate, besteffort ─ merge ┴─ merge ─┘
 //
 // A lane is a class and Kubernetes namespace, in arrival order. Only a lane's
-// first call stands at its class gate, so namespaces take turns. At most two
+// first call lines up at its class gate, so namespaces take turns. At most two
 // calls meet at a merge gate, so a class gets half of what those above leave.
 type queue struct {
 	path    string
@@ -63,17 +63,15 @@ func (q queue) wait(ctx context.Context) (*worker, error) {
 		return nil, err
 	}
 	defer gates.Release()
-	if q.pool == addPool {
-		var stop func()
-		ctx, stop = q.ticket.heedNudges(ctx)
-		defer stop()
-	}
 
 	class := uint64(q.request.Class)
 	if err := gates.Lock(ctx, q.pool.key(laneLock, digest.Of(q.request.Class.String(), q.request.Call.Pod.Namespace))); err != nil {
 		return nil, err
 	}
-	if err := pass(ctx, gates, q.pool.key(classDoor, class), q.pool.key(classGate, class)); err != nil {
+	if err := awaitTurn(ctx, gates, q.pool.key(turnLock, class*turnsPerClass)); err != nil {
+		return nil, err
+	}
+	if err := gates.Lock(ctx, q.pool.key(classGate, class)); err != nil {
 		return nil, err
 	}
 	for level := class; level <= uint64(qos.Critical); level++ {
@@ -84,7 +82,7 @@ func (q queue) wait(ctx context.Context) (*worker, error) {
 	return q.waitAtHead(ctx)
 }
 
-// pass takes a gate by way of its door. The kernel only wakes a waiter and does
+// pass takes a merge gate by way of its door. The kernel only wakes a waiter and does
 // not hand it the lock, so on a busy node a later call could slip in first, again
 // and again. The waiter holds the door against that.
 func pass(ctx context.Context, f lockfile.File, door, gate lockfile.Key) error {

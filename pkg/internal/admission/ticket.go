@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/digest"
 	"github.com/sluice-cni/sluice/pkg/internal/lockfile"
 )
 
@@ -47,10 +46,8 @@ const (
 
 type entry struct {
 	Call
-	index      int
-	serial     uint32
-	keys       sandboxKeys
-	attachment uint64
+	index int
+	keys  sandboxKeys
 }
 
 // A ticket shows a call to the others and to sluicectl. Fairness and exclusion
@@ -59,6 +56,7 @@ type ticket struct {
 	entry
 	file    lockfile.File
 	workers int
+	written bool // false on a full disk
 }
 
 func takeTicket(r Request, keys sandboxKeys) *ticket {
@@ -76,7 +74,7 @@ func takeTicket(r Request, keys sandboxKeys) *ticket {
 		_ = f.Share(sizeLocks + lockfile.Key(r.Workers))
 		c := r.Call
 		return &ticket{file: f, workers: r.Workers, entry: entry{
-			index: index, serial: rand.Uint32() << 2, keys: keys, attachment: digest.Of(c.Network, c.ContainerID, c.IfName),
+			index: index, keys: keys,
 			Call: Call{
 				Command: c.Command, Class: r.Class.String(), Started: time.Now(),
 				PodNamespace: c.Pod.Namespace, PodName: c.Pod.Name, ContainerID: c.ContainerID,
@@ -90,7 +88,8 @@ func takeTicket(r Request, keys sandboxKeys) *ticket {
 func (t *ticket) set(state State) {
 	if t != nil {
 		t.State, t.Since = state, time.Now()
-		_, _ = t.file.WriteAt(t.encode(), int64(t.index)*entrySize)
+		_, err := t.file.WriteAt(t.encode(), int64(t.index)*entrySize)
+		t.written = err == nil
 	}
 }
 
@@ -124,8 +123,8 @@ func (e *entry) texts() []*string {
 var textWidths = []int{8, 8, 16, 64, 64, 256}
 
 func (e *entry) encode() []byte {
-	b := order.AppendUint32(make([]byte, 4, entrySize), e.serial)
-	for _, word := range []uint64{uint64(e.keys.container), uint64(e.keys.netns), e.attachment, uint64(e.Started.UnixNano()), uint64(e.Since.UnixNano())} {
+	b := make([]byte, 8, entrySize)
+	for _, word := range []uint64{uint64(e.keys.container), uint64(e.keys.netns), uint64(e.Started.UnixNano()), uint64(e.Since.UnixNano())} {
 		b = order.AppendUint64(b, word)
 	}
 	for i, text := range e.texts() {
@@ -136,10 +135,10 @@ func (e *entry) encode() []byte {
 }
 
 func decodeEntry(index int, b []byte) entry {
-	e := entry{index: index, serial: order.Uint32(b[4:]), attachment: order.Uint64(b[24:])}
+	e := entry{index: index}
 	e.keys = sandboxKeys{lockfile.Key(order.Uint64(b[8:])), lockfile.Key(order.Uint64(b[16:]))}
-	e.Started, e.Since = time.Unix(0, int64(order.Uint64(b[32:]))), time.Unix(0, int64(order.Uint64(b[40:])))
-	b = b[48:]
+	e.Started, e.Since = time.Unix(0, int64(order.Uint64(b[24:]))), time.Unix(0, int64(order.Uint64(b[32:])))
+	b = b[40:]
 	for i, text := range e.texts() {
 		*text, b = strings.TrimRight(string(b[:textWidths[i]]), "\x00"), b[textWidths[i]:]
 	}

@@ -4,8 +4,8 @@ import (
 	"encoding/binary"
 	"io"
 	"math/rand/v2"
-	"slices"
 
+	"github.com/sluice-cni/sluice/pkg/internal/digest"
 	"github.com/sluice-cni/sluice/pkg/internal/lockfile"
 	"github.com/sluice-cni/sluice/pkg/internal/process"
 )
@@ -14,7 +14,7 @@ import (
 // sandbox that it serves and the process group that is at work there.
 const (
 	notesStart = 64
-	noteSize   = 48
+	noteSize   = 64
 	maxSlots   = 1 << 14
 )
 
@@ -45,29 +45,44 @@ func (w *worker) noteIndex() int { return w.slot*2 + int(w.pool) }
 // We hold the locks on both, so the writer of any such note is dead.
 func (w *worker) takeOver(keys sandboxKeys) {
 	notes, _ := io.ReadAll(io.NewSectionReader(w.file, notesStart, 2*maxSlots*noteSize))
-	index := 0
-	for note := range slices.Chunk(notes[:len(notes)/noteSize*noteSize], noteSize) {
-		theirs := sandboxKeys{lockfile.Key(order.Uint64(note)), lockfile.Key(order.Uint64(note[8:]))}
-		if index == w.noteIndex() || keys.overlaps(theirs) {
-			process.Group{
-				Realm: order.Uint64(note[16:]), Token: order.Uint64(note[24:]), Since: order.Uint64(note[32:]),
-				ID: int32(order.Uint32(note[40:])), Session: int32(order.Uint32(note[44:])),
-			}.End()
+	for index := range len(notes) / noteSize {
+		theirs, group, ok := decodeNote(notes[index*noteSize:][:noteSize])
+		if ok && (index == w.noteIndex() || keys.overlaps(theirs)) {
+			group.End()
+			if index == w.noteIndex() {
+				w.note(keys, process.Group{})
+			}
 		}
-		index++
 	}
-	w.note(keys, process.Group{})
 }
 
 // note may fail, as on a full disk. The call goes on, and its delegate still
 // dies with it; only that delegate's children would be missed.
 func (w *worker) note(keys sandboxKeys, g process.Group) {
+	_, _ = w.file.WriteAt(encodeNote(keys, g), int64(notesStart+w.noteIndex()*noteSize))
+}
+
+// A note ends in a checksum. Other slots' notes change as we read them, and an
+// old note's sandbox with a new one's group would have us kill a live delegate.
+func encodeNote(keys sandboxKeys, g process.Group) []byte {
 	note := make([]byte, 0, noteSize)
-	for _, word := range []uint64{uint64(keys.container), uint64(keys.netns), g.Realm, g.Token, g.Since} {
+	if g == (process.Group{}) {
+		return note[:noteSize]
+	}
+	for _, word := range []uint64{uint64(keys.container), uint64(keys.netns), g.Realm, g.Token, g.Since, g.Until} {
 		note = order.AppendUint64(note, word)
 	}
 	note = order.AppendUint32(order.AppendUint32(note, uint32(g.ID)), uint32(g.Session))
-	_, _ = w.file.WriteAt(note, int64(notesStart+w.noteIndex()*noteSize))
+	return order.AppendUint64(note, digest.Of(string(note)))
+}
+
+func decodeNote(note []byte) (sandboxKeys, process.Group, bool) {
+	word := func(i int) uint64 { return order.Uint64(note[8*i:]) }
+	group := process.Group{
+		Realm: word(2), Token: word(3), Since: word(4), Until: word(5),
+		ID: int32(order.Uint32(note[48:])), Session: int32(order.Uint32(note[52:])),
+	}
+	return sandboxKeys{lockfile.Key(word(0)), lockfile.Key(word(1))}, group, word(7) == digest.Of(string(note[:56]))
 }
 
 func (w *worker) release() {

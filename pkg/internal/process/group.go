@@ -25,6 +25,7 @@ type Group struct {
 	Realm   uint64 // the boot and pid namespace in which the IDs mean something
 	Token   uint64 // the value of MarkerVariable
 	Since   uint64 // clock ticks from boot to just before the fork
+	Until   uint64 // and to just after it
 	ID      int32  // 0 until the fork has returned
 	Session int32
 }
@@ -38,11 +39,15 @@ var realm = sync.OnceValue(func() uint64 {
 	return digest.Of(string(boot), namespace)
 })
 
-func newGroup() Group {
+func ticks() uint64 {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now)
+	return uint64(now.Nano() / (1e9 / ticksPerSecond))
+}
+
+func newGroup() Group {
 	session, _ := unix.Getsid(0)
-	return Group{Realm: realm(), Token: rand.Uint64(), Since: uint64(now.Nano() / (1e9 / ticksPerSecond)), Session: int32(session)}
+	return Group{Realm: realm(), Token: rand.Uint64(), Since: ticks(), Session: int32(session)}
 }
 
 func (g Group) marker() string { return fmt.Sprintf("%s=%016x", MarkerVariable, g.Token) }
@@ -50,47 +55,66 @@ func (g Group) marker() string { return fmt.Sprintf("%s=%016x", MarkerVariable, 
 // End kills what is left of a group that a killed process had been tracking.
 // It does nothing for the zero Group, or for one from another boot.
 func (g Group) End() {
-	if g == (Group{}) || g.Realm != realm() || (g.ID > 0 && unix.Kill(-int(g.ID), 0) != nil) {
-		return
+	if g.Realm == realm() {
+		g.end(endLimit)
 	}
-	all := processes()
-	for _, p := range all {
-		if p.session != g.Session || p.started < g.Since {
-			continue
+}
+
+// endLimit bounds the wait for killed processes. One that is stuck in the kernel
+// can run no more of its own code, and must not hold up the node.
+const endLimit = 3 * time.Second
+
+func (g Group) end(limit time.Duration) {
+	var doomed []int32
+	for giveUp := time.Now().Add(limit); ; time.Sleep(2 * time.Millisecond) {
+		all := slices.DeleteFunc(processes(), func(p stat) bool {
+			return p.session != g.Session || p.started < g.Since || p.group <= 1 || int(p.group) == unix.Getpgrp()
+		})
+		doomed = append(doomed, g.groups(all)...)
+		// A dying process has lost its environment, so a group stays doomed until it is empty.
+		doomed = slices.DeleteFunc(doomed, func(id int32) bool {
+			return !slices.ContainsFunc(all, func(p stat) bool { return p.group == id && p.alive })
+		})
+		slices.Sort(doomed)
+		doomed = slices.Compact(doomed)
+		for _, id := range doomed {
+			_ = unix.Kill(-int(id), unix.SIGKILL)
 		}
-		// Without an ID the tracker died just after the fork, and only the marker tells.
-		if (g.ID == 0 && g.marks(p)) || (g.ID > 0 && p.group == g.ID && !g.reused(all)) {
-			Group{ID: p.group}.kill()
-		}
-	}
-}
-
-func (g Group) marks(p stat) bool {
-	env, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", p.pid))
-	return bytes.Contains(env, []byte(g.marker()))
-}
-
-// reused reports whether the ID now belongs to a stranger. The real leader
-// dies with its parent, so a live one that started later and lacks the marker
-// is someone else.
-func (g Group) reused(all []stat) bool {
-	return slices.ContainsFunc(all, func(p stat) bool {
-		return p.pid == g.ID && p.alive && p.started > g.Since+ticksPerSecond && !g.marks(p)
-	})
-}
-
-// kill ends the group and waits for it. The wait is bounded: a process stuck in
-// the kernel can run no more of its own code, and must not hold up the node.
-func (g Group) kill() {
-	if g.ID <= 1 || int(g.ID) == unix.Getpgrp() {
-		return
-	}
-	for giveUp := time.Now().Add(3 * time.Second); time.Now().Before(giveUp); time.Sleep(2 * time.Millisecond) {
-		if unix.Kill(-int(g.ID), unix.SIGKILL) != nil ||
-			!slices.ContainsFunc(processes(), func(p stat) bool { return p.group == g.ID && p.alive }) {
+		if len(doomed) == 0 || time.Now().After(giveUp) {
 			return
 		}
 	}
+}
+
+// groups returns the plugin's own group, unless its ID has gone to a stranger,
+// and those of children that made their own, as timeout(1) does. The marker
+// tells these, and the plugin's too if its tracker died just after the fork.
+func (g Group) groups(all []stat) (ids []int32) {
+	reused := false
+	for _, p := range all {
+		marker := markerOf(p.pid)
+		if marker == g.marker() {
+			ids = append(ids, p.group)
+		} else if (p.pid == g.ID && p.started > g.Until) || (p.group == g.ID && marker != "") {
+			reused = true
+		}
+	}
+	if !reused {
+		ids = append(ids, g.ID)
+	}
+	return ids
+}
+
+func isMarker(entry string) bool { return strings.HasPrefix(entry, MarkerVariable+"=") }
+
+func markerOf(pid int32) string {
+	env, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+	for entry := range strings.SplitSeq(string(env), "\x00") {
+		if isMarker(entry) {
+			return entry
+		}
+	}
+	return ""
 }
 
 type stat struct {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"syscall"
 	"time"
 
@@ -40,8 +41,10 @@ func Run(ctx context.Context, path string, env []string, stdin []byte, track Tra
 	// The kernel sends the death signal when the forking thread ends.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	limit := endLimit
 	if track == nil {
-		track = func(Group) {}
+		// Nothing waits its turn behind this plugin, and STATUS has little time to spare.
+		track, limit = func(Group) {}, endLimit/10
 	}
 
 	s, err := newStreams(stdin)
@@ -53,18 +56,19 @@ func Run(ctx context.Context, path string, env []string, stdin []byte, track Tra
 	group := newGroup()
 	track(group)
 	defer track(Group{})
-	pid, pidfd, err := start(ctx, path, append(env[:len(env):len(env)], group.marker()), s.child[:])
+	pid, pidfd, err := start(ctx, path, append(slices.DeleteFunc(slices.Clone(env), isMarker), group.marker()), s.child[:])
 	s.closeChildEnds()
 	if err != nil {
 		return Output{}, err
 	}
 	defer closeFD(&pidfd)
-	group.ID = int32(pid)
+	group.ID, group.Until = int32(pid), ticks()
 	track(group)
 
 	status, err := s.pump(ctx, pid, pidfd)
 	if err != nil || status.Signaled() {
-		group.kill()
+		_ = unix.Kill(-pid, unix.SIGKILL) // even where /proc is of no use
+		group.end(limit)
 	}
 	if err != nil {
 		_, _ = syscall.Wait4(pid, &status, syscall.WNOHANG, nil)

@@ -2,9 +2,11 @@ package process
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -51,18 +53,28 @@ func (s *streams) close() {
 	}
 }
 
-// pump moves data until the process has exited. It does not wait for the pipes
-// to close, since a child left in the background may keep them for good.
+// lateOutput is how long an answer may take to arrive after the plugin's exit.
+const lateOutput = 2 * time.Second
+
+// pump moves data until the process has exited and its answer is in. A script's
+// answer may come late, by way of a child such as tee; but a child left in the
+// background may keep the pipes for good, so their closing is not waited for long.
 func (s *streams) pump(ctx context.Context, pid, pidfd int) (syscall.WaitStatus, error) {
 	tickMs := 100
 	if pidfd < 0 {
 		tickMs = 2
 	}
+	var status syscall.WaitStatus
+	var exited time.Time
 	for {
-		var status syscall.WaitStatus
-		reaped, err := syscall.Wait4(pid, &status, syscall.WNOHANG, nil)
-		if err != nil && !errors.Is(err, unix.EINTR) {
-			return 0, fmt.Errorf("waiting for the process: %w", err)
+		if exited.IsZero() {
+			reaped, err := syscall.Wait4(pid, &status, syscall.WNOHANG, nil)
+			if err != nil && !errors.Is(err, unix.EINTR) {
+				return 0, fmt.Errorf("waiting for the process: %w", err)
+			}
+			if reaped == pid {
+				exited, pidfd = time.Now(), -1
+			}
 		}
 		s.feed()
 		s.stdout = drain(&s.own[1], s.stdout)
@@ -71,10 +83,12 @@ func (s *streams) pump(ctx context.Context, pid, pidfd int) (syscall.WaitStatus,
 		switch {
 		case len(s.stdout) > MaxOutputBytes:
 			return status, ErrTooMuchOutput
-		case reaped == pid:
+		case exited.IsZero():
+			if ctx.Err() != nil {
+				return 0, ctx.Err()
+			}
+		case s.own[1] < 0 || status.Signaled() || json.Valid(s.stdout) || time.Since(exited) > lateOutput || ctx.Err() != nil:
 			return status, nil
-		case ctx.Err() != nil:
-			return 0, ctx.Err()
 		}
 		_, _ = unix.Poll([]unix.PollFd{
 			{Fd: int32(s.own[0]), Events: unix.POLLOUT},
