@@ -56,7 +56,8 @@ func (c *Chain) add(ctx context.Context, prev json.RawMessage) (result []byte, e
 	for i, d := range c.Config.Delegates {
 		var next json.RawMessage
 		if result, next, err = c.addOne(ctx, d, prev); err != nil {
-			if !errors.Is(err, delegate.ErrNotInstalled) {
+			// A built-in delegate has begun even if a plugin of its own is missing.
+			if c.Builtins[d.Type] != nil || !errors.Is(err, delegate.ErrNotInstalled) {
 				i++
 			}
 			return nil, c.rollBack(ctx, c.Config.Delegates[:i], prev, err)
@@ -105,7 +106,7 @@ func (c *Chain) del(ctx context.Context, delegates []wrapconf.Delegate, prev jso
 	for _, d := range slices.Backward(delegates) {
 		if _, err := c.call(ctx, cni.Del, d, prev); err != nil {
 			errs = append(errs, err)
-			mustRetry = mustRetry || !cni.AsError(err).Relayed || !cni.ReadsAsDone(err)
+			mustRetry = mustRetry || !cni.AsError(err).Relayed || !c.Request.ReadsAsDone(err)
 		}
 	}
 	if len(errs) == 0 {

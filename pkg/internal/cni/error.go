@@ -60,16 +60,18 @@ func AsError(err error) *Error {
 	return &flat
 }
 
-// containerd counts a failed DEL as done when its text holds one of these
-// phrases, and so never retries it.
-var donePhrases = [][2]string{{"not found", "missing"}, {"no such file or directory", "it does not exist"}}
+// containerd counts a failed DEL as done, and so never retries it, when its text
+// holds the first of these phrases or, with no namespace, the second.
+const (
+	notFound   = "not found"
+	noSuchFile = "no such file or directory"
+)
 
-// ReadsAsDone reports whether containerd could take a DEL's error for success.
-func ReadsAsDone(err error) bool { return reword(err.Error()) != err.Error() }
+// ReadsAsDone reports whether containerd would take this DEL's error for success.
+func (r *Request) ReadsAsDone(err error) bool {
+	return strings.Contains(err.Error(), notFound) || (r.NetNS == "" && strings.Contains(err.Error(), noSuchFile))
+}
 
 func reword(text string) string {
-	for _, phrase := range donePhrases {
-		text = strings.ReplaceAll(text, phrase[0], phrase[1])
-	}
-	return text
+	return strings.NewReplacer(notFound, "missing", noSuchFile, "it does not exist").Replace(text)
 }
