@@ -81,7 +81,9 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newInstallCommand(),
 		newUninstallCommand(),
+		newStatusCommand(),
 		newReportCommand(),
+		newBenchCommand(),
 		newVersionCommand(),
 	)
 	return root
