@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -88,11 +90,12 @@ func (f *reportFlags) run(cmd *cobra.Command, args []string) error {
 	}
 	logs, err := openLogs(args, f.confDir, cmd.InOrStdin())
 	defer logs.close()
+	// It is easy to take --html for a switch, and to put a log after it.
+	if logs.include(f.html) || strings.Contains(filepath.Base(f.html), ".jsonl") && filepath.Ext(f.html) != ".html" {
+		return usagef("--html would overwrite the log %s: name the page to write, as in --html report.html", f.html)
+	}
 	if err != nil {
 		return err
-	}
-	if logs.include(f.html) {
-		return usagef("--html would overwrite the log %s: name the page to write, as in --html report.html", f.html)
 	}
 	// What stays in memory has few pointers, so collecting often is cheap.
 	defer debug.SetGCPercent(debug.SetGCPercent(20))

@@ -11,6 +11,7 @@ import (
 	"github.com/containernetworking/cni/libcni"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
 	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
 )
 
@@ -90,7 +91,7 @@ func (f *Folder) Source() *File {
 // Sluice returns the first config that runs one of our plugins, whether
 // install or a person wrote it, or nil.
 func (f *Folder) Sluice() *File {
-	return f.first(func(c File) bool { return c.Ours || c.Err == nil && c.List.Has(wrapconf.Type, OVSType) })
+	return f.first(func(c File) bool { return c.Ours || c.Err == nil && c.List.Has(wrapconf.Type, ovsconf.Type) })
 }
 
 // Multus returns Multus's config if runtimes would use that without ours, or nil.

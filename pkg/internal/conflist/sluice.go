@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
 	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
 )
 
@@ -17,9 +18,6 @@ const (
 	MarkerVersion = 1
 	NameSuffix    = "-sluice.conflist"
 )
-
-// OVSType is the type of the Open vSwitch delegate.
-const OVSType = "sluice-ovs"
 
 // A Marker says what a config was made from. The OVS network's has no source.
 type Marker struct {
@@ -69,7 +67,7 @@ func (l *List) Chain() []Plugin {
 }
 
 // OVS returns the list's sluice-ovs entry, wrapped or not, or nil.
-func (l *List) OVS() json.RawMessage { return (&List{Plugins: l.Chain()}).Entry(OVSType) }
+func (l *List) OVS() json.RawMessage { return (&List{Plugins: l.Chain()}).Entry(ovsconf.Type) }
 
 // IsMultus reports whether the list runs Multus.
 func (l *List) IsMultus() bool { return l.Has("multus", "multus-shim") }

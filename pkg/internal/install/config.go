@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
 	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
 )
 
@@ -58,7 +59,7 @@ func (p *plan) configure(list conflist.List, chain []conflist.Plugin, marker con
 	p.removeConfigs(p.Config)
 
 	for _, plugin := range chain {
-		if plugin.Type != conflist.OVSType && FindPlugin(p.BinDir, plugin.Type) == "" {
+		if plugin.Type != ovsconf.Type && FindPlugin(p.BinDir, plugin.Type) == "" {
 			p.warnf("The plugin %q is not in %s. If the runtime keeps its plugins elsewhere, it will not find ours: install again with that folder as --bin-dir.", plugin.Type, p.BinDir)
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/sluice-cni/sluice/pkg/internal/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
 	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
 )
 
@@ -26,7 +27,7 @@ import (
 const DefaultBinDir = "/opt/cni/bin"
 
 // Plugins returns the names of our programs that go in the plugin folder.
-func Plugins() []string { return []string{conflist.OVSType, wrapconf.Type} }
+func Plugins() []string { return []string{ovsconf.Type, wrapconf.Type} }
 
 // Errors that a caller may want to wait out. A damaged config is a
 // [*conflist.DamagedError].

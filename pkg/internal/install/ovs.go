@@ -5,16 +5,23 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/containernetworking/cni/pkg/utils"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
+	"github.com/sluice-cni/sluice/pkg/internal/sdn"
 )
 
 // DefaultNetwork is the OVS network's name unless it is given one.
 const DefaultNetwork = "pods"
+
+// probeLimit is how long Open vSwitch may take to answer before it counts as hung.
+const probeLimit = 10 * time.Second
 
 // A Network is the Open vSwitch network to install.
 type Network struct {
@@ -68,11 +75,11 @@ func OVS(ctx context.Context, o Options, n Network) (Result, error) {
 
 // ovsChain returns sluice-ovs, the other plugins of kept, and the companions that kept lacks.
 func (p *plan) ovsChain(kept conflist.List, given json.RawMessage) ([]conflist.Plugin, error) {
-	keys, err := overlay(kept.Entry(conflist.OVSType), given)
+	keys, err := overlay(kept.Entry(ovsconf.Type), given)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBadSettings, err)
 	}
-	rest := conflist.List{Plugins: slices.DeleteFunc(kept.Plugins, func(d conflist.Plugin) bool { return d.Type == conflist.OVSType })}
+	rest := conflist.List{Plugins: slices.DeleteFunc(kept.Plugins, func(d conflist.Plugin) bool { return d.Type == ovsconf.Type })}
 	for _, c := range companions {
 		switch {
 		case rest.Has(c.plugin):
@@ -86,13 +93,16 @@ func (p *plan) ovsChain(kept conflist.List, given json.RawMessage) ([]conflist.P
 		}
 	}
 
-	ovs := conflist.Plugin{Type: conflist.OVSType}
+	ovs := conflist.Plugin{Type: ovsconf.Type}
 	// On this datapath the bandwidth plugin cannot limit what a pod sends, so sluice-ovs does.
-	if string(keys["datapath"]) == `"netdev"` && rest.Has("bandwidth") && !keys.Has("capabilities") {
+	if string(keys["datapath"]) == string(cni.Quote(ovsconf.Userspace)) && rest.Has("bandwidth") && !keys.Has("capabilities") {
 		keys["capabilities"] = json.RawMessage(`{"bandwidth": true}`)
 	}
 	if err := cni.Get(keys, "capabilities", &ovs.Capabilities); err != nil {
 		return nil, err
+	}
+	if !keys.Has("subnets") && !keys.Has("ipam") {
+		return nil, fmt.Errorf(`%w: the OVS network needs this node's pod subnet: give --subnet (the key "subnets"), such as 10.128.0.0/23`, ErrBadSettings)
 	}
 	keys["type"] = cni.Quote(ovs.Type)
 	ovs.JSON = ordered(keys, "type", "subnets")
@@ -105,4 +115,31 @@ func (p *plan) warnOfTakeover() {
 	}
 }
 
-func (p *plan) probe(_ context.Context, _ string, _ json.RawMessage) error { return nil }
+func (p *plan) warnOfMove(next *ovsconf.Config) {
+	ours := p.folder.Ours()
+	if ours == nil {
+		return
+	}
+	now, err := ovsconf.Parse(ours.List.OVS())
+	if err == nil && (!slices.Equal(now.Subnets, next.Subnets) || now.Bridge != next.Bridge || now.Datapath != next.Datapath || now.StateDir != next.StateDir) {
+		p.warnf("Running pods do not follow a change of subnet, bridge, datapath or stateDir: replace them.")
+	}
+}
+
+// probe checks the sluice-ovs entry, and that Open vSwitch could serve it.
+func (p *plan) probe(ctx context.Context, network string, entry json.RawMessage) error {
+	config, err := ovsconf.Parse(entry)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrBadSettings, err)
+	}
+	p.warnOfMove(config)
+	if config.IPAM != "" && FindPlugin(p.BinDir, config.IPAM) == "" {
+		p.warnf("No pod starts until the IPAM plugin %q is in %s.", config.IPAM, p.BinDir)
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeLimit)
+	defer cancel()
+	if err := sdn.New(network, config, filepath.SplitList(p.BinDir)).Probe(ctx); err != nil {
+		return fmt.Errorf("%w: %w", ErrOVSUnavailable, err)
+	}
+	return nil
+}

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/conflist"
 	"github.com/sluice-cni/sluice/pkg/internal/console"
+	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
 	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
 )
 
@@ -42,7 +43,7 @@ func Uninstall(ctx context.Context, o Options, r Removal) (Result, error) {
 		if err := p.unconfigure(r.CacheDir); err != nil || !r.Purge {
 			return err
 		}
-		// An ADD may have begun since the first look. None can once the config is gone.
+		// An ADD may have begun between the first look and the removal of the config.
 		if err := p.apply(ctx); err != nil {
 			return err
 		}
@@ -77,13 +78,16 @@ func (p *plan) unconfigure(cacheDir string) error {
 	}
 	if source := ours.List.Marker.Source; source != "" {
 		p.Source = filepath.Join(p.ConfDir, source)
+		if _, err := conflist.Load(p.Source); err != nil {
+			p.warnf("The config that was wrapped is unusable, and containerd needs it to delete running pods: %v.", err)
+		}
 		return nil
 	}
 	if p.Force {
 		return nil
 	}
 	// containerd deletes a pod with the config of the day, and no other runs sluice-ovs.
-	pods, err := cachedPods(cacheDir, conflist.OVSType)
+	pods, err := cachedPods(cacheDir, ovsconf.Type)
 	if err == nil && len(pods) > 0 {
 		err = fmt.Errorf("the OVS network is %w by %s, which containerd could not delete without its config: drain the node first, or use --force", ErrInUse, some(pods))
 	}

@@ -12,7 +12,7 @@ import (
 var verbs = []string{cni.Add, cni.Del, cni.Check, cni.GC}
 
 // An Accumulator sums up records, which may come in any order. It keeps about
-// 40 bytes and the pod's name for each. It is not safe for concurrent use.
+// 60 bytes for each. It is not safe for concurrent use.
 type Accumulator struct {
 	// Top is how many of the slowest ADDs to keep. Set it before the first Add.
 	Top int

@@ -35,28 +35,17 @@ type Ready struct {
 // a million cost the garbage collector little.
 type addList struct {
 	adds  []add
-	names [][]byte // in chunks, which are never copied to grow
+	names names
 }
 
 type add struct {
-	start, end          int64 // in Unix microseconds
-	chunk, offset, size uint16
-	failed              bool
+	start, end int64 // in Unix microseconds
+	pod        nameRef
+	failed     bool
 }
 
 func (l *addList) add(r *timing.Record) {
-	const chunkSize = 1<<16 - 1
-	name := Pod(r)
-	name = name[:min(len(name), 1024)]
-	if len(l.names) == 0 || len(l.names[len(l.names)-1])+len(name) > chunkSize {
-		l.names = append(l.names, make([]byte, 0, chunkSize))
-	}
-	chunk := len(l.names) - 1
-	l.adds = append(l.adds, add{
-		start: r.Time.UnixMicro(), end: End(r).UnixMicro(), failed: r.Outcome != timing.OK,
-		chunk: uint16(chunk), offset: uint16(len(l.names[chunk])), size: uint16(len(name)),
-	})
-	l.names[chunk] = append(l.names[chunk], name...)
+	l.adds = append(l.adds, add{r.Time.UnixMicro(), End(r).UnixMicro(), l.names.put(Pod(r)), r.Outcome != timing.OK})
 }
 
 // bursts returns the largest bursts, and how many there are in all.
@@ -96,7 +85,7 @@ func (l *addList) burst(adds []add, end int64) Burst {
 		}
 	}
 	ready := func(a *add) *Ready {
-		return &Ready{string(l.names[a.chunk][a.offset:][:a.size]), float64(a.end-start) / 1000}
+		return &Ready{l.names.get(a.pod), float64(a.end-start) / 1000}
 	}
 	if first != nil {
 		b.First, b.Last = ready(first), ready(last)
