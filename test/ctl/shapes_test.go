@@ -165,7 +165,8 @@ func TestBadSources(t *testing.T) {
 		{good[:100], "half-written"},
 		{"", "half-written"},
 		{strings.Replace(good, "0.3.1", "0.2.0", 1), `cniVersion "0.2.0"`},
-		{strings.Replace(good, `"overlay"`, `""`, 1), `no "name"`},
+		{strings.Replace(good, `"overlay"`, `""`, 1), `name is ""`},
+		{strings.Replace(good, "overlay", "my net", 1), `name is "my net"`},
 	} {
 		h.write(name, tc.text)
 		h.refuses([]string{"install"}, name, tc.words)

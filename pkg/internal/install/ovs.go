@@ -9,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/containernetworking/cni/pkg/utils"
-
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/conflist"
 	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
@@ -55,8 +53,8 @@ func OVS(ctx context.Context, o Options, n Network) (Result, error) {
 			list, kept.Plugins = *installed, installed.Chain()
 		}
 		list.Name = cmp.Or(n.Name, list.Name)
-		if err := utils.ValidateNetworkName(list.Name); err != nil {
-			return fmt.Errorf("%w: the network's name is %q: use letters, digits, '_', '.' and '-'", ErrBadSettings, list.Name)
+		if err := checkName(list.Name); err != nil {
+			return fmt.Errorf("%w: %w", ErrBadSettings, err)
 		}
 		list.Keys["name"] = cni.Quote(list.Name)
 		// Drop-ins under this name would be another network's.

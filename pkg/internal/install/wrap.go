@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/containernetworking/cni/pkg/utils"
+
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/conflist"
 	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
@@ -49,8 +51,8 @@ func (p *plan) wrap(source conflist.List) error {
 	if err := checkVersions(source); err != nil {
 		return err
 	}
-	if source.Name == "" {
-		return fmt.Errorf(`%s has no "name", without which runtimes add no pod to it: give the network one`, source.Path)
+	if err := checkName(source.Name); err != nil {
+		return fmt.Errorf("%s: %w", source.Path, err)
 	}
 	marker := conflist.Marker{Source: filepath.Base(source.Path), SHA256: source.Digest()}
 	if len(source.DropIns) > 0 {
@@ -70,6 +72,13 @@ func (p *plan) leave(source *conflist.List) error {
 		return err
 	}
 	p.removeConfigs("")
+	return nil
+}
+
+func checkName(network string) error {
+	if utils.ValidateNetworkName(network) != nil {
+		return fmt.Errorf("the network's name is %q, to which runtimes add no pod: use letters, digits, '_', '.' and '-'", network)
+	}
 	return nil
 }
 

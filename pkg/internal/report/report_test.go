@@ -77,7 +77,7 @@ func TestBursts(t *testing.T) {
 		added("alone", 13006, 0, 0, 5),
 		failed(added("a", 60000, 0, 0, 1), 1, "x"), failed(added("b", 60001, 0, 0, 1), 1, "x"), failed(added("c", 60002, 0, 0, 1), 1, "x"),
 	)
-	at := func(ms time.Duration) time.Time { return epoch.Add(ms * time.Millisecond) }
+	at := func(ms int) time.Time { return epoch.Add(time.Duration(ms) * time.Millisecond) }
 	check(t, []Burst{
 		{at(0), at(11005), 4, 1, &Ready{"shop/quick", 150}, &Ready{"shop/bridged", 11005}},
 		{at(60000), at(60003), 3, 3, nil, nil},

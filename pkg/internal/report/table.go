@@ -28,6 +28,9 @@ func (r *Report) Write(out *console.Writer, top int) {
 	style := map[string]console.Style{"yes": console.Red, "no": console.Green}[r.Verdict]
 	out.Linef("%s %s", Question, out.Paint(cmp.Or(style, console.Yellow), r.Answer))
 	out.Linef("%s", console.Text(r.Advice))
+	for _, skipped := range r.Skipped() {
+		out.Linef("%s", out.Paint(console.Yellow, console.Text(skipped)))
+	}
 	for _, t := range r.Tables(top) {
 		out.Linef("\n%s", t.Title)
 		out.Table(t.Align, t.Header, t.Rows)
@@ -59,7 +62,7 @@ func (r *Report) Tables(top int) []Table {
 	return slices.DeleteFunc(tables, func(t Table) bool { return len(t.Rows) == 0 })
 }
 
-// Notes says what the report covers, and what it had to leave out.
+// Notes says what the report covers.
 func (r *Report) Notes() []string {
 	in := r.Input
 	read := fmt.Sprintf("Read %s from %s", console.Count(in.Records, "record"), strings.Join(in.Files, ", "))
@@ -70,6 +73,12 @@ func (r *Report) Notes() []string {
 	if r.Calls > 0 {
 		notes = append(notes, fmt.Sprintf("The calls ran from %s to %s. Times are in UTC.", Stamp(r.From), Stamp(r.To)))
 	}
+	return notes
+}
+
+// Skipped says what the answer had to leave out, if anything.
+func (r *Report) Skipped() (notes []string) {
+	in := r.Input
 	if in.Damaged > 0 {
 		notes = append(notes, fmt.Sprintf("Skipped %s, the first at %s.", console.Count(in.Damaged, "damaged line"), in.FirstDamaged))
 	}

@@ -118,7 +118,7 @@ func (c *chart) drawCurve(ready []float64, adds int) {
 	var path strings.Builder
 	path.WriteString("M0 100")
 	for i, ms := range ready {
-		path.WriteString(fmt.Sprint("H", c.CurveAxis.percent(ms), "V", math.Round(1000*(100-c.CountAxis.percent(float64(i+1))))/1000))
+		fmt.Fprintf(&path, "H%gV%g", c.CurveAxis.percent(ms), c.CountAxis.percent(c.CountAxis.end-float64(i+1)))
 	}
 	c.Curve = path.String() + "H100"
 	c.Summary = "none became ready"
