@@ -1,0 +1,79 @@
+#!/usr/bin/env bash
+# Usage: boot.sh TEST-BINARY PATTERN
+#
+# Runs the matching tests under the kernel that fetch.sh unpacked, and fails
+# unless some ran and all passed. The guest has no disk and no network device.
+# It sees /usr and the checkout, read-only. KERNEL_CPUS sets its processors.
+set -euo pipefail
+binary=$(realpath "$1") pattern=$2
+cd -P "$(dirname "$0")/../.."
+dir=$PWD/bin/kernel
+busybox=$dir/root/usr/bin/busybox
+kernels=("$dir"/root/boot/vmlinuz-*)
+release=${kernels[0]##*/vmlinuz-}
+modules=$dir/root/usr/lib/modules/$release
+
+# needed prints the files of some modules, each after those that it depends on.
+needed() {
+	local module files file
+	for module in "$@"; do
+		# A module that is built in has no line.
+		read -ra files <<<"$(grep "^[^:]*/$module\.ko" "$modules/modules.dep")"
+		for file in "${files[@]:1}"; do
+			file=${file##*/}
+			needed "${file%%.ko*}"
+		done
+		[ ${#files[@]} = 0 ] || echo "${files[0]%:}"
+	done
+}
+
+# The initramfs holds only what it takes to mount the rest.
+stage=$dir/initramfs
+rm -rf "$stage"
+mkdir -p "$stage"/{guest,etc}
+cp scripts/kernel/init.sh "$stage/init"
+cp "$busybox" "$stage/guest/"
+ln -s busybox "$stage/guest/sh"
+for file in $(needed virtio_ring virtio_pci 9pnet_virtio 9p | awk '!seen[$0]++'); do
+	cp "$modules/$file" "$stage/guest/"
+	echo "/guest/${file##*/}"
+done >"$stage/guest/modules"
+printf '%s\n' "$PWD" "$binary" "$pattern" >"$stage/guest/job"
+for file in /etc/{alternatives,iproute2,ld.so.cache,protocols}; do
+	[ ! -e "$file" ] || cp -a "$file" "$stage/etc/"
+done
+(cd "$stage" && find . | "$busybox" cpio -o -H newc -R 0:0) >"$dir/initramfs.cpio"
+
+if [ -w /dev/kvm ] && grep -qwE 'vmx|svm' /proc/cpuinfo; then
+	speed=KVM machine=(-accel kvm -cpu host)
+else
+	speed="software emulation" machine=(-accel tcg)
+fi
+echo "Booting Linux $release with $speed. Its log goes to $dir/kernel.log."
+
+# QEMU takes a doubled comma for a plain one.
+checkout=${PWD//,/,,}
+rm -f "$dir/test.log"
+setpriv --pdeathsig KILL qemu-system-x86_64 "${machine[@]}" -smp "${KERNEL_CPUS:-2}" -m 3G \
+	-nodefaults -no-user-config -nic none -display none -no-reboot \
+	-kernel "${kernels[0]}" -initrd "$dir/initramfs.cpio" \
+	-append 'console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off' \
+	-virtfs local,path=/usr,mount_tag=usr,security_model=none,readonly=on,multidevs=remap \
+	-virtfs "local,path=$checkout,mount_tag=checkout,security_model=none,readonly=on,multidevs=remap" \
+	-chardev "file,id=kernel,path=$checkout/bin/kernel/kernel.log" -serial chardev:kernel \
+	-chardev "stdio,id=test,logfile=$checkout/bin/kernel/test.log" -serial chardev:test </dev/null
+
+fail() {
+	echo "FAIL on Linux $release: $1." >&2
+	exit 1
+}
+
+status=$(sed -n 's/^guest: the tests exited with //p' "$dir/test.log")
+passed=$(grep -c '^--- PASS' "$dir/test.log" || true)
+if [ -z "$status" ]; then
+	tail -n 30 "$dir/kernel.log" >&2
+	fail "the guest stopped before the tests ended; above is the end of its log"
+fi
+[ "$status" = 0 ] || fail "a test failed; see $dir/test.log"
+[ "$passed" -gt 0 ] || fail "no test matches $pattern"
+echo "ok: $passed passed on the kernel datapath of Linux $release."
