@@ -11,7 +11,7 @@ export PATH := $(PATH):/usr/local/sbin:/usr/sbin:/sbin
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-build: ## build the four programs into bin/
+build: ## build the programs into bin/
 	$(GOBUILD) -o bin/ ./plugins/... ./cmd/...
 
 # The reference plugins and cnitool, for tests and benchmarks.
@@ -36,7 +36,7 @@ test: build tools ## run the unit tests with the race detector, then the tests i
 lint: ## run golangci-lint, go vet and shellcheck
 	@scripts/need.sh shellcheck
 	CGO_ENABLED=0 go build -C tools/lint -o ../../bin/tools/ tool
-	go vet -tags e2e ./...
+	go vet -tags e2e,dist ./...
 	bin/tools/golangci-lint run ./...
 	shellcheck .ci/run $$(find scripts pkg test deploy -name '*.sh')
 

@@ -75,6 +75,7 @@ func (s *session) repair(table *lease.Table) error {
 		table.AskForRepair,
 		func() error { return firewall.Apply(s.config, p.subnets()) },
 		func() error { return s.restorePorts(d, p) },
+		s.restoreListeners,
 		func() error { return s.restoreLeases(table, p) },
 		func() error { return s.restoreGateway(p) },
 		func() error { return s.restoreLimits(p) },

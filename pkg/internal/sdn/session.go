@@ -70,8 +70,11 @@ func (s *session) dialFlows() (err error) {
 	if s.flows != nil {
 		return nil
 	}
-	path := filepath.Join(s.config.OVSRunDir, s.config.Bridge+".mgmt")
-	if s.flows, err = openflow.Dial(s.ctx, path); socket.IsDown(err) {
+	path := s.managementSocket()
+	if s.flows, err = openflow.Dial(s.ctx, s.anyListener()); socket.IsDown(err) {
+		s.flows, err = openflow.Dial(s.ctx, path)
+	}
+	if socket.IsDown(err) {
 		return cni.Errorf(types.ErrTryAgainLater, "the bridge %s %w: see that ovs-vswitchd is, and look in its log", s.config.Bridge, errDown)
 	}
 	var st unix.Stat_t
