@@ -187,6 +187,7 @@ func TestUnwrappedOVSWithNoSwitch(t *testing.T) {
 		"subnets": ["10.128.0.0/28"], "ovsRunDir": %q, "stateDir": %[1]q}`, f.dir))
 	f.await("/readyz", "ovsdb-server is not running")
 	f.expect("sluice_ovs_healthy 0", `sluice_repairs_total{outcome="error"} 1`, `sluice_subnet_free_addresses{subnet="10.128.0.0/28"} 13`)
+	f.must(os.Remove(filepath.Join(f.dir, "net.d", "10-pods.conf")))
 	f.configure(4, "a")
 	f.await("/readyz", "200 ok")
 	if strings.Contains(f.get("/metrics"), "sluice_ovs_healthy") {

@@ -21,14 +21,16 @@ func (a *agent) keepInstalled(ctx context.Context) error {
 		SettingsFile: a.settings, OVSFile: a.ovsSettings, Log: a.log,
 	}
 	// Settling lets a network that removes its config and writes it anew finish first.
-	watcher := dirwatch.Watcher{Dir: a.confDir, Settle: 200 * time.Millisecond, Poll: 10 * time.Second}
+	watcher := dirwatch.Watcher{Dir: a.confDir, Settle: 200 * time.Millisecond, Poll: time.Minute}
 	if a.install == installOVS {
 		keeper.Subnets, watcher.Wake = a.nodes.Subnets, a.nodes.SubnetsChanged()
 	}
-	watcher.Run(ctx, func() {
-		if err := keeper.Sync(ctx); ctx.Err() == nil {
+	watcher.RunRetrying(ctx, 2*time.Second, func() bool {
+		err := keeper.Sync(ctx)
+		if ctx.Err() == nil {
 			a.health.set(partInstall, err)
 		}
+		return err == nil
 	})
 	if a.daemonSet == "" {
 		return nil

@@ -153,8 +153,7 @@ func (c *ovsCluster) switchRestarts(t *testing.T) {
 	const repairs = `sluice_repairs_total{outcome="ok"}`
 	before, err := metric(c.a, repairs)
 	must(t, err)
-	c.a.Sh(t, `pid=$(cat /run/openvswitch/ovs-vswitchd.pid); kill -KILL "$pid"; while [ -e "/proc/$pid" ]; do sleep 0.05; done`)
-	c.a.StartSwitch(t)
+	c.a.RestartOVS(t)
 	await(t, "traffic across nodes", func() error {
 		_, err := c.client.get(c.far.addr())
 		return err
@@ -167,13 +166,16 @@ func (c *ovsCluster) switchRestarts(t *testing.T) {
 	})
 }
 
+// The upgrade brings a new tenant too, so each node replaces its flows under the traffic.
 func (c *ovsCluster) upgrade(t *testing.T) {
 	next := ovsNetwork()
 	next.tag = "next"
+	next.settings["sluice-ovs.json"] = strings.Replace(next.settings["sluice-ovs.json"], `{"id": 20`, `{"id": 30, "namespaces": ["zoo"]}, {"id": 20`, 1)
 	across, beside, service := c.far.stream(t, c.client.addr()), c.client.stream(t, c.near.addr()), c.client.stream(t, c.farService)
 	next.apply(t, c.Cluster)
 	checkUpgraded(t, c.a)
 	checkUpgraded(t, c.b)
+	awaitSh(t, c.a, "the new tenant's flows", `ovs-ofctl -O OpenFlow14 dump-flows sluice0 | grep reg0=0x1e`)
 	across(t)
 	beside(t)
 	service(t)

@@ -104,7 +104,12 @@ func (p *pod) reaches(t *testing.T, addr string, server *pod) {
 // expose gives the pod a Service, and returns its address once the nodes serve it.
 func (p *pod) expose(t *testing.T, nodes ...*cluster.Node) string {
 	t.Helper()
-	addr := p.cluster.Kubectl(t, "expose", "pod", "-n", p.namespace, p.name, "--port=80", "--target-port=8080", "-o", "jsonpath={.spec.clusterIP}") + ":80"
+	services := "/api/v1/namespaces/" + p.namespace + "/services"
+	must(t, p.cluster.Create(services, fmt.Sprintf(`{"metadata": {"name": %q}, "spec": {"selector": {"name": %[1]q}, "ports": [
+		{"name": "tcp", "port": 80, "targetPort": 8080}, {"name": "udp", "port": 80, "targetPort": 8080, "protocol": "UDP"}]}}`, p.name)))
+	service, err := cluster.Get[corev1.Service](p.cluster, services+"/"+p.name)
+	must(t, err)
+	addr := service.Spec.ClusterIP + ":80"
 	for _, n := range nodes {
 		await(t, "the Service of "+p.name+" on "+n.Name, func() error {
 			_, err := getFromNode(n, addr)

@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -19,6 +20,17 @@ import (
 // TestScaleUp has one real agent, with a real switch, watch bare Node objects
 // join. Each is applied before the next is made, so none shares a batch.
 func TestScaleUp(t *testing.T) {
+	// CPU time moves with whatever else the machine does, hence the median.
+	ratios := make([]float64, 3)
+	for i := range ratios {
+		t.Run(fmt.Sprint("round", i+1), func(t *testing.T) { ratios[i] = scaleUp(t) })
+	}
+	if slices.Sort(ratios); ratios[1] > 1.5 {
+		t.Errorf("the last 300 nodes cost %.2f times what the first did, want at most 1.5", ratios[1])
+	}
+}
+
+func scaleUp(t *testing.T) float64 {
 	c := cluster.StartAPI(t)
 	n := c.AddHost(t, "self")
 	n.StartOVS(t)
@@ -65,8 +77,8 @@ func TestScaleUp(t *testing.T) {
 	ratio, peakMB := last.Seconds()/first.Seconds(), float64(peakKB)*1024/1e6
 	t.Logf("the agent's CPU time: %v for nodes 1 to 300, %v for 801 to 1,100 (%.2f times); peak memory %.0f MB; %d flows a node",
 		first.Round(time.Millisecond), last.Round(time.Millisecond), ratio, peakMB, flowsEach)
-	if !(ratio <= 1.5 && peakMB <= 100) {
-		t.Error("want at most 1.5 times, within 100 MB")
+	if first <= 0 || peakMB > 100 {
+		t.Error("want some CPU time, and at most 100 MB")
 	}
 	if got, want := len(flows(t, n)), baseFlows+1100*flowsEach; got != want || flowsEach == 0 {
 		t.Errorf("the switch has %d flows, want %d", got, want)
@@ -74,6 +86,7 @@ func TestScaleUp(t *testing.T) {
 	if now := identity(t, n); now != installed {
 		t.Errorf("a file was rewritten or a daemon restarted:\n%s\nis now\n%s", installed, now)
 	}
+	return ratio
 }
 
 func bareNode(name, address, subnet string) string {

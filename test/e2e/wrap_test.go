@@ -54,6 +54,7 @@ func TestWrapBridgeNetwork(t *testing.T) {
 	t.Run("Events", c.events)
 	t.Run("a best-effort namespace", c.bestEffort)
 	t.Run("rolling upgrade", c.upgrade)
+	t.Run("the DaemonSet leaves one node", c.leavesOneNode)
 	t.Run("another program fights", c.fight)
 
 	c.Kubectl(t, "delete", "-k", cluster.Path("deploy/overlays/wrap"))
@@ -176,6 +177,19 @@ func (c *wrapCluster) upgrade(t *testing.T) {
 	if c.a.Sh(t, stat, ourConfig) != before {
 		t.Error("the upgrade removed or rewrote our config")
 	}
+}
+
+func (c *wrapCluster) leavesOneNode(t *testing.T) {
+	selectNode := func(value string) {
+		c.Kubectl(t, "patch", "-n", "kube-system", "daemonset/sluice-agent", "-p",
+			`{"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": `+value+`}}}}}`)
+		awaitAgents(t, c.Cluster)
+	}
+	selectNode(`"a"`)
+	awaitNoAgents(t, c.b)
+	c.a.Sh(t, `test -e "$1"`, ourConfig)
+	c.b.Sh(t, `test ! -e "$1"`, ourConfig)
+	selectNode("null")
 }
 
 func (c *wrapCluster) fight(t *testing.T) {

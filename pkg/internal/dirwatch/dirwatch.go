@@ -25,6 +25,11 @@ type Watcher struct {
 // Run calls f at once and after every change, until ctx ends. A change made
 // while f runs causes another call.
 func (w Watcher) Run(ctx context.Context, f func()) {
+	w.RunRetrying(ctx, w.Poll, func() bool { f(); return true })
+}
+
+// RunRetrying is [Watcher.Run] for work that can fail, and is then due again sooner.
+func (w Watcher) RunRetrying(ctx context.Context, retry time.Duration, f func() (ok bool)) {
 	var changes <-chan fsnotify.Event
 	var overflows <-chan error
 	notify, err := fsnotify.NewBufferedWatcher(64)
@@ -44,9 +49,11 @@ func (w Watcher) Run(ctx context.Context, f func()) {
 			if notify != nil && len(notify.WatchList()) == 0 {
 				_ = notify.Add(w.Dir) // tried again at the next poll
 			}
-			f()
-			settling = false
-			next.Reset(w.Poll)
+			if settling = false; f() {
+				next.Reset(w.Poll)
+			} else {
+				next.Reset(retry)
+			}
 			continue
 		case <-changes:
 		case <-overflows:

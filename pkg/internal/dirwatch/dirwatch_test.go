@@ -1,6 +1,7 @@
 package dirwatch
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"testing"
@@ -63,5 +64,20 @@ func TestFolderMayComeAndGo(t *testing.T) {
 		if err := os.RemoveAll(dir); err != nil {
 			t.Fatal(err)
 		}
+	}
+}
+
+func TestOnlyAFailureIsRetried(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	calls := 0
+	Watcher{Dir: t.TempDir(), Poll: time.Hour}.RunRetrying(ctx, time.Millisecond, func() bool {
+		if calls++; calls == 3 {
+			time.AfterFunc(50*time.Millisecond, cancel)
+		}
+		return calls >= 3
+	})
+	if calls != 3 {
+		t.Errorf("%d calls, want two that fail and one that succeeds", calls)
 	}
 }

@@ -96,21 +96,32 @@ func (n *Node) Stop() {
 // address on a bridge.
 func (n *Node) StartOVS(t *testing.T) {
 	t.Helper()
-	n.Sh(t, `mkdir -p /run/openvswitch
-		ovsdb-tool create /var/lib/conf.db
-		ovsdb-server --pidfile --detach -vsyslog:off --remote=punix:/run/openvswitch/db.sock /var/lib/conf.db
-		ovs-vsctl --no-wait init`)
-	n.StartSwitch(t)
+	n.Sh(t, "ovsdb-tool create /var/lib/conf.db")
+	n.startOVSDaemons(t)
 	n.Sh(t, `ip address flush dev eth0
 		ip link set eth0 arp off
 		ovs-vsctl add-br uplink -- set bridge uplink datapath_type=netdev "other-config:hwaddr=02:00:00:00:01:${1##*.}" -- add-port uplink eth0
 		ip link set uplink up; ip address add "$1/24" dev uplink; ip route add default via "$2"`, n.Address, controlPlane)
 }
 
-// StartSwitch starts ovs-vswitchd alone.
-func (n *Node) StartSwitch(t *testing.T) {
+// RestartOVS kills Open vSwitch and starts it again in a new run folder, as a
+// service manager may.
+func (n *Node) RestartOVS(t *testing.T) {
 	t.Helper()
-	n.Sh(t, `ovs-vswitchd --pidfile --detach --disable-system -vsyslog:off -vconsole:off --log-file=/var/log/ovs-vswitchd.log`)
+	n.Sh(t, `for pid in $(cat /run/openvswitch/*.pid); do
+			kill -KILL "$pid"
+			while [ -e "/proc/$pid" ]; do sleep 0.05; done
+		done
+		rm -r /run/openvswitch`)
+	n.startOVSDaemons(t)
+}
+
+func (n *Node) startOVSDaemons(t *testing.T) {
+	t.Helper()
+	n.Sh(t, `mkdir /run/openvswitch
+		ovsdb-server --pidfile --detach -vsyslog:off --remote=punix:/run/openvswitch/db.sock /var/lib/conf.db
+		ovs-vsctl --no-wait init
+		ovs-vswitchd --pidfile --detach --disable-system -vsyslog:off -vconsole:off --log-file=/var/log/ovs-vswitchd.log`)
 }
 
 func inCgroups(dirs []string, command ...string) *exec.Cmd {
