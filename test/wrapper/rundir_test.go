@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
@@ -38,6 +39,7 @@ func (n *testNode) wantWorkingPool() {
 	}
 	n.awaitRuns(2)
 	unwanted := n.start("ADD", crowd("unwanted", 0), config).blocks(aWorker)
+	time.Sleep(200 * time.Millisecond) // it looks for a DEL once by itself; after that it must be woken
 	n.start("DEL", crowd("unwanted", 0), config).succeeds()
 	unwanted.failsWith(11)
 	n.releaseAll()

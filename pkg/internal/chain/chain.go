@@ -54,37 +54,33 @@ func (c *Chain) Run(ctx context.Context) ([]byte, error) {
 
 func (c *Chain) add(ctx context.Context, prev json.RawMessage) (result []byte, err error) {
 	for i, d := range c.Config.Delegates {
-		var next json.RawMessage
-		if result, next, err = c.addOne(ctx, d, prev); err != nil {
+		if result, err = c.addOne(ctx, d, prev, i == len(c.Config.Delegates)-1); err != nil {
 			// A built-in delegate has begun even if a plugin of its own is missing.
 			if c.Builtins[d.Type] != nil || !errors.Is(err, delegate.ErrNotInstalled) {
 				i++
 			}
 			return nil, c.rollBack(ctx, c.Config.Delegates[:i], prev, err)
 		}
-		prev = next
+		prev = result
 	}
 	return result, nil
 }
 
-// addOne returns the delegate's result twice: whole, for the runtime, and as
-// libcni would pass it to the next plugin.
-func (c *Chain) addOne(ctx context.Context, d wrapconf.Delegate, prev json.RawMessage) (whole, next []byte, err error) {
+// addOne returns the last delegate's result whole, for the runtime, and any
+// other's as libcni would pass it to the next plugin.
+func (c *Chain) addOne(ctx context.Context, d wrapconf.Delegate, prev json.RawMessage, last bool) ([]byte, error) {
 	stdout, err := c.call(ctx, cni.Add, d, prev)
-	if err != nil {
-		return nil, nil, err
+	if err != nil || c.Builtins[d.Type] != nil { // libcni's own types wrote a built-in one's
+		return stdout, err
 	}
-	if c.Builtins[d.Type] != nil {
-		return stdout, stdout, nil // libcni's own types wrote it
-	}
-	result, whole, err := delegate.ParseResult(stdout, c.Request.Version)
-	if err == nil {
-		next, err = json.Marshal(result)
+	parsed, result, err := delegate.ParseResult(stdout, c.Request.Version)
+	if err == nil && !last {
+		result, err = json.Marshal(parsed)
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("delegate %q: %w", d.Type, err)
+		return nil, fmt.Errorf("delegate %q: %w", d.Type, err)
 	}
-	return whole, next, nil
+	return result, nil
 }
 
 func (c *Chain) rollBack(ctx context.Context, begun []wrapconf.Delegate, prev json.RawMessage, cause error) error {
