@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/delegate"
 	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
 	"github.com/sluice-cni/sluice/pkg/internal/sdn"
+	"github.com/sluice-cni/sluice/pkg/internal/thrift"
 )
 
 // Unwrapped, nothing else would end a call that a stopped switch holds up.
@@ -21,6 +22,7 @@ const defaultLimit = 90 * time.Second
 // Main serves one CNI call, given a process's environment and streams, and
 // returns its exit status.
 func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	thrift.CalmMonitor()
 	req, err := cni.Read(env, stdin)
 	if cni.Introduce(req, ovsconf.Type, stdout, stderr) {
 		return 0

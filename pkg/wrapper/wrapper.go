@@ -14,12 +14,14 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
 	"github.com/sluice-cni/sluice/pkg/internal/process"
 	"github.com/sluice-cni/sluice/pkg/internal/sdn"
+	"github.com/sluice-cni/sluice/pkg/internal/thrift"
 	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
 )
 
 // Main serves one CNI call, given a process's environment and streams, and
 // returns its exit status. The process should then exit.
 func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	thrift.CalmMonitor()
 	c := call{start: time.Now()}
 	req, readErr := cni.Read(env, stdin)
 	if cni.Introduce(req, wrapconf.Type, stdout, stderr) {

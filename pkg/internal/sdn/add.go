@@ -33,7 +33,7 @@ type addition struct {
 	given     allocation
 	pod       lease.Pod
 	returning bool
-	mtu       int
+	gateway   links.Gateway
 	veth      links.Veth // once it has been made
 }
 
@@ -76,6 +76,7 @@ func (a *addition) mending(step func() error) error {
 			return err
 		}
 		a.hangUp()
+		a.gateway = links.Gateway{} // the repair may make it anew
 		if a.repairs, err = a.repairAfter(a.ctx, a.repairs, a.pod.Addresses); err != nil {
 			return err
 		}
@@ -84,18 +85,22 @@ func (a *addition) mending(step func() error) error {
 
 // claim gives the pod its slot and addresses.
 func (a *addition) claim() error {
-	if err := a.clearTheWay(); err != nil {
-		return err
+	if err := a.lookOver(); err != nil {
+		a.repairs = a.store.PeekTable().Repairs()
+		return fault{err}
 	}
 	if a.config.IPAM != "" && a.given.addresses == nil {
+		// The table is vetted first, since clearing leftovers would free the new address.
+		if err := a.withTable(func(*lease.Table) error { return nil }); err != nil {
+			return err
+		}
 		var err error
 		a.begun = true
 		if a.given, err = a.ipam.allocate(a.ctx, a.req.Version); err != nil {
 			return a.orReclaim(err)
 		}
 	}
-	ok, err := a.takeSlot()
-	if ok || err != nil {
+	if err := a.withTable(a.takeSlot); !errors.Is(err, errFull) {
 		return err
 	}
 	return a.orReclaim(cni.Errorf(types.ErrTryAgainLater, "%s", a.fullText()))
@@ -110,22 +115,41 @@ func (n *Network) fullText() string {
 	return fmt.Sprintf("the bridge %s is full with %d pods: delete some", n.config.Bridge, lease.MaxSlots)
 }
 
-// clearTheWay looks over the node's side, and removes what an earlier ADD of
-// this attachment left if no DEL followed it.
-func (a *addition) clearTheWay() error {
-	table := a.store.PeekTable()
-	if !table.RepairedFor(a.fingerprint) { // perhaps only until whoever has the lock is done
-		settled, unlock, err := a.store.LockTable(a.ctx)
+// lookOver checks the node's side of the bridge. It connects to the switch
+// first, so that the greeting overlaps the work to come.
+func (a *addition) lookOver() (err error) {
+	if err = a.dialFlows(); err == nil {
+		a.gateway, err = links.FindGateway(a.config.Bridge)
+	}
+	if err != nil {
+		return err
+	}
+	return firewall.Check(a.config.Bridge)
+}
+
+var (
+	errNotSetUp = errors.New("the bridge is not set up for this config: see whether another config names the same one")
+	errFull     = errors.New("no slot is free")
+)
+
+// withTable runs f under the table's lock. First it removes what an earlier ADD
+// of this attachment left, if no DEL followed it.
+func (a *addition) withTable(f func(*lease.Table) error) error {
+	for {
+		table, unlock, err := a.store.LockTable(a.ctx)
 		if err != nil {
 			return err
 		}
+		a.repairs = table.Repairs()
+		if !table.RepairedFor(a.fingerprint) {
+			unlock()
+			return fault{errNotSetUp}
+		}
+		if _, held := table.SlotOf(a.id); !held {
+			defer unlock()
+			return f(table)
+		}
 		unlock()
-		table = settled
-	}
-	if a.repairs = table.Repairs(); !table.RepairedFor(a.fingerprint) {
-		return fault{errNotSetUp}
-	}
-	if _, held := table.SlotOf(a.id); held {
 		if err := a.sandbox.CheckVacant(a.req.IfName); err != nil {
 			return err
 		}
@@ -133,32 +157,12 @@ func (a *addition) clearTheWay() error {
 			return err
 		}
 	}
-	// Connected early, so that the switch's greeting overlaps the work to come.
-	if err := a.dialFlows(); err != nil {
-		return fault{err}
-	}
-	gateway, err := links.FindGateway(a.config.Bridge)
-	if err := cmp.Or(err, firewall.Check(a.config.Bridge)); err != nil {
-		return fault{err}
-	}
-	a.mtu = gateway.MTU()
-	return nil
 }
 
-var errNotSetUp = errors.New("the bridge is not set up for this config: see whether another config names the same one")
-
-func (a *addition) takeSlot() (bool, error) {
-	table, unlock, err := a.store.LockTable(a.ctx)
-	if err != nil {
-		return false, err
-	}
-	defer unlock()
-	if a.repairs = table.Repairs(); !table.RepairedFor(a.fingerprint) {
-		return false, fault{errNotSetUp}
-	}
+func (a *addition) takeSlot(table *lease.Table) error {
 	claim, ok, err := table.Claim(a.id, a.slots())
 	if !ok || err != nil {
-		return false, err
+		return cmp.Or(err, errFull)
 	}
 	a.begun, a.returning = true, claim.Returning
 	if a.config.IPAM == "" {
@@ -168,7 +172,7 @@ func (a *addition) takeSlot() (bool, error) {
 		ContainerID: a.req.ContainerID, IfName: a.req.IfName, Namespace: strings.ToValidUTF8(a.req.Pod.Namespace, "?"),
 		Slot: claim.Slot, Addresses: a.given.addresses,
 	}
-	return true, a.store.WritePod(a.id, a.pod)
+	return a.store.WritePod(a.id, a.pod)
 }
 
 // orReclaim makes a lack of addresses a fault if pods that vanished hold some.

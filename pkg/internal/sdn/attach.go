@@ -25,8 +25,18 @@ const cacheLife = 5 * time.Second
 // collected at the end, so that the whole takes only one or two of its turns.
 // It may be run again.
 func (a *addition) attach() error {
-	if err := cmp.Or(a.dialDB(), a.dialFlows()); err != nil {
+	if err := a.dialDB(); err != nil {
 		return fault{err}
+	}
+	if a.gateway == (links.Gateway{}) {
+		if err := a.lookOver(); err != nil {
+			return fault{err}
+		}
+	}
+	for _, address := range a.pod.Addresses {
+		if err := a.gateway.Check(address.Prefix.Addr()); err != nil {
+			return fault{err}
+		}
 	}
 	if a.returning {
 		// Or the switch may take the old port of this name for the new, and keep the dead veth.
@@ -56,16 +66,13 @@ func (a *addition) attach() error {
 		return err
 	}
 
-	if err := a.checkGateway(a.pod.Addresses); err != nil {
-		return fault{err}
-	}
 	// Not only an address: the datapath reuses its own port numbers at once.
 	if a.store.AnyLeftWithin(cacheLife) {
 		if err := a.settle(flows[0]); err != nil {
 			return fault{err}
 		}
 	}
-	return a.sandbox.AwaitReady(a.ctx, a.veth, a.pod.Addresses)
+	return nil
 }
 
 func (a *addition) sendFlows(flows []openflow.Flow) (await func() error) {
@@ -105,7 +112,7 @@ func (a *addition) connect(addrs []netip.Addr) (err error) {
 	mac := pipeline.MAC(addrs)
 	a.veth = links.Veth{
 		HostName: a.id.Name(), HostMAC: append(net.HardwareAddr{0x0e}, mac[1:]...),
-		PodName: a.req.IfName, PodMAC: mac, MTU: a.mtu,
+		PodName: a.req.IfName, PodMAC: mac, MTU: a.gateway.MTU(),
 	}
 	if len(a.given.routes) == 0 {
 		a.given.routes = defaultRoutes(addrs)
@@ -114,7 +121,12 @@ func (a *addition) connect(addrs []netip.Addr) (err error) {
 		Addresses: a.pod.Addresses, Routes: a.given.routes, Egress: a.egress,
 		SoftChecksums: a.config.Datapath == ovsconf.Userspace,
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	// Before the port is made: on any later news of its link the switch takes
+	// another pass, and removes an ingress qdisc that the next plugin has added.
+	return a.sandbox.AwaitReady(a.ctx, a.veth, a.pod.Addresses)
 }
 
 func defaultRoutes(addrs []netip.Addr) []*types.Route {
