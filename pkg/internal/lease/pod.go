@@ -59,7 +59,7 @@ type record struct {
 }
 
 func (p Pod) sum(id ID) string {
-	parts := []string{id.Name(), p.Namespace, strconv.Itoa(p.Slot)}
+	parts := []string{id.Name(), p.ContainerID, p.IfName, p.Namespace, strconv.Itoa(p.Slot)}
 	for _, a := range p.Addresses {
 		parts = append(parts, a.Prefix.String(), a.Gateway.String())
 	}
@@ -68,7 +68,9 @@ func (p Pod) sum(id ID) string {
 
 // Encode returns the stored form of the pod with that ID.
 func (p Pod) Encode(id ID) []byte {
-	p.Namespace = strings.ToValidUTF8(p.Namespace, "?")          // JSON would change it, and so the sum
+	for _, text := range []*string{&p.ContainerID, &p.IfName, &p.Namespace} {
+		*text = strings.ToValidUTF8(*text, "?") // JSON would change it, and so the sum
+	}
 	data, _ := json.Marshal(record{recordVersion, p.sum(id), p}) // nothing in it can fail
 	return data
 }

@@ -53,6 +53,17 @@ func (c *Conn) Begin(messages ...Message) Pending {
 // Exchange is [Conn.Begin] and [Pending.Wait].
 func (c *Conn) Exchange(messages ...Message) ([]Entry, error) { return c.Begin(messages...).Wait() }
 
+// Apply makes changes so that packets see all of them or none. The commit waits
+// for the switch to accept each, or it would go ahead without a refused one.
+func (c *Conn) Apply(changes ...Message) error {
+	bundle := Bundle(changes...)
+	_, err := c.Exchange(bundle[:len(bundle)-1]...)
+	if err == nil {
+		_, err = c.Exchange(bundle[len(bundle)-1])
+	}
+	return err
+}
+
 // A Pending is a batch of messages that the switch may not have finished.
 type Pending struct {
 	conn *Conn

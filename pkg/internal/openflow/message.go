@@ -76,7 +76,7 @@ func match(terms []Term) []byte {
 	return pad(slices.Concat(u16(1), u16(uint16(4+len(fields))), fields))
 }
 
-// Bundle wraps changes so that packets see all of them or none.
+// Bundle returns the messages of [Conn.Apply]. The last is the commit.
 func Bundle(changes ...Message) []Message {
 	const id, open, commit, atomicAndOrdered = 1, 0, 4, 3
 	bundle := []Message{message(typeBundleControl, u32(id), u16(open), u16(atomicAndOrdered))}

@@ -26,7 +26,9 @@ type Peer struct {
 }
 
 func (a *Addressing) get(o cni.Object) error {
-	var ipam struct{ Type string }
+	var ipam struct {
+		Type string `json:"type"`
+	}
 	if err := cmp.Or(getPrefixes(o, "subnets", &a.Subnets), getPrefixes(o, "clusterCIDRs", &a.ClusterCIDRs), cni.Get(o, "ipam", &ipam)); err != nil {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/containernetworking/cni/pkg/types"
-	current "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/delegate"
@@ -69,24 +68,17 @@ func (i ipam) allocate(ctx context.Context, version string) (allocation, error) 
 }
 
 func parseAllocation(stdout []byte, version string) (allocation, error) {
-	parsed, _, err := delegate.ParseResult(stdout, version)
+	result, err := parseResult(stdout, version)
 	if err != nil {
 		return allocation{}, err
 	}
-	result, err := current.GetResult(parsed)
-	if err != nil {
-		return allocation{}, err
-	}
-	a := allocation{routes: slices.DeleteFunc(result.Routes, func(r *types.Route) bool { return r == nil }), dns: result.DNS}
+	a := allocation{routes: result.Routes, dns: result.DNS}
 	for _, ip := range result.IPs {
-		if ip == nil {
-			continue
-		}
 		address := lease.Address{Prefix: links.Prefix(&ip.Address), Gateway: links.Addr(ip.Gateway)}
 		if !address.Gateway.IsValid() {
 			address.Gateway = address.Prefix.Masked().Addr().Next()
 		}
-		if addr := address.Prefix.Addr(); !addr.IsGlobalUnicast() || addr == address.Gateway || addr.Is4() != address.Gateway.Is4() {
+		if addr := address.Prefix.Addr(); !address.Prefix.IsValid() || !addr.IsGlobalUnicast() || addr == address.Gateway || addr.Is4() != address.Gateway.Is4() {
 			return allocation{}, fmt.Errorf("gave the address %s with the gateway %s: configure a range that leaves out its gateway", address.Prefix, address.Gateway)
 		}
 		a.addresses = append(a.addresses, address)

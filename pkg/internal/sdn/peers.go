@@ -111,7 +111,7 @@ func (s *session) applyPeers(set, old map[string]ovsconf.Peer) error {
 	for name, p := range set {
 		changes, fresh = append(changes, additions(pipeline.Peer(name, p))...), append(fresh, p.Subnets...)
 	}
-	if _, err := s.flows.Exchange(openflow.Bundle(changes...)...); err != nil {
+	if err := s.flows.Apply(changes...); err != nil {
 		return err
 	}
 	gateway, err := links.FindGateway(s.config.Bridge)

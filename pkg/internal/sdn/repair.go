@@ -204,7 +204,7 @@ func (s *session) restoreFlows(p plan) error {
 		}
 	}
 	changes := append([]openflow.Message{openflow.DeleteAll()}, additions(flows)...)
-	if _, err := s.flows.Exchange(openflow.Bundle(changes...)...); err != nil {
+	if err := s.flows.Apply(changes...); err != nil {
 		return err
 	}
 	if !slices.ContainsFunc(p.members, func(m member) bool { return m.hasVeth || m.port != nil }) {

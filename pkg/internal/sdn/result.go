@@ -3,6 +3,8 @@ package sdn
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
+	"slices"
 
 	"github.com/containernetworking/cni/pkg/types"
 	current "github.com/containernetworking/cni/pkg/types/100"
@@ -17,9 +19,24 @@ func prevResult(req *cni.Request) (*current.Result, error) {
 	if !req.Config.Has("prevResult") {
 		return &current.Result{CNIVersion: current.ImplementedSpecVersion}, nil
 	}
-	parsed, _, err := delegate.ParseResult(req.Config["prevResult"], req.Version)
+	result, err := parseResult(req.Config["prevResult"], req.Version)
 	if err != nil {
 		return nil, cni.BadKey("prevResult", "is no CNI result: %v", err)
+	}
+	return result, nil
+}
+
+// parseResult reads another plugin's result, of any version.
+func parseResult(data []byte, version string) (*current.Result, error) {
+	parsed, whole, err := delegate.ParseResult(data, version)
+	if err != nil {
+		return nil, err
+	}
+	// The library panics on these when it converts between versions.
+	var lists struct{ Interfaces, IPs, Routes []*struct{} }
+	_ = json.Unmarshal(whole, &lists) // ParseResult has checked the types that this version has
+	if slices.Contains(slices.Concat(lists.Interfaces, lists.IPs, lists.Routes), nil) {
+		return nil, errors.New("printed a result with a null among its interfaces, ips or routes")
 	}
 	return current.GetResult(parsed)
 }
