@@ -19,6 +19,9 @@ import (
 // publicMark is the bit of the packet mark that says a pod addressed the node itself.
 const publicMark = 1 << 22
 
+// statusDNAT is the bit of a connection's status that says its destination is translated.
+const statusDNAT = 1 << 5
+
 func tableName(bridge string) string { return "sluice-" + bridge }
 
 // Check returns an error if the bridge's table is gone, as after a reload of
@@ -53,15 +56,31 @@ func Apply(c *ovsconf.Config, subnets []netip.Prefix) error {
 	// The pipeline drops these too, but sees neither fragments whole nor what DNAT makes of them.
 	chain("tunnel", nftables.ChainTypeFilter, nftables.ChainHookForward, 0)(fromPods, elsewhere, udpTo(c.VXLANPort), drop)
 
-	postrouting := chain("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 100)
-	if len(c.Tenants) > 0 {
-		// A hostPort or NodePort is public. From the gateway's address it passes the policy.
-		chain("public", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, -110)(fromPods, toNodeAddress, setMark)
-		postrouting(toPods, marked, masquerade)
+	// From the gateway's address, a pod's packet for a hostPort or NodePort passes the
+	// policy. A pod of another node needs that address too, to get its reply this way.
+	public := chain("public", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, -110)
+	if len(c.Tenants) == 0 {
+		for _, p := range subnets {
+			public(within(p, source), done)
+		}
 	}
+	public(toNodeAddress, sourceBehind(c.Bridge), setMark)
+
+	// IPVS makes ClusterIPs addresses of the node as well, but translates them by itself.
+	postrouting := chain("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 100)
+	postrouting(toPods, marked, translated, masquerade)
+
+	// Another node sends back through the tunnel only what is for our subnets.
+	for _, p := range subnets {
+		postrouting(toPods, within(p, source), done)
+		postrouting(toPods, within(p, destination), done)
+	}
+	postrouting(toPods, translated, masquerade)
+	postrouting(toPods, fromNodeAddress, masquerade)
+
 	if c.Masquerade {
 		for _, p := range c.ClusterCIDRs {
-			postrouting(within(p, destination), terms{&expr.Verdict{Kind: expr.VerdictReturn}})
+			postrouting(within(p, destination), done)
 		}
 		for _, p := range subnets {
 			postrouting(within(p, source), elsewhere, link(expr.MetaKeyOIFNAME, expr.CmpOpNeq, "lo\x00"), masquerade)
@@ -76,12 +95,15 @@ func Apply(c *ovsconf.Config, subnets []netip.Prefix) error {
 type terms = []expr.Any
 
 var (
-	drop          = terms{&expr.Verdict{Kind: expr.VerdictDrop}}
-	masquerade    = terms{&expr.Masq{}}
-	toNodeAddress = terms{&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true}, compare(expr.CmpOpEq, word(unix.RTN_LOCAL))}
-	loadMark      = &expr.Meta{Key: expr.MetaKeyMARK, Register: 1}
-	setMark       = terms{loadMark, bitwise(word(^uint32(publicMark)), word(publicMark)), &expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true}}
-	marked        = terms{loadMark, bitwise(word(publicMark), word(0)), compare(expr.CmpOpNeq, word(0))}
+	drop            = terms{&expr.Verdict{Kind: expr.VerdictDrop}}
+	done            = terms{&expr.Verdict{Kind: expr.VerdictReturn}}
+	translated      = terms{&expr.Ct{Register: 1, Key: expr.CtKeySTATUS}, bitwise(word(statusDNAT), word(0)), compare(expr.CmpOpNeq, word(0))}
+	fromNodeAddress = terms{&expr.Fib{Register: 1, FlagSADDR: true, ResultADDRTYPE: true}, compare(expr.CmpOpEq, word(unix.RTN_LOCAL))}
+	masquerade      = terms{&expr.Masq{}}
+	toNodeAddress   = terms{&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true}, compare(expr.CmpOpEq, word(unix.RTN_LOCAL))}
+	loadMark        = &expr.Meta{Key: expr.MetaKeyMARK, Register: 1}
+	setMark         = terms{loadMark, bitwise(word(^uint32(publicMark)), word(publicMark)), &expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true}}
+	marked          = terms{loadMark, bitwise(word(publicMark), word(0)), compare(expr.CmpOpNeq, word(0))}
 )
 
 func word(n uint32) []byte { return binaryutil.NativeEndian.PutUint32(n) }
@@ -99,6 +121,12 @@ func link(key expr.MetaKey, op expr.CmpOp, start string) terms {
 		data = append(data, make([]byte, unix.IFNAMSIZ-len(data))...)
 	}
 	return terms{&expr.Meta{Key: key, Register: 1}, compare(op, data)}
+}
+
+// sourceBehind matches a packet whose source the node would reach through a link.
+func sourceBehind(name string) terms {
+	whole := append([]byte(name), make([]byte, unix.IFNAMSIZ-len(name))...)
+	return terms{&expr.Fib{Register: 1, FlagSADDR: true, ResultOIFNAME: true}, compare(expr.CmpOpEq, whole)}
 }
 
 func udpTo(port int) terms {
