@@ -51,11 +51,15 @@ func Read(dir string) (*Folder, error) {
 			continue
 		}
 		file := File{Path: path}
-		if file.List, file.Err = Load(path); file.Err == nil {
+		file.List, file.Err = Load(path)
+		switch _, err := os.Lstat(path); {
+		case file.Err == nil:
 			file.Ours = file.List.Marker != nil
-		} else if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		case errors.Is(err, fs.ErrNotExist):
 			continue // removed since the folder was listed
-		} else {
+		case errors.Is(file.Err, fs.ErrPermission) && strings.HasSuffix(path, NameSuffix):
+			return nil, file.Err // there is no telling whether Sluice is installed
+		default:
 			file.Ours = LooksOurs(path)
 		}
 		f.Files = append(f.Files, file)

@@ -7,10 +7,12 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sys/unix"
 
 	"github.com/sluice-cni/sluice/pkg/internal/conflist"
 )
@@ -172,5 +174,22 @@ func TestCancelledWhileAnotherHoldsTheFolder(t *testing.T) {
 	go cancel()
 	if r, err := Wrap(ctx, o); !errors.Is(err, context.Canceled) || len(r.Changes) > 0 {
 		t.Errorf("got %+v, %v", r, err)
+	}
+}
+
+func TestUnreadableConfigIsNotTakenForAbsent(t *testing.T) {
+	o := newNode(t, map[string]string{"10-a.conflist": network})
+	_, config := wrap(t, o)
+	must(t, errors.Join(os.Chmod(config.Path, 0), os.Chmod(o.ConfDir, 0o755), os.Chmod(filepath.Dir(o.ConfDir), 0o755)))
+	done := make(chan error)
+	go func() {
+		// Root can read anything, so this thread, which ends with the goroutine, gives that up.
+		runtime.LockOSThread()
+		_ = unix.Setfsuid(65534)
+		_, err := Uninstall(t.Context(), o, Removal{CacheDir: o.ConfDir})
+		done <- err
+	}()
+	if err := <-done; !errors.Is(err, os.ErrPermission) || !strings.Contains(err.Error(), config.Path) {
+		t.Errorf("got %v", err)
 	}
 }
