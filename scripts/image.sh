@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds a Containerfile into an archive that containerd, Docker, Podman and
-# skopeo all read. It needs no engine and keeps nothing but the archive.
+# skopeo all read. It needs no engine, and its image store is a temporary one.
 set -euo pipefail
 if [ $# != 4 ]; then
 	echo "usage: $0 CONTAINERFILE CONTEXT NAME:TAG ARCHIVE" >&2

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sluice-cni/sluice/pkg/timing"
 	"github.com/sluice-cni/sluice/test/e2e/cluster"
@@ -111,8 +112,9 @@ func (p *pod) checkAdded(t *testing.T, class string) {
 	}
 }
 
-func scrape(n *cluster.Node) (string, error) {
-	resp, err := http.Get("http://" + n.Address + ":9650/metrics")
+// fetch asks the node's agent.
+func fetch(n *cluster.Node, path string) (string, error) {
+	resp, err := (&http.Client{Timeout: time.Minute, Transport: &http.Transport{DisableKeepAlives: true}}).Get("http://" + n.Address + ":9650" + path)
 	if err != nil {
 		return "", err
 	}
@@ -123,7 +125,7 @@ func scrape(n *cluster.Node) (string, error) {
 
 // metric returns the value of the first series that starts with prefix.
 func metric(n *cluster.Node, prefix string) (float64, error) {
-	text, err := scrape(n)
+	text, err := fetch(n, "/metrics")
 	if err != nil {
 		return 0, err
 	}
@@ -139,6 +141,14 @@ func metricIs(n *cluster.Node, prefix string, want float64) error {
 	got, err := metric(n, prefix)
 	if err == nil && got != want {
 		err = fmt.Errorf("%s on %s is %v, want %v", prefix, n.Name, got, want)
+	}
+	return err
+}
+
+func metricExceeds(n *cluster.Node, prefix string, floor float64) error {
+	got, err := metric(n, prefix)
+	if err == nil && got <= floor {
+		err = fmt.Errorf("%s on %s is %v, want more than %v", prefix, n.Name, got, floor)
 	}
 	return err
 }

@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -53,6 +52,7 @@ func TestWrapBridgeNetwork(t *testing.T) {
 	t.Run("the wrapped config goes away and comes back", c.configComesAndGoes)
 	t.Run("Events", c.events)
 	t.Run("a best-effort namespace", c.bestEffort)
+	t.Run("bad settings", c.badSettings)
 	t.Run("rolling upgrade", c.upgrade)
 	t.Run("the DaemonSet leaves one node", c.leavesOneNode)
 	t.Run("another program fights", c.fight)
@@ -109,50 +109,6 @@ func (c *wrapCluster) configComesAndGoes(t *testing.T) {
 	await(t, "a to be Ready", c.a.Ready)
 }
 
-const moodyPlugin = `#!/bin/sh
-cat >/dev/null
-case "$CNI_COMMAND $CNI_ARGS;" in
-ADD*=slow\;*) sleep 6 ;;
-ADD*=broken\;*) echo '{"code": 100, "msg": "not today"}'; exit 1 ;;
-esac
-echo '{"cniVersion": "1.0.0"}'
-`
-
-func (c *wrapCluster) events(t *testing.T) {
-	must(t, os.WriteFile(c.a.File("/opt/cni/bin/moody"), []byte(moodyPlugin), 0o755))
-	writeBridgeConfig(t, c.a, `{"type": "moody"},`)
-	awaitSh(t, c.a, "our config to follow", `grep moody "$1"`, ourConfig)
-	slow, broken := &pod{name: "slow", node: c.a}, &pod{name: "broken", node: c.a}
-	must(t, broken.create(c.Cluster))
-	run(t, c.Cluster, slow)
-
-	for p, row := range map[*pod]string{
-		slow:   `Warning +SlowNetworkSetup +\d\w+ +sluice-agent +Network set-up took [\d.]+s \(sandbox lock \w+, queue \w+, moody [\d.]+s, bridge .*`,
-		broken: `Warning +FailedNetworkSetup +\d\w+ +sluice-agent +Network set-up failed after .*moody .*CNI error 100: .*not today.*`,
-	} {
-		await(t, "the Event on "+p.name, func() error {
-			described := c.Kubectl(t, "describe", "pod", p.name)
-			found := regexp.MustCompile(row).FindString(described)
-			if found == "" {
-				return fmt.Errorf("kubectl describe says:\n%s", described)
-			}
-			t.Log(found)
-			return nil
-		})
-	}
-	await(t, "a retry of the broken pod to get no Event", func() error {
-		if limited, err := metric(c.a, `sluice_events_total{result="rate_limited"}`); err != nil || limited == 0 {
-			return fmt.Errorf("none was held back (%w)", err)
-		}
-		return nil
-	})
-	if got := c.Kubectl(t, "get", "events", "--field-selector", "source=sluice-agent,involvedObject.name=new-a", "-o", "name"); got != "" {
-		t.Errorf("a pod that started promptly has %s", got)
-	}
-	broken.delete(t)
-	writeBridgeConfig(t, c.a, "")
-}
-
 func (c *wrapCluster) bestEffort(t *testing.T) {
 	deployment{base: "examples/best-effort"}.apply(t, c.Cluster)
 	c.AwaitNamespace(t, "batch")
@@ -166,6 +122,25 @@ func (c *wrapCluster) bestEffort(t *testing.T) {
 	run(t, c.Cluster, modestA, modestB)
 	modestA.checkAdded(t, "besteffort")
 	modestB.checkAdded(t, "besteffort")
+}
+
+func (c *wrapCluster) badSettings(t *testing.T) {
+	before := c.a.Sh(t, `cat "$1"`, ourConfig)
+	c.Kubectl(t, "apply", "-k", deployment{base: "overlays/wrap", settings: map[string]string{"sluice.json": `{"workers": 0}`}}.folder(t))
+	await(t, "an agent to say what is wrong", func() error {
+		a, _ := fetch(c.a, "/readyz")
+		b, _ := fetch(c.b, "/readyz")
+		if !strings.Contains(a+b, `"workers"`) {
+			return fmt.Errorf("they say %q and %q", a, b)
+		}
+		return nil
+	})
+	if _, err := c.TryKubectl("", "rollout", "status", "-n", "kube-system", "daemonset/sluice-agent", "--timeout=6s"); err == nil {
+		t.Error("the rollout went on")
+	}
+	if c.a.Sh(t, `cat "$1"`, ourConfig) != before || !strings.Contains(c.b.Sh(t, `cat "$1"`, ourConfig), "maxClass") {
+		t.Error("a node lost its config")
+	}
 }
 
 func (c *wrapCluster) upgrade(t *testing.T) {

@@ -80,8 +80,10 @@ func (k *Keeper) install(ctx context.Context) (install.Result, error) {
 	if err != nil {
 		return install.Result{}, err
 	}
-	if keys.Has("subnets") {
-		return install.Result{}, fmt.Errorf(`%s has "subnets", which every node takes from its Node object: remove the key`, k.OVSFile)
+	for _, key := range []string{"subnets", "ipam"} {
+		if keys.Has(key) {
+			return install.Result{}, fmt.Errorf("%s has %q, but each node takes its addresses from its Node object: remove the key", k.OVSFile, key)
+		}
 	}
 	subnets, err := k.Subnets()
 	if err != nil {

@@ -165,8 +165,10 @@ func TestOVSNetworkWaitsForItsSubnets(t *testing.T) {
 	f.sync(waiting, "")
 
 	f.OVSFile = f.path("settings")
-	f.write("settings", `{"subnets": ["10.128.0.0/24"]}`)
-	if err := f.Sync(t.Context()); err == nil || !strings.Contains(err.Error(), `"subnets"`) {
-		t.Errorf("one subnet for every node gave %v, want an error that names the key", err)
+	for key, value := range map[string]string{`"subnets"`: `["10.128.0.0/24"]`, `"ipam"`: `{"type": "host-local"}`} {
+		f.write("settings", "{"+key+": "+value+"}")
+		if err := f.Sync(t.Context()); err == nil || !strings.Contains(err.Error(), key) {
+			t.Errorf("%s for every node gave %v, want an error that names the key", key, err)
+		}
 	}
 }
