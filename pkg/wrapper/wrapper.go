@@ -22,8 +22,8 @@ import (
 // returns its exit status. The process should then exit.
 func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	thrift.CalmMonitor()
-	c := call{start: time.Now()}
 	req, readErr := cni.Read(env, stdin)
+	c := call{start: time.Now()} // only now, since a busy runtime is slow to send the config
 	if cni.Introduce(req, wrapconf.Type, stdout, stderr) {
 		return 0
 	}
