@@ -2,6 +2,7 @@ package sdn
 
 import (
 	"cmp"
+	"errors"
 	"net"
 	"net/netip"
 	"slices"
@@ -65,6 +66,9 @@ func (a *addition) attach() error {
 	if err := awaitPort(); err != nil {
 		return err
 	}
+	if err := a.outlastLinkNews(); err != nil {
+		return fault{err}
+	}
 
 	// Not only an address: the datapath reuses its own port numbers at once.
 	if a.store.AnyLeftWithin(cacheLife) {
@@ -99,7 +103,7 @@ func (a *addition) sendPort(number int) (await func() error) {
 			err = checkPort(a.id.Name(), r.Row(1), number)
 		}
 		if err != nil {
-			return fault{cmp.Or(refusal, err)}
+			return fault{errors.Join(err, refusal)}
 		}
 		return nil
 	}

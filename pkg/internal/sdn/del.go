@@ -66,7 +66,11 @@ func (s *session) remove(id lease.ID, freeAddresses func() error) error {
 func (s *session) detach(id lease.ID) error {
 	var flows openflow.Pending
 	var port ovsdb.Pending
-	flowsErr, portErr := s.dialFlows(), s.dialDB()
+	portErr := s.dialDB()
+	flowsErr := portErr // without its database the switch accepts a connection, but never answers
+	if portErr == nil {
+		flowsErr = s.dialFlows()
+	}
 	if flowsErr == nil {
 		flows = s.flows.Begin(openflow.Delete(pipeline.PodCookie(uint64(id))))
 	}

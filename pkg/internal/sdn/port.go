@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/sluice-cni/sluice/pkg/internal/lease"
+	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
 	"github.com/sluice-cni/sluice/pkg/internal/ovsdb"
 )
 
@@ -36,6 +37,16 @@ func awaitPortOps(name string) []ovsdb.Op {
 		ovsdb.WaitWhile("Interface", row, ovsdb.Row{"ofport": ovsdb.Set()}, waitSlice),
 		ovsdb.Select("Interface", row, "ofport", "error"),
 	}
+}
+
+// outlastLinkNews is for after ports have been made. Joining the kernel's
+// datapath changes a link, so the switch takes one more pass, and in it removes
+// any ingress qdisc that the bandwidth plugin or repair has added by then.
+func (s *session) outlastLinkNews() error {
+	if s.config.Datapath != ovsconf.Kernel {
+		return nil
+	}
+	return s.sync()
 }
 
 // checkPort looks at the number, since the switch silently picks another on a conflict.
