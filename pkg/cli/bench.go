@@ -31,7 +31,7 @@ func newBenchCommand() *cobra.Command {
 	var f benchFlags
 	var names []string
 	var list strings.Builder
-	for _, a := range bench.Arms(ovsconf.Userspace) {
+	for _, a := range bench.Arms(f.settings) {
 		names = append(names, a.Name)
 		fmt.Fprintf(&list, "\n  %-16s %s", a.Name, a.About)
 	}
@@ -94,7 +94,7 @@ func (f *benchFlags) check(rateGiven bool) error {
 }
 
 func (f *benchFlags) chooseArms() ([]bench.Arm, error) {
-	all := bench.Arms(f.settings.Datapath)
+	all := bench.Arms(f.settings)
 	for _, name := range f.arms {
 		if name != "all" && !slices.ContainsFunc(all, func(a bench.Arm) bool { return a.Name == name }) {
 			return nil, usagef("there is no arm %q", name)

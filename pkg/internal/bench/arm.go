@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math/bits"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -22,7 +23,6 @@ const (
 	globalLock = "global-lock"
 	standin    = "sluice-standin"
 	ovsCNI     = "ovs"
-	subnet     = "10.128.0.0/18"
 	heavyMB    = 50
 )
 
@@ -40,15 +40,17 @@ type Arm struct {
 // DefaultArms are those that run unless others are named.
 var DefaultArms = []string{globalLock, "one-worker", "unwrapped", "sluice", "ovs-cni", "bridge", "nothing"}
 
-// Arms returns the built-in arms, on the given datapath of Open vSwitch.
-func Arms(datapath string) []Arm {
+// Arms returns the built-in arms for a run.
+func Arms(s Settings) []Arm {
+	// As on a real node, the subnet has room for twice its pods. Churn needs that.
+	subnet := fmt.Sprintf("10.128.0.0/%d", 32-bits.Len(uint(2*s.Pods+4)))
 	arm := func(name, about, entry string) Arm {
 		return Arm{Name: name, About: about, network: "bench", version: "1.0.0", plugins: []json.RawMessage{json.RawMessage(entry)}}
 	}
 	hostLocal := `"ipam": {"type": "host-local", "subnet": "` + subnet + `", "routes": [{"dst": "0.0.0.0/0"}]}`
 	script := arm(globalLock, "a reconstruction of the old SDN scripts: one flock, a process a step", `{"type": "`+globalLock+`", "bridge": "br0"}`)
 	script.programs = []string{"bash", "flock", "ip", "ovs-vsctl", "ovs-ofctl"}
-	ours := arm("unwrapped", "sluice-ovs alone, with no pool", `{"type": "sluice-ovs", "datapath": "`+datapath+`", "subnets": ["`+subnet+`"],
+	ours := arm("unwrapped", "sluice-ovs alone, with no pool", `{"type": "sluice-ovs", "datapath": "`+s.Datapath+`", "subnets": ["`+subnet+`"],
 		"tenants": [{"id": 1, "namespaces": ["team-0"]}, {"id": 2, "namespaces": ["team-1"]}]}`)
 	heavy := arm("heavy", fmt.Sprintf("a stand-in that takes %d MB for 100 ms", heavyMB), fmt.Sprintf(`{"type": %q, "memoryMB": %d, "waitMs": 100}`, standin, heavyMB))
 	heavy.memoryMB = heavyMB

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
-	"github.com/containernetworking/cni/pkg/invoke"
 	current "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/sluice-cni/sluice/pkg/internal/links"
@@ -55,8 +54,7 @@ func newStage(ctx context.Context, s Settings, a Arm) (*stage, error) {
 	if err != nil {
 		return nil, err
 	}
-	exec := &invoke.DefaultExec{RawExec: &invoke.RawExec{}}
-	st := &stage{Node: n, arm: a, list: list, cni: libcni.NewCNIConfig(append(visible, scriptDir), exec)}
+	st := &stage{Node: n, arm: a, list: list, cni: libcni.NewCNIConfig(append(visible, scriptDir), newLauncher())}
 	if err = st.furnish(ctx, s.Datapath); err == nil {
 		err = st.addFirst(ctx)
 	}
