@@ -9,6 +9,9 @@ fi
 file=$1 context=$2 name=$3 archive=$4
 
 store=$(mktemp -d)
+# Left to itself, buildah makes /etc/cni/net.d on this machine.
+printf '[network]\nnetwork_config_dir = "%s"\n' "$store/net" >"$store/containers.conf"
+export CONTAINERS_CONF=$store/containers.conf
 buildah=(buildah --root "$store/root" --runroot "$store/run" --storage-driver vfs)
 trap '"${buildah[@]}" rmi --all --force >/dev/null || true; rm -rf "$store"' EXIT
 
