@@ -40,6 +40,7 @@ const (
 	Reg1          Field = nicira | 1<<9 | 4
 	Reg2          Field = nicira | 2<<9 | 4
 	Reg3          Field = nicira | 3<<9 | 4
+	IPFragment    Field = nicira | 26<<9 | 1
 	TunnelIPv4Src Field = nicira | 31<<9 | 4
 	TunnelIPv4Dst Field = nicira | 32<<9 | 4
 	CTState       Field = nicira | 105<<9 | 4

@@ -65,6 +65,10 @@ func Base(c *ovsconf.Config, gateways []Gateway) []of.Flow {
 		b.add(destination, 10, f.udp(c.VXLANPort)...) // masqueraded, it would pass for a peer's tunnel packet
 		b.add(destination, 0, f.is).do(toNode...)
 
+		if c.Datapath == ovsconf.Userspace && len(c.Tenants) > 0 {
+			// That conntrack sends an expired fragment on with any other packet, to any tenant.
+			b.add(service, 300, f.is, isFragment).do(send)
+		}
 		b.add(service, 200, f.is, relayed.Is(1)).do(of.Commit(zone, 1), send)
 		b.add(service, 0, f.is).do(of.Track(zone, reply))
 

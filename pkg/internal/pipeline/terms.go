@@ -87,8 +87,9 @@ var (
 	}
 	families = []family{v4, v6}
 
-	isARP  = of.EthType.Is(0x0806)
-	toNode = []of.Action{of.Set(of.EthDst.MAC(GatewayMAC)), of.Output(of.PortLocal)}
+	isFragment = of.IPFragment.Bits(1, 0)
+	isARP      = of.EthType.Is(0x0806)
+	toNode     = []of.Action{of.Set(of.EthDst.MAC(GatewayMAC)), of.Output(of.PortLocal)}
 )
 
 func familyOf(a netip.Addr) family {
