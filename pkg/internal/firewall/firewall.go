@@ -24,11 +24,15 @@ const statusDNAT = 1 << 5
 
 func tableName(bridge string) string { return "sluice-" + bridge }
 
-// Check returns an error if the bridge's table is gone, as after a reload of
-// the node's firewall.
+// vethChain is the chain that isolation rests on.
+const vethChain = "veths"
+
+// Check returns an error if the bridge's table is gone or emptied, as after a
+// reload of the node's firewall.
 func Check(bridge string) error {
-	if _, err := new(nftables.Conn).ListTableOfFamily(tableName(bridge), nftables.TableFamilyINet); err != nil {
-		return fmt.Errorf("the nftables table %s is gone", tableName(bridge))
+	table := &nftables.Table{Name: tableName(bridge), Family: nftables.TableFamilyINet}
+	if rules, err := new(nftables.Conn).GetRules(table, &nftables.Chain{Name: vethChain}); err != nil || len(rules) == 0 {
+		return fmt.Errorf("the nftables table %s is gone or empty", table.Name)
 	}
 	return nil
 }
@@ -51,7 +55,7 @@ func Apply(c *ovsconf.Config, subnets []netip.Prefix) error {
 
 	// The node hears a veth directly on the userspace datapath, and on the kernel's
 	// while it is off the bridge. That would be a way round the flow table.
-	chain("veths", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -450)(link(expr.MetaKeyIIFNAME, expr.CmpOpEq, ovsconf.VethPrefix), drop)
+	chain(vethChain, nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -450)(link(expr.MetaKeyIIFNAME, expr.CmpOpEq, ovsconf.VethPrefix), drop)
 
 	// The pipeline drops these too, but sees neither fragments whole nor what DNAT makes of them.
 	chain("tunnel", nftables.ChainTypeFilter, nftables.ChainHookForward, 0)(fromPods, elsewhere, udpTo(c.VXLANPort), drop)

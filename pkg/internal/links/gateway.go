@@ -50,6 +50,40 @@ func (g Gateway) Check(pod netip.Addr) error {
 	return nil
 }
 
+// CheckGatewayAddress returns an error unless the node has the address.
+func CheckGatewayAddress(a netip.Addr) error {
+	if checkLocal(&netlink.Handle{}, a) != nil {
+		return fmt.Errorf("the gateway's address %s is gone", a)
+	}
+	return nil
+}
+
+// Inspect returns an error if an address or route of [Gateway.Configure] is missing.
+func (g Gateway) Inspect(gateways []pipeline.Gateway, remote []netip.Prefix) error {
+	want := map[netip.Prefix]bool{}
+	for _, gw := range gateways {
+		if err := CheckGatewayAddress(gw.Addr); err != nil {
+			return err
+		}
+		want[gw.Subnet] = true
+		for _, subnet := range remote {
+			if subnet.Addr().Is4() == gw.Addr.Is4() {
+				want[subnet.Masked()] = true
+			}
+		}
+	}
+	have, err := netlinksafe.RouteList(g.link, netlink.FAMILY_ALL)
+	for _, r := range have {
+		if r.Dst != nil {
+			delete(want, Prefix(r.Dst))
+		}
+	}
+	if err == nil && len(want) > 0 {
+		return fmt.Errorf("%d of the node's routes through %s are gone", len(want), g.link.Attrs().Name)
+	}
+	return err
+}
+
 // Configure gives the gateway its addresses, and routes to their subnets and
 // the remote ones. It removes those from before that are no longer wanted.
 func (g Gateway) Configure(ctx context.Context, gateways []pipeline.Gateway, remote []netip.Prefix) error {
@@ -154,40 +188,4 @@ func nextHop(p netip.Prefix) netip.Addr {
 		return nextHop4
 	}
 	return nextHop6
-}
-
-// TunnelMTU returns the largest pod's packet that fits the uplink inside VXLAN.
-// The uplink is the way to the peer if that is valid, or else the default route.
-func TunnelMTU(peer netip.Addr) int {
-	const ethernet, overIPv4, overIPv6 = 1500, 50, 70
-	overhead := overIPv4
-	if peer.Is6() {
-		overhead = overIPv6
-	}
-	routes, _ := netlink.RouteGet(peer.AsSlice())
-	if len(routes) == 0 {
-		routes = defaultRoutes(netlink.FAMILY_V4)
-	}
-	if len(routes) == 0 {
-		if routes = defaultRoutes(netlink.FAMILY_V6); len(routes) > 0 {
-			overhead = overIPv6
-		}
-	}
-	if len(routes) == 0 {
-		return ethernet - overhead
-	}
-	r := routes[0]
-	if len(r.MultiPath) > 0 {
-		r.LinkIndex = r.MultiPath[0].LinkIndex
-	}
-	uplink, err := netlink.LinkByIndex(r.LinkIndex)
-	if err != nil || uplink.Attrs().Flags&net.FlagLoopback != 0 {
-		return ethernet - overhead
-	}
-	return uplink.Attrs().MTU - overhead
-}
-
-func defaultRoutes(family int) []netlink.Route {
-	routes, _ := netlinksafe.RouteList(nil, family)
-	return slices.DeleteFunc(routes, func(r netlink.Route) bool { return r.Dst != nil && Prefix(r.Dst).Bits() != 0 })
 }

@@ -24,6 +24,9 @@ const (
 // waitSlice is how long to wait on OVSDB before making sure that the switch still runs.
 const waitSlice = 2 * time.Second
 
+// failClosed is the mode without which a restart leaves a learning switch, with no isolation.
+const failClosed = "secure"
+
 var everyRow ovsdb.Where
 
 // uuid returns the UUID that we give a row, so that it never has to be looked up.
@@ -51,7 +54,7 @@ func (s *session) readDatabase() (database, error) {
 	}
 	r, err := s.db.Transact(
 		ovsdb.Select("Open_vSwitch", everyRow, "_uuid"),
-		ovsdb.Select("Bridge", ovsdb.Named(s.config.Bridge), "external_ids", "datapath_type", "ports"),
+		ovsdb.Select("Bridge", ovsdb.Named(s.config.Bridge), "external_ids", "datapath_type", "fail_mode", "ports"),
 		ovsdb.Select("QoS", s.noQoS().Where(), "_uuid"),
 		ovsdb.Select("Port", ovsdb.Named(s.tunnelName()), "_uuid"),
 		ovsdb.Select("Port", ovsdb.Has("external_ids", ovsdb.Map(map[string]string{bridgeKey: s.config.Bridge})), "_uuid", "name", "external_ids"),
@@ -81,7 +84,7 @@ func (s *session) bridgeOps(d database, mtu int, tunnel bool) []ovsdb.Op {
 	name := s.config.Bridge
 	bridge := ovsdb.Row{
 		"datapath_type": ovsdb.String(s.config.Datapath),
-		"fail_mode":     ovsdb.String("secure"), // or a restart leaves a learning switch, with no isolation
+		"fail_mode":     ovsdb.String(failClosed),
 		"protocols":     ovsdb.Set(ovsdb.String("OpenFlow10"), ovsdb.String("OpenFlow13"), ovsdb.String("OpenFlow14"), ovsdb.String("OpenFlow15")),
 		"other_config":  ovsdb.Map(map[string]string{"hwaddr": pipeline.GatewayMAC.String(), "disable-in-band": "true"}),
 		"external_ids":  ovsdb.Map(map[string]string{networkKey: s.name}),
@@ -117,6 +120,21 @@ func (s *session) bridgeOps(d database, mtu int, tunnel bool) []ovsdb.Op {
 		ops = append(ops, s.deletePort(d.tunnel.UUID("_uuid")))
 	}
 	return ops
+}
+
+// checkTunnel returns an error if a tunnel is needed and the switch has not opened it.
+func (s *session) checkTunnel(needed bool) error {
+	if !needed {
+		return nil
+	}
+	r, err := s.db.Transact(ovsdb.Select("Interface", ovsdb.Named(s.tunnelName()), "ofport", "error"))
+	if err != nil {
+		return err
+	}
+	if err := checkPort(s.tunnelName(), r.Row(0), pipeline.TunnelPort); err != nil {
+		return fmt.Errorf("there is no tunnel to other nodes: %w; if another tunnel has UDP port %d, set vxlanPort on every node", err, s.config.VXLANPort)
+	}
+	return nil
 }
 
 // sync returns once ovs-vswitchd has acted on all that OVSDB holds now.

@@ -51,34 +51,46 @@ func (s *session) recordOf(id lease.ID, port ovsdb.Row) (lease.Pod, bool) {
 	return pod, err == nil
 }
 
-// takeCensus keeps the lock of each pod that has vanished, so that no ADD of
-// the same attachment can begin before it is cleared away.
-func (s *session) takeCensus(table *lease.Table, d database) []member {
+// takeCensus for a repair keeps the lock of each pod that has vanished, so that
+// no ADD of the same attachment can begin before it is cleared away.
+func (s *session) takeCensus(table *lease.Table, forRepair bool) ([]member, database, error) {
+	d, err := s.readDatabase()
+	if err != nil {
+		return nil, d, err
+	}
 	var members []member
 	for id, port := range s.known(table, d) {
-		m := member{id: id, port: port, busy: !s.store.TryLockPod(id), leaving: s.store.IsLeaving(id)}
+		m := member{id: id, busy: !s.store.TryLockPod(id), leaving: s.store.IsLeaving(id)}
 		m.pod, m.recorded = s.recordOf(id, port)
-		if m.hasVeth = !links.IsGone(id.Name()); m.hasVeth {
+		if m.hasVeth = !links.IsGone(id.Name()); m.hasVeth || !forRepair {
 			s.store.UnlockPod(id)
 		}
 		members = append(members, m)
 	}
-	return members
+
+	// Read again, for the port of an ADD that ended just before it could count as busy.
+	if d, err = s.readDatabase(); err != nil {
+		return nil, d, err
+	}
+	ports := s.known(table, d)
+	for i, m := range members {
+		members[i].port = ports[m.id]
+	}
+	return members, d, nil
 }
 
-// anyVanished reports whether a repair would free a slot.
+// anyVanished reports whether a repair might free a slot. It tries no pod's
+// lock, since whoever holds one may be a repair that is about to free it.
 func (n *Network) anyVanished(ctx context.Context) bool {
 	s := n.open(ctx)
 	defer s.close()
-	for id := range s.store.PeekTable().Held() {
-		// Looked at again under its lock, since a DEL may have just finished.
-		if links.IsGone(id.Name()) && s.store.TryLockPod(id) && links.IsGone(id.Name()) {
-			if _, held := s.store.PeekTable().SlotOf(id); held {
-				return true
-			}
+	table := s.store.PeekTable()
+	for id := range table.Held() {
+		if links.IsGone(id.Name()) {
+			return true
 		}
 	}
-	return false
+	return table.WantsRepair()
 }
 
 // checkSubnets refuses subnets under which a slot would stand for another

@@ -117,7 +117,7 @@ func (n *Network) checkGateway(addresses []lease.Address) error {
 	gateway, err := links.FindGateway(n.config.Bridge)
 	for _, a := range addresses {
 		if err == nil {
-			err = gateway.Check(a.Prefix.Addr())
+			err = cmp.Or(gateway.Check(a.Prefix.Addr()), links.CheckGatewayAddress(a.Gateway))
 		}
 	}
 	return err

@@ -10,19 +10,24 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/links"
 )
 
+// attachmentKeys are the two names under which runtimes send GC's list.
+var attachmentKeys = []string{"cni.dev/valid-attachments", "cni.dev/attachments"}
+
 // gc removes every pod that the runtime does not list. With no list at all it
 // removes only those that have vanished, since taking that for an empty list
 // would cut off the whole node.
 func (s *session) gc(req *cni.Request) error {
-	valid, listed := map[lease.ID]bool{}, false
-	for _, key := range []string{"cni.dev/valid-attachments", "cni.dev/attachments"} {
+	valid, listed, all := map[lease.ID]bool{}, false, []types.GCAttachment{}
+	for _, key := range attachmentKeys {
 		var attachments []types.GCAttachment
 		if err := cni.Get(req.Config, key, &attachments); err != nil {
 			return err
 		}
 		listed = listed || req.Config[key] != nil
 		for _, a := range attachments {
-			valid[lease.IDOf(s.config.Bridge, a.ContainerID, a.IfName)] = true
+			if id := lease.IDOf(s.config.Bridge, a.ContainerID, a.IfName); !valid[id] {
+				valid[id], all = true, append(all, a)
+			}
 		}
 	}
 	d, err := s.readDatabase()
@@ -50,7 +55,7 @@ func (s *session) gc(req *cni.Request) error {
 		s.store.UnlockPod(id)
 	}
 	if listed {
-		errs = append(errs, s.ipam.call(s.ctx, cni.GC))
+		errs = append(errs, s.ipam.collect(s.ctx, all))
 	}
 	return errors.Join(errs...)
 }

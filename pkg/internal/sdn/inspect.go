@@ -3,44 +3,80 @@ package sdn
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/sluice-cni/sluice/pkg/internal/firewall"
 	"github.com/sluice-cni/sluice/pkg/internal/lease"
+	"github.com/sluice-cni/sluice/pkg/internal/links"
 	"github.com/sluice-cni/sluice/pkg/internal/openflow"
-	"github.com/sluice-cni/sluice/pkg/internal/pipeline"
 )
 
 // inspect returns a reason to repair the bridge, if there is one. With an IPAM
-// plugin, addresses are those of a pod whose gateways must be there.
+// plugin, addresses are those of a pod whose gateways must be there. It looks
+// only for what a repair puts right, or the agent would repair without end.
 func (s *session) inspect(table *lease.Table, addresses []lease.Address) error {
 	if !table.RepairedFor(s.fingerprint) {
 		return errNotSetUp
 	}
-	if s.config.IPAM == "" {
-		addresses = s.addressesOf(0)
-	}
-	if err := cmp.Or(s.dialFlows(), s.checkGateway(addresses), firewall.Check(s.config.Bridge)); err != nil {
+	if err := cmp.Or(s.dialDB(), s.dialFlows(), firewall.Check(s.config.Bridge)); err != nil {
 		return err
 	}
-	d, err := s.readDatabase()
+	if seals, err := s.flows.Exchange(openflow.List(s.seal(addresses).Cookie)); err != nil || len(seals) == 0 {
+		return cmp.Or(err, errNotSetUp)
+	}
+	members, d, err := s.takeCensus(table, false)
 	if err != nil {
 		return err
 	}
-	if d.bridge == nil || d.qos == nil {
-		return errors.New("the bridge is gone from OVSDB")
+	p, err := s.makePlan(slices.DeleteFunc(members, func(m member) bool { return m.busy }))
+	if err := cmp.Or(err, inspectDatabase(d, p, table), s.checkGateway(addresses)); err != nil {
+		return err
 	}
+	gateway, err := links.FindGateway(s.config.Bridge)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(gateway.Inspect(p.gateways, p.remote()), links.CheckRedirects(s.name, p.containers()), s.inspectFlows(p))
+}
 
+func inspectDatabase(d database, p plan, table *lease.Table) error {
+	switch {
+	case d.bridge == nil || d.qos == nil:
+		return errors.New("the bridge is gone from OVSDB")
+	case d.bridge.String("fail_mode") != failClosed:
+		return errors.New("the bridge would not fail closed")
+	case d.tunnel == nil && len(p.peers) > 0:
+		return errors.New("the tunnel is gone")
+	}
 	held := table.Held()
-	want := append(pipeline.Essential(), s.seal(addresses))
-	for _, m := range s.takeCensus(table, d) {
+	for _, m := range p.members {
 		if _, leased := held[m.id]; m.vanished() && (leased || m.port != nil) {
 			return errors.New("a pod has vanished")
 		}
-		if m.wanted() && !m.busy {
-			if m.port == nil {
-				return errors.New("a pod's port is gone")
-			}
-			want = append(want, s.wiring(m.id, m.pod).Flows()...)
+		if m.wanted() && m.port == nil {
+			return errors.New("a pod's port is gone")
+		}
+	}
+	return nil
+}
+
+// inspectFlows allows for flows with the same match, such as those of two peers
+// at one address. The switch keeps just one, and it may be either's.
+func (s *session) inspectFlows(p plan) error {
+	type place struct {
+		table    uint8
+		priority uint16
+		match    string
+	}
+	rivals := map[place][]openflow.Flow{}
+	for _, f := range s.flowsOf(p) {
+		at := place{f.Table, f.Priority, string(slices.Concat(f.Match...))}
+		rivals[at] = append(rivals[at], f)
+	}
+	var want []openflow.Flow
+	for _, flows := range rivals {
+		if !slices.ContainsFunc(flows, func(f openflow.Flow) bool { return f.Cookie != flows[0].Cookie }) {
+			want = append(want, flows[0])
 		}
 	}
 	have, err := s.flows.Exchange(openflow.ListAll())

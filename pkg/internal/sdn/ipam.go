@@ -2,6 +2,7 @@ package sdn
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -46,6 +47,20 @@ func (i ipam) release(ctx context.Context, p lease.Pod) error {
 	delete(i.keys, "prevResult")
 	delete(i.keys, "runtimeConfig")
 	return i.call(ctx, cni.Del)
+}
+
+// collect runs GC with the list under each of its names. A plugin that knows
+// only the other one would free every address.
+func (i ipam) collect(ctx context.Context, valid []types.GCAttachment) error {
+	list, err := json.Marshal(valid)
+	if err != nil {
+		return err
+	}
+	i.keys = maps.Clone(i.keys)
+	for _, key := range attachmentKeys {
+		i.keys[key] = list
+	}
+	return i.call(ctx, cni.GC)
 }
 
 // An allocation is what a pod is given.

@@ -12,7 +12,6 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/links"
 	"github.com/sluice-cni/sluice/pkg/internal/openflow"
 	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
-	"github.com/sluice-cni/sluice/pkg/internal/ovsdb"
 	"github.com/sluice-cni/sluice/pkg/internal/pipeline"
 )
 
@@ -92,14 +91,11 @@ func (s *session) applyPeers(set, old map[string]ovsconf.Peer) error {
 	if err := errors.Join(s.dialDB(), s.dialFlows()); err != nil {
 		return err
 	}
-	r, err := s.db.Transact(ovsdb.Select("Interface", uuid("Interface", s.tunnelName()).Where(), "ofport", "error"))
-	if err == nil && len(set) > 0 {
-		err = checkPort(s.tunnelName(), r.Row(0), pipeline.TunnelPort)
-	}
-	if err != nil {
+	if err := s.checkTunnel(len(set) > 0); err != nil {
 		return err
 	}
-	if set, err = s.withHeirs(set, old); err != nil {
+	set, err := s.withHeirs(set, old)
+	if err != nil {
 		return err
 	}
 

@@ -3,7 +3,6 @@ package sdn
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"net/netip"
 	"slices"
@@ -12,9 +11,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/lease"
 	"github.com/sluice-cni/sluice/pkg/internal/links"
 	"github.com/sluice-cni/sluice/pkg/internal/openflow"
-	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
 	"github.com/sluice-cni/sluice/pkg/internal/ovsdb"
-	"github.com/sluice-cni/sluice/pkg/internal/pipeline"
 )
 
 // Repair makes the bridge, or whatever of it is missing, and reports whether
@@ -51,36 +48,33 @@ func (n *Network) repairAfter(ctx context.Context, seen uint64, addresses []leas
 	return table.Repairs(), err
 }
 
-// A plan is what the bridge should be.
-type plan struct {
-	members  []member
-	gateways []pipeline.Gateway
-	peers    map[string]ovsconf.Peer
-}
-
 // repair runs under the table's lock. If it is cut short, the table still asks for one.
 func (s *session) repair(table *lease.Table) error {
 	if err := s.probe(); err != nil {
 		return err
 	}
-	d, err := s.readDatabase()
+	members, d, err := s.takeCensus(table, true)
 	if err != nil {
 		return err
 	}
-	p, err := s.makePlan(table, d)
-	if err != nil {
+	hasPods := slices.ContainsFunc(members, func(m member) bool { return m.hasVeth })
+	p, err := s.makePlan(members)
+	if err := cmp.Or(err, s.checkOwnership(d, hasPods), s.checkSubnets(members)); err != nil {
 		return err
 	}
 	for _, step := range []func() error{
 		table.AskForRepair,
 		func() error { return firewall.Apply(s.config, p.subnets()) },
+		func() error { return s.restoreRecords(p) },
 		func() error { return s.restorePorts(d, p) },
 		s.restoreListeners,
+		s.outlastLinkNews,
 		func() error { return s.restoreLeases(table, p) },
 		func() error { return s.restoreGateway(p) },
-		func() error { return s.restoreLimits(p) },
+		func() error { return links.RestoreRedirects(s.name, p.containers()) },
 		func() error { return s.restoreFlows(p) },
 		func() error { return s.forgetVanished(p) },
+		func() error { return s.checkTunnel(len(p.peers) > 0) },
 		func() error { return table.Repaired(s.fingerprint) },
 	} {
 		if err := step(); err != nil {
@@ -90,29 +84,17 @@ func (s *session) repair(table *lease.Table) error {
 	return nil
 }
 
-func (s *session) makePlan(table *lease.Table, d database) (p plan, err error) {
-	p.members = s.takeCensus(table, d)
-	hasPods := slices.ContainsFunc(p.members, func(m member) bool { return m.hasVeth })
-	if err := cmp.Or(s.checkOwnership(d, hasPods), s.checkSubnets(p.members)); err != nil {
-		return p, err
-	}
-	addresses := s.addressesOf(0)
+// restoreRecords comes before any port is deleted, since a port may hold the only
+// copy of a record, without which an IPAM plugin's lease could never be freed.
+func (s *session) restoreRecords(p plan) error {
 	for _, m := range p.members {
-		if m.wanted() {
-			addresses = append(addresses, m.pod.Addresses...)
+		if _, err := s.store.ReadPod(m.id); err != nil && m.recorded {
+			if err := s.store.WritePod(m.id, m.pod); err != nil {
+				return err
+			}
 		}
 	}
-	p.gateways = gatewaysOf(addresses)
-	p.peers, err = s.allPeers()
-	return p, err
-}
-
-func (p plan) subnets() []netip.Prefix {
-	var subnets []netip.Prefix
-	for _, g := range p.gateways {
-		subnets = append(subnets, g.Subnet)
-	}
-	return subnets
+	return nil
 }
 
 func (s *session) restorePorts(d database, p plan) error {
@@ -149,18 +131,12 @@ func (s *session) restorePorts(d database, p plan) error {
 func (s *session) restoreLeases(table *lease.Table, p plan) error {
 	before, held := table.Held(), map[lease.ID]int{}
 	for _, m := range p.members {
-		slot, leased := before[m.id]
-		if m.vanished() || (!leased && !m.recorded) {
-			continue
-		}
-		if held[m.id] = slot; !m.recorded {
-			continue
-		}
-		held[m.id] = m.pod.Slot
-		if _, err := s.store.ReadPod(m.id); err != nil {
-			if err := s.store.WritePod(m.id, m.pod); err != nil {
-				return err
-			}
+		switch slot, leased := before[m.id]; {
+		case m.vanished():
+		case m.recorded:
+			held[m.id] = m.pod.Slot
+		case leased:
+			held[m.id] = slot
 		}
 	}
 	return table.Rebuild(s.slots(), held)
@@ -171,39 +147,13 @@ func (s *session) restoreGateway(p plan) error {
 	if err != nil {
 		return err
 	}
-	var remote []netip.Prefix
-	for _, peer := range p.peers {
-		remote = append(remote, peer.Subnets...)
-	}
-	return gateway.Configure(s.ctx, p.gateways, remote)
-}
-
-func (s *session) restoreLimits(p plan) error {
-	var errs []error
-	for _, m := range p.members {
-		if m.wanted() {
-			errs = append(errs, links.RestoreRedirect(m.id.Name(), s.name, m.pod.ContainerID))
-		}
-	}
-	return errors.Join(errs...)
+	return gateway.Configure(s.ctx, p.gateways, p.remote())
 }
 
 // restoreFlows replaces the whole table at once, so that pods which still had
 // their flows lose no packet.
 func (s *session) restoreFlows(p plan) error {
-	flows := append(pipeline.Base(s.config, p.gateways), s.seal(nil))
-	for name, peer := range p.peers {
-		flows = append(flows, pipeline.Peer(name, peer)...)
-	}
-	for _, m := range p.members {
-		if m.wanted() {
-			flows = append(flows, s.wiring(m.id, m.pod).Flows()...)
-			if s.config.IPAM != "" {
-				flows = append(flows, s.seal(m.pod.Addresses))
-			}
-		}
-	}
-	changes := append([]openflow.Message{openflow.DeleteAll()}, additions(flows)...)
+	changes := append([]openflow.Message{openflow.DeleteAll()}, additions(s.flowsOf(p))...)
 	if err := s.flows.Apply(changes...); err != nil {
 		return err
 	}
@@ -220,13 +170,10 @@ func (s *session) forgetVanished(p plan) error {
 		if !m.vanished() {
 			continue
 		}
-		var err error
 		if m.recorded && s.ipam.release(s.ctx, m.pod) != nil {
-			err = s.store.WritePod(m.id, m.pod)
-		} else {
-			err = s.store.RemovePod(m.id)
+			continue
 		}
-		if err != nil {
+		if err := s.store.RemovePod(m.id); err != nil {
 			return err
 		}
 	}
