@@ -54,6 +54,17 @@ func udpFrame(srcMAC, dstMAC net.HardwareAddr, src, dst netip.Addr, label string
 	return ipFrame(srcMAC, dstMAC, src, dst, unix.IPPROTO_UDP, slices.Concat(u16(4000), u16(probePort), u16(8+len(data)), u16(0), data), 6)
 }
 
+// firstFragment makes an IPv4 frame the start of a datagram whose rest never comes.
+func firstFragment(frame []byte) []byte {
+	const size, moreFragments = 1324, 0x20
+	frame = append(frame, make([]byte, 14+size-len(frame))...)
+	header := frame[14:34]
+	copy(header[2:], u16(size))
+	header[6], header[10], header[11] = moreFragments, 0, 0
+	copy(header[10:], checksum(header))
+	return frame
+}
+
 // icmp6Frame is a message about a target address, as neighbour discovery has them.
 func icmp6Frame(srcMAC, dstMAC net.HardwareAddr, src, dst netip.Addr, kind byte, target netip.Addr, label string) []byte {
 	const override, unknownOption = 0x20, 253

@@ -30,10 +30,6 @@ func TestServiceOnOneNode(t *testing.T) {
 		talk(t, s, service, lanAddr(1, f))
 		talk(t, l, service, lanAddr(outside, f))
 		talkUDP(t, backend, service, 100)
-		talkUDP(t, client, service, 4000)
-		if !userspace { // which, in version 3.1, damages a later fragment when it rewrites its address
-			talkUDP(t, backend, service, 4000)
-		}
 
 		// One port of the client's goes to the backend by either address in turn.
 		for _, to := range []netip.Addr{service, backend.Addr(f), service} {
@@ -44,6 +40,25 @@ func TestServiceOnOneNode(t *testing.T) {
 			}))
 			must(t, echo(conn, 100))
 			must(t, conn.Close())
+		}
+	}
+}
+
+// The userspace datapath cannot do this with tenants, nor from a pod to itself.
+func TestServiceCarriesFragments(t *testing.T) {
+	t.Parallel()
+	sites := newLAN(t).cluster(2, v4, keys{})
+	client, near, far := sites[0].MustAdd("shop", "client"), sites[0].MustAdd("shop", "near"), sites[1].MustAdd("shop", "far")
+	resolve(t, sites)
+	backends := []*rig.Pod{near, far}
+	if !userspace {
+		backends = append(backends, client)
+	}
+	sites[0].expose(backends...)
+	for _, backend := range backends {
+		serve(t, backend)
+		for _, f := range families {
+			talkUDP(t, client, serviceOf(backend.Addr(f)), 4000)
 		}
 	}
 }

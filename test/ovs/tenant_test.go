@@ -1,6 +1,7 @@
 package ovs_test
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -188,4 +189,23 @@ func TestTenantServiceOnANodeAddress(t *testing.T) {
 	}
 	s.sh("%s", script)
 	checkPolicy(t, members, serviceOf)
+}
+
+// The userspace conntrack would keep the fragment for 15 s, and then send it
+// wherever the next packet goes.
+func TestLoneFragmentStaysInItsTenant(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, keys{"tenants": tenants, "datapath": `"netdev"`})
+	sender, receiver := s.MustAdd("shop", "sender"), s.member("shop", "shop")
+	talker, bystander := s.MustAdd("bank", "talker"), s.member("bank", "bank")
+	keepSending(t, talker, bystander.Addr(v4), "stream")
+	bystander.ear.await("stream")
+	inject(t, sender, firstFragment(udpFrame(macOf(sender), gatewayMAC, sender.Addr(v4), receiver.Addr(v4), forbidden)))
+	rig.Eventually(t, "the fragment", func() error {
+		if receiver.ear.count(forbidden)+bystander.ear.count(forbidden) == 0 {
+			return errors.New("it arrived nowhere")
+		}
+		return nil
+	})
+	bystander.ear.heardNothingForbidden()
 }

@@ -14,7 +14,11 @@ const stateDir = "/run/sluice-ovs/sluice0"
 
 // slotCells returns the cells of the lease table, the first of which is its header.
 func (s *site) slotCells() [][]byte {
-	table, _ := os.ReadFile(s.Path(stateDir + "/slots.v1"))
+	path := s.Path(stateDir + "/slots.v1")
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() { // a test may have put a pipe there
+		return nil
+	}
+	table, _ := os.ReadFile(path)
 	return slices.Collect(slices.Chunk(table, 32))
 }
 
@@ -22,6 +26,8 @@ func (s *site) repairWanted() bool {
 	cells := s.slotCells()
 	return len(cells) == 0 || cells[0][8]&1 == 1
 }
+
+func (s *site) repairs() uint64 { return binary.LittleEndian.Uint64(s.slotCells()[0][8:]) >> 1 }
 
 // traces lists all that the node keeps of pods, a line for each thing.
 func (s *site) traces() []string {

@@ -39,7 +39,7 @@ func TestTunnelThreeNodes(t *testing.T) {
 		talk(t, bank3, bank1.Addr(f), bank3.Addr(f))
 		talk(t, shop1, serviceOf(shop2.Addr(f)), shop1.Addr(f))
 		talk(t, sites[1], bank3.Addr(f), shop2.Gateway(f))
-		talkUDP(t, shop1, serviceOf(shop2.Addr(f)), 4000)
+		talkUDP(t, shop1, shop2.Addr(f), 4000)
 	}
 
 	// A pod's largest packet fills the wire's exactly, and names its tenant.

@@ -1,0 +1,82 @@
+package ovs_test
+
+import (
+	"fmt"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/sluice-cni/sluice/test/internal/rig"
+)
+
+// keepSending sends a labelled datagram about every millisecond until the test ends.
+func keepSending(t *testing.T, from host, to netip.Addr, label string) {
+	t.Helper()
+	conn, err := dial(from, "udp", netip.AddrPortFrom(to, probePort))
+	must(t, err)
+	go func() {
+		defer func() { _ = conn.Close() }()
+		for t.Context().Err() == nil {
+			_, _ = conn.Write(labelled(label)) // fails after each ICMP error
+			time.Sleep(time.Millisecond)
+		}
+	}()
+}
+
+// The subnet has one free address, which two tenants take in turn.
+func TestReuseOfAnAddressAndPort(t *testing.T) {
+	t.Parallel()
+	s := newNode(t, 1).unwrapped(keys{"tenants": tenants, "subnets": `["10.128.1.0/29", "fd00:128:1::/64"]`})
+	names := []string{"shop", "bank"}
+	peers := []*rig.Pod{s.MustAdd("shop", "shop"), s.MustAdd("bank", "bank")}
+	s.MustAdd("stray", "filler1")
+	s.MustAdd("stray", "filler2")
+	addrs := []netip.Addr{netip.MustParseAddr("10.128.1.6"), netip.MustParseAddr("fd00:128:1::6")}
+	for i, peer := range peers {
+		for _, addr := range addrs {
+			keepSending(t, peer, addr, "stream of "+names[i])
+		}
+	}
+	before := s.traces()
+	for round := range 200 {
+		if !t.Run(fmt.Sprint(round), func(t *testing.T) {
+			s, own, other := s.in(t), round%2, 1-round%2
+			p := s.Pod(names[own], fmt.Sprint("pod", round))
+			e := overhear(t, p)
+			if s.add(p); p.Addr(v4) != addrs[v4] || p.Addr(v6) != addrs[v6] {
+				t.Fatalf("the pod got %v, want %v", p.Result.IPs, addrs)
+			}
+			f := round / 2 % 2
+			first := sendUDP(t, peers[own], netip.AddrPortFrom(addrs[f], probePort), "first")
+			must(t, p.Ping(rig.Context(t), peers[own].Addr(1-f)))
+			e.await(first, "stream of "+names[own])
+			s.del(p)
+			if n := e.count("stream of " + names[other]); n > 0 {
+				t.Errorf("%d packets came from the other tenant", n)
+			}
+			must(t, p.Remove())
+		}) {
+			return
+		}
+	}
+	s.wantTraces(before)
+}
+
+func TestAddressesAreReusedLeastRecentlyFreedFirst(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, keys{"subnets": `["10.128.1.0/29"]`})
+	pods := s.pods("shop", "old", 4)
+	for _, p := range pods {
+		s.add(p)
+	}
+	want := []string{"10.128.1.6 0a:5c:0a:80:01:06"} // never used
+	for _, i := range []int{2, 0, 3} {
+		s.del(pods[i])
+		want = append(want, fmt.Sprint(pods[i].Addr(v4), macOf(pods[i])))
+	}
+	for i, p := range s.pods("shop", "new", len(want)) {
+		if got := fmt.Sprint(s.add(p).Addr(v4), macOf(p)); got != want[i] {
+			t.Errorf("new pod %d got %s, want %s", i, got, want[i])
+		}
+	}
+}
