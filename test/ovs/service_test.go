@@ -118,26 +118,26 @@ func checkLimit(t *testing.T, from, to *rig.Pod, wantLimit bool) {
 		return err
 	}))
 	defer func() { _ = conn.Close() }()
-	send := func(label string) {
+	send := func(label string, size int) {
 		_, _ = conn.WriteToUDPAddrPort(append(labelled(label), make([]byte, size)...), address) // the limit may refuse it
 	}
 	for round, giveUp := 0, time.Now().Add(rig.Patience); time.Now().Before(giveUp); round++ {
 		flood, end, start := fmt.Sprint("flood ", round, "."), fmt.Sprint("end ", round, "."), time.Now()
 		for range packets {
-			send(flood)
+			send(flood, size)
 		}
 		rig.Eventually(t, "the end of the flood", func() error {
 			if e.count(end) > 0 {
 				return nil
 			}
-			send(end)
+			send(end, 0)
 			return fmt.Errorf("%q did not arrive", end)
 		})
 		got, most := e.count(flood)*size, int(burst+rate*time.Since(start).Seconds())
 		switch {
 		case got > most && wantLimit:
 			t.Fatalf("%d bytes went from %s to %s, but the limit allows %d", got, from.Runtime.ContainerID, to.Runtime.ContainerID, most)
-		case got > most, wantLimit && got > 0 && round == 2:
+		case got > most, wantLimit && got > 0 && round >= 2:
 			return
 		}
 	}
