@@ -120,8 +120,11 @@ func (n *Node) Close() {
 			return
 		}
 		_ = n.lifeline.Close()
-		ended := make(chan error, 1)
-		go func() { ended <- n.first.Wait() }()
+		ended := make(chan struct{})
+		go func() {
+			_ = n.first.Wait() // however it ended, it has
+			close(ended)
+		}()
 		select {
 		case <-ended:
 		case <-time.After(time.Minute):

@@ -9,11 +9,11 @@ import (
 )
 
 // waveOf has pods that are due 10 ms apart and take the given times. A negative one fails.
-func waveOf(cpuMs time.Duration, tookMs ...time.Duration) wave {
-	w := wave{cost: cost{plugins: cpuMs * time.Millisecond, ovs: 5 * time.Millisecond, memory: 2e6}}
+func waveOf(cpuMs int, tookMs ...int) wave {
+	w := wave{cost: cost{plugins: time.Duration(cpuMs) * time.Millisecond, ovs: 5 * time.Millisecond, memory: 2e6}}
 	for i, took := range tookMs {
 		due := time.Duration(i) * 10 * time.Millisecond
-		c := &call{due: due, returned: due + took*time.Millisecond}
+		c := &call{due: due, returned: due + time.Duration(took)*time.Millisecond}
 		if took < 0 {
 			c.err = errors.New("no reply")
 		}
