@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -40,15 +39,8 @@ func TestAgentRestores250Pods(t *testing.T) {
 	t.Logf("traffic was back %v after ovs-vswitchd was started, which took %v to open the bridge",
 		back.Round(time.Millisecond), info.ModTime().Sub(start).Round(time.Millisecond))
 
-	var script strings.Builder
 	for _, p := range pods {
-		fmt.Fprintf(&script, "filter show dev %s ingress\nqdisc show dev %[1]s root\n", vethOf(p))
-	}
-	shown := s.sh("echo '%s' | tc -batch -", script.String())
-	for _, part := range []string{"Redirect to device bwp", "qdisc tbf"} {
-		if got := strings.Count(shown, part); got != len(pods) {
-			t.Errorf("%d pods have their %q, want %d", got, part, len(pods))
-		}
+		must(t, s.shaping(p))
 	}
 	s.awaitAgent(last)
 	s.wantTraces(before)

@@ -20,7 +20,7 @@ var upsets = []struct {
 	{"wiped database and both daemons", func(s *site) { s.wipeDatabase(node.OVSDBServer, node.VSwitchd) }},
 }
 
-// shaping returns the parts of a pod's limits that are on the node's end of its veth.
+// shaping returns an error unless both of a pod's limits are on the node's end of its veth.
 func (s *site) shaping(p *rig.Pod) error {
 	shown := s.sh("tc qdisc show dev %s; tc filter show dev %[1]s ingress", vethOf(p))
 	if !strings.Contains(shown, "tbf") || !strings.Contains(shown, "Redirect to device bwp") {
