@@ -30,10 +30,10 @@ mkdir -p "$checkout"
 mount -t 9p -o "$options" checkout "$checkout"
 
 # The kernel asks for modules as it needs them. /lib/modules is the other
-# machine's, so they are loaded from within the unpacked package.
-mkdir -p /modules/lib/modules /modules/proc /modules/guest
+# machine's, so they are loaded from within the unpacked package. That root has
+# no /proc, where busybox would take a module that is still loading for loaded.
+mkdir -p /modules/lib/modules /modules/guest
 mount -o bind "$checkout/bin/kernel/root/usr/lib/modules" /modules/lib/modules
-mount -o bind /proc /modules/proc
 mount -o bind /guest /modules/guest
 printf '#!/guest/sh\nexec /guest/chroot /modules /guest/modprobe "$@"\n' >/guest/load
 chmod +x /guest/load
