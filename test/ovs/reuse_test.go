@@ -3,6 +3,7 @@ package ovs_test
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -78,5 +79,37 @@ func TestAddressesAreReusedLeastRecentlyFreedFirst(t *testing.T) {
 		if got := fmt.Sprint(s.add(p).Addr(v4), macOf(p)); got != want[i] {
 			t.Errorf("new pod %d got %s, want %s", i, got, want[i])
 		}
+	}
+}
+
+// The datapath keeps a flow to a pod that has gone, as a drop, until it has been
+// idle for 10 s. Whether that costs the next owner a packet is a race of
+// microseconds, so this looks at what prevents it.
+func TestADDOutwaitsWhatWasCachedForAnEarlierOwner(t *testing.T) {
+	t.Parallel()
+	for name, leave := range map[string]func(*site, *rig.Pod){
+		"vanished": func(s *site, p *rig.Pod) { s.Must("ip", "link", "delete", p.Result.Interfaces[0].Name) },
+		"deleted 8 s ago": func(s *site, p *rig.Pod) {
+			s.del(p)
+			s.sh("touch -d '8 seconds ago' /run/sluice-ovs/sluice0/locks.v1")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, keys{"subnets": `["10.128.1.0/30"]`})
+			s.Must("ovs-appctl", "vlog/set", "unixctl:file:dbg")
+			old, next := s.MustAdd("shop", "old"), s.Pod("shop", "next")
+			leave(s, old)
+			s.add(next)
+			s.Must("ovs-appctl", "version") // the log is written in order, but in the background
+			rig.Eventually(t, "the log", func() error {
+				_, err := s.Run(t.Context(), "grep", "-q", "request version", "/var/log/ovs-vswitchd.log")
+				return err
+			})
+			_, since, _ := strings.Cut(s.Must("cat", "/var/log/ovs-vswitchd.log"), "added interface "+next.Result.Interfaces[0].Name)
+			if !strings.Contains(since, "revalidator/wait") {
+				t.Errorf("the ADD did not wait for revalidation once it had its port:\n%s", since)
+			}
+		})
 	}
 }

@@ -84,16 +84,16 @@ func (s *Store) UnlockPod(id ID) { s.locks.Unlock(lockfile.Key(id)) }
 // process dies. The table's lock must be held, so that no repair is half done.
 func (s *Store) MarkLeaving(id ID) (unmark func()) {
 	_ = s.locks.Share(leaving + lockfile.Key(id)) // nobody holds it exclusively
-	s.touch()
+	s.NoteDeparture()
 	return func() {
-		s.touch()
+		s.NoteDeparture()
 		s.locks.Unlock(leaving + lockfile.Key(id))
 	}
 }
 
-// touch keeps the time of the last departure as the lock file's own, which
+// NoteDeparture keeps the time of the last departure as the lock file's own, which
 // needs no free space. Until then that file is empty, and so tells of none.
-func (s *Store) touch() { _ = s.locks.Truncate(1) }
+func (s *Store) NoteDeparture() { _ = s.locks.Truncate(1) }
 
 // AnyLeftWithin reports whether any pod is leaving, or has left that lately.
 func (s *Store) AnyLeftWithin(d time.Duration) bool {

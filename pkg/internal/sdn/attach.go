@@ -19,8 +19,9 @@ import (
 )
 
 // cacheLife is how long after a pod has left that the datapath might still act
-// for it. Open vSwitch holds a round of revalidation to 2 s.
-const cacheLife = 5 * time.Second
+// for it. Flows to its address become drops, and stay until idle for 10 s; the
+// rest is room for slow rounds of revalidation, and for the ADD itself.
+const cacheLife = 30 * time.Second
 
 // attach makes the veth, port and flows. The switch's part is sent ahead and
 // collected at the end, so that the whole takes only one or two of its turns.

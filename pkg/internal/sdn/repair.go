@@ -170,6 +170,7 @@ func (s *session) forgetVanished(p plan) error {
 		if !m.vanished() {
 			continue
 		}
+		s.store.NoteDeparture()
 		if m.recorded && s.ipam.release(s.ctx, m.pod) != nil {
 			continue
 		}
