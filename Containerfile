@@ -1,5 +1,5 @@
 # The node agent, with the plugins that it installs. The context is a folder of
-# the four static programs:
+# the static programs:
 #
 #   make build && docker build -f Containerfile -t localhost/sluice bin
 #
