@@ -24,7 +24,7 @@ demo: ## start 100 pods at once on a throwaway node, with one worker and with th
 	@mkdir -p bin/demo
 	$(SUDO) bin/sluicectl bench --pods 100 --rounds 1 --arm one-worker --arm sluice --log-dir bin/demo
 
-bench: build tools ## compare every arm of the benchmark; pass flags in BENCH
+bench: build tools ## compare the ways to connect a burst of pods; pass flags in BENCH
 	@scripts/need.sh ovs-vswitchd ip iptables
 	$(SUDO) bin/sluicectl bench --cni-path bin/tools $(BENCH)
 

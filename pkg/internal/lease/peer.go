@@ -52,6 +52,12 @@ func (s *Store) Peers() (map[string]ovsconf.Peer, error) {
 	return peers, nil
 }
 
+// CountPeers returns about how many peers are stored, without reading them.
+func (s *Store) CountPeers() int {
+	entries, _ := os.ReadDir(filepath.Join(s.dir, peersDir))
+	return len(entries)
+}
+
 // WritePeer stores a peer. The table's lock must be held.
 func (s *Store) WritePeer(name string, p ovsconf.Peer) error {
 	data, err := json.Marshal(peerRecord{recordVersion, name, p})

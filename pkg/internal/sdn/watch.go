@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/lease"
 )
 
 const (
@@ -12,6 +14,9 @@ const (
 	retryEvery   = time.Second           // after any other failure
 	repairLimit  = time.Minute
 )
+
+// peersPerInspection is the most peers with which inspections are inspectEvery apart.
+const peersPerInspection = 100
 
 // Watch keeps the bridge whole until ctx ends. It reports the first outcome,
 // each repair, and each change of outcome. While it has a connection to the
@@ -37,7 +42,7 @@ func (n *Network) Watch(ctx context.Context, report func(repaired bool, err erro
 		switch {
 		case err == nil:
 			failures = 0
-			n.idle(ctx, inspectEvery)
+			n.idle(ctx)
 		case errors.Is(err, errDown):
 			failures = 0
 			pause(ctx, redialEvery)
@@ -49,9 +54,12 @@ func (n *Network) Watch(ctx context.Context, report func(repaired bool, err erro
 	}
 }
 
-// idle returns after the limit, or as soon as the bridge goes away.
-func (n *Network) idle(ctx context.Context, limit time.Duration) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+// idle returns when the next inspection is due, or as soon as the bridge goes
+// away. An inspection reads every peer, so with many they come less often, and
+// cost the same share of a CPU in a cluster of any size.
+func (n *Network) idle(ctx context.Context) {
+	peers := lease.Open(n.config.StateDir, n.config.Bridge).CountPeers()
+	ctx, cancel := context.WithTimeout(ctx, inspectEvery*time.Duration(max(peers, peersPerInspection))/peersPerInspection)
 	defer cancel()
 	s := n.open(ctx)
 	defer s.close()
