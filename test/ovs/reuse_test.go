@@ -89,6 +89,10 @@ func TestADDOutwaitsWhatWasCachedForAnEarlierOwner(t *testing.T) {
 	t.Parallel()
 	for name, leave := range map[string]func(*site, *rig.Pod){
 		"vanished": func(s *site, p *rig.Pod) { s.Must("ip", "link", "delete", p.Result.Interfaces[0].Name) },
+		"forgotten": func(s *site, p *rig.Pod) {
+			s.del(p)
+			s.sh("rm -r /run/sluice-ovs")
+		},
 		"deleted 8 s ago": func(s *site, p *rig.Pod) {
 			s.del(p)
 			s.sh("touch -d '8 seconds ago' /run/sluice-ovs/sluice0/locks.v1")

@@ -62,6 +62,9 @@ func (s *session) repair(table *lease.Table) error {
 	if err := cmp.Or(err, s.checkOwnership(d, hasPods), s.checkSubnets(members)); err != nil {
 		return err
 	}
+	if !table.Sound() && d.bridge != nil {
+		s.store.NoteDeparture() // the time of the last one may have been lost with the table
+	}
 	for _, step := range []func() error{
 		table.AskForRepair,
 		func() error { return firewall.Apply(s.config, p.subnets()) },
