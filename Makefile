@@ -1,5 +1,5 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
-GOBUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X github.com/sluice-cni/sluice/pkg/internal/version.release=$(VERSION)'
+GOBUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X github.com/sluice-cni/sluice/pkg/internal/sys/version.release=$(VERSION)'
 
 # Namespaces need root. Only the programs that make them run under sudo, never the build.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)

@@ -15,11 +15,11 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/sluice-cni/sluice/pkg/internal/events"
+	"github.com/sluice-cni/sluice/pkg/agent/internal/metrics"
 	"github.com/sluice-cni/sluice/pkg/internal/kube"
-	"github.com/sluice-cni/sluice/pkg/internal/logtail"
-	"github.com/sluice-cni/sluice/pkg/internal/metrics"
-	"github.com/sluice-cni/sluice/pkg/internal/nodewatch"
+	"github.com/sluice-cni/sluice/pkg/internal/kube/events"
+	"github.com/sluice-cni/sluice/pkg/internal/kube/nodes"
+	"github.com/sluice-cni/sluice/pkg/internal/timinglog"
 )
 
 type agent struct {
@@ -31,12 +31,12 @@ type agent struct {
 	config  atomic.Pointer[config]
 
 	tailMu   sync.Mutex
-	tail     *logtail.Tail
+	tail     *timinglog.Tail
 	logsLeft map[string]time.Time // when each earlier log was last read
 
 	// These are nil without --node-name.
 	kube   *kube.Client
-	nodes  *nodewatch.Watcher
+	nodes  *nodes.Watcher
 	events *events.Reporter
 }
 
@@ -77,7 +77,7 @@ func (a *agent) connect() (err error) {
 	if a.kube, err = kube.Connect(a.kubeconfig); err != nil {
 		return err
 	}
-	a.nodes = nodewatch.New(cache.NewListWatchFromClient(a.kube.Core, "nodes", "", fields.Everything()), a.nodeName)
+	a.nodes = nodes.New(cache.NewListWatchFromClient(a.kube.Core, "nodes", "", fields.Everything()), a.nodeName)
 	a.events = events.New(a.kube.Core, events.Options{Node: a.nodeName, Slow: a.slow, Count: a.metrics.Event, Log: a.log})
 	return nil
 }

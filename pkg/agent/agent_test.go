@@ -14,9 +14,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice-cni/sluice/pkg/internal/admission"
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/qos"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/qos"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog"
 	"github.com/sluice-cni/sluice/pkg/timing"
 )

@@ -8,22 +8,22 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice-cni/sluice/pkg/internal/admission"
-	"github.com/sluice-cni/sluice/pkg/internal/conflist"
-	"github.com/sluice-cni/sluice/pkg/internal/dirwatch"
-	"github.com/sluice-cni/sluice/pkg/internal/metrics"
-	"github.com/sluice-cni/sluice/pkg/internal/nodewatch"
-	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
-	"github.com/sluice-cni/sluice/pkg/internal/sdn"
-	"github.com/sluice-cni/sluice/pkg/internal/upkeep"
-	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+	"github.com/sluice-cni/sluice/pkg/agent/internal/metrics"
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/install/reconcile"
+	"github.com/sluice-cni/sluice/pkg/internal/kube/nodes"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/dirwatch"
 )
 
 // A config is what the agent takes from the node's config that runs Sluice.
 type config struct {
-	wrapper    *wrapconf.Config // nil if sluice-ovs runs unwrapped
-	ovs        *ovsconf.Config  // nil without sluice-ovs, as is network
-	network    *sdn.Network
+	wrapper    *metaconfig.Config // nil if sluice-ovs runs unwrapped
+	ovs        *ovsconfig.Config  // nil without sluice-ovs, as is network
+	network    *network.Network
 	networkKey string // differs if network does
 }
 
@@ -80,10 +80,10 @@ func (a *agent) readConfig() (*config, error) {
 		return nil, fmt.Errorf("%s: %w", file.Path, err)
 	}
 	if entry := file.List.OVS(); entry != nil {
-		if c.ovs, err = ovsconf.Parse(entry); err != nil {
+		if c.ovs, err = ovsconfig.Parse(entry); err != nil {
 			return nil, fmt.Errorf("%s: %w", file.Path, err)
 		}
-		c.network = sdn.New(file.List.Name, c.ovs, filepath.SplitList(a.binDir))
+		c.network = network.New(file.List.Name, c.ovs, filepath.SplitList(a.binDir))
 		c.networkKey = file.List.Name + "\n" + string(entry)
 	}
 	if multus := folder.Multus(); picked.Path != file.Path && (multus == nil || !multus.List.Adopts(file.List)) {
@@ -96,7 +96,7 @@ func (a *agent) readConfig() (*config, error) {
 func (a *agent) tendNetwork(ctx context.Context, c *config) {
 	var peers sync.WaitGroup
 	if a.nodes != nil {
-		keeper := &nodewatch.Keeper{
+		keeper := &nodes.Keeper{
 			Nodes: a.nodes, Network: c.network, Check: c.ovs.CheckPeer, Log: a.log,
 			Report: func(err error) { a.health.set(partPeers, err) },
 		}
@@ -123,7 +123,7 @@ func (a *agent) state() metrics.State {
 	c := a.config.Load()
 	s := metrics.State{
 		InForce:    a.health.get(partConfig) == nil,
-		BackingOff: errors.Is(a.health.get(partInstall), upkeep.ErrBackingOff),
+		BackingOff: errors.Is(a.health.get(partInstall), reconcile.ErrBackingOff),
 	}
 	if c.wrapper != nil {
 		if calls, err := admission.Calls(c.wrapper.RunDir); err != nil {

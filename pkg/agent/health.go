@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/sluice-cni/sluice/pkg/internal/console"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 )
 
 // A part is something that the agent does, and can fail to.

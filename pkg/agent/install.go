@@ -5,9 +5,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice-cni/sluice/pkg/internal/dirwatch"
 	"github.com/sluice-cni/sluice/pkg/internal/install"
-	"github.com/sluice-cni/sluice/pkg/internal/upkeep"
+	"github.com/sluice-cni/sluice/pkg/internal/install/reconcile"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/dirwatch"
 )
 
 // keepInstalled installs Sluice, and again after every change, until ctx ends.
@@ -16,7 +16,7 @@ func (a *agent) keepInstalled(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	keeper := &upkeep.Keeper{
+	keeper := &reconcile.Keeper{
 		Options:      install.Options{SourceDir: own, ConfDir: a.confDir, BinDir: a.binDir},
 		SettingsFile: a.settings, OVSFile: a.ovsSettings, Log: a.log,
 	}
@@ -41,7 +41,7 @@ func (a *agent) keepInstalled(ctx context.Context) error {
 // leave unwraps the node if no agent will come after this one, since a copy of
 // the network's config that nobody follows goes stale. Across an upgrade, a
 // reboot or an outage of the API server, the node stays wrapped.
-func (a *agent) leave(keeper *upkeep.Keeper) error {
+func (a *agent) leave(keeper *reconcile.Keeper) error {
 	asking, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	namespace, name, _ := strings.Cut(a.daemonSet, "/")

@@ -6,14 +6,14 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/sluice-cni/sluice/pkg/internal/dirwatch"
-	"github.com/sluice-cni/sluice/pkg/internal/logtail"
-	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/dirwatch"
+	"github.com/sluice-cni/sluice/pkg/internal/timinglog"
 	"github.com/sluice-cni/sluice/pkg/timing"
 )
 
 // useLog makes the config's timing log the one that is read.
-func (a *agent) useLog(c *wrapconf.Config) {
+func (a *agent) useLog(c *metaconfig.Config) {
 	a.tailMu.Lock()
 	defer a.tailMu.Unlock()
 	if a.tail == nil || a.tail.Path != c.LogFile {
@@ -27,7 +27,7 @@ func (a *agent) useLog(c *wrapconf.Config) {
 		if left, ok := a.logsLeft[c.LogFile]; ok {
 			since = left
 		}
-		a.tail = &logtail.Tail{Path: c.LogFile, Since: since, Record: a.observe, Damaged: a.metrics.Damaged}
+		a.tail = &timinglog.Tail{Path: c.LogFile, Since: since, Record: a.observe, Damaged: a.metrics.Damaged}
 	}
 	a.tail.MaxFiles = max(a.tail.MaxFiles, c.LogMaxFiles)
 }

@@ -18,9 +18,9 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
-	"github.com/sluice-cni/sluice/pkg/internal/conflist"
 	"github.com/sluice-cni/sluice/pkg/internal/install"
-	"github.com/sluice-cni/sluice/pkg/internal/version"
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/version"
 )
 
 const usage = `sluice-agent follows the CNI config in force on this node. It repairs the Open

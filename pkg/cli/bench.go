@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-cni/sluice/pkg/internal/bench"
-	"github.com/sluice-cni/sluice/pkg/internal/console"
 	"github.com/sluice-cni/sluice/pkg/internal/install"
-	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 )
 
 const maxBenchPods = 2000
@@ -65,13 +65,13 @@ Arms:` + list.String(),
 	flags.StringSliceVar(&f.arms, "arm", bench.DefaultArms, "run the arm with this `NAME`, or all; repeatable")
 	flags.StringArrayVar(&f.configs, "config", nil, "also run the network in this `FILE`, bare and wrapped; repeatable")
 	flags.StringArrayVar(&s.CNIPath, "cni-path", nil, "look for plugins in `DIR` first, then beside sluicectl, then in "+install.DefaultBinDir+" and /usr/lib/cni; repeatable")
-	flags.StringVar(&s.Datapath, "datapath", ovsconf.Userspace, "Open vSwitch's datapath: `netdev`, or system for the kernel's")
+	flags.StringVar(&s.Datapath, "datapath", ovsconfig.Userspace, "Open vSwitch's datapath: `netdev`, or system for the kernel's")
 	flags.StringVar(&s.LogDir, "log-dir", "", "keep the wrapped arms' timing logs in `DIR`")
 	flags.StringVar(&f.html, "html", "", "also write a self-contained page to `FILE`")
 	flags.BoolVar(&f.asJSON, "json", false, "print JSON")
 	suggest(cmd, "arm", append(names, "all")...)
 	suggest(cmd, "load", bench.Burst, bench.Steady, bench.Churn)
-	suggest(cmd, "datapath", ovsconf.Userspace, ovsconf.Kernel)
+	suggest(cmd, "datapath", ovsconfig.Userspace, ovsconfig.Kernel)
 	return cmd
 }
 
@@ -87,7 +87,7 @@ func (f *benchFlags) check(rateGiven bool) error {
 		return usagef("a burst has no rate: add --load steady or --load churn")
 	case !(s.Rate >= 0.1 && s.Rate <= 1e6):
 		return usagef("--rate is %g: use at least 0.1 pods a second", s.Rate)
-	case s.Datapath != ovsconf.Userspace && s.Datapath != ovsconf.Kernel:
+	case s.Datapath != ovsconfig.Userspace && s.Datapath != ovsconfig.Kernel:
 		return usagef("--datapath is %q: use netdev or system", s.Datapath)
 	}
 	return nil

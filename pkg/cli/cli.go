@@ -15,8 +15,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice-cni/sluice/pkg/internal/console"
-	"github.com/sluice-cni/sluice/pkg/internal/version"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/version"
 )
 
 // Exit statuses.

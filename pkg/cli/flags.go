@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/conflist"
 	"github.com/sluice-cni/sluice/pkg/internal/install"
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 )
 
 func addConfDirFlag(cmd *cobra.Command, dir *string) {

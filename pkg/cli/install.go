@@ -11,7 +11,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/install"
-	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 )
 
 // The keys that --set and --ovs-set take. Plugins ignore keys that they don't
@@ -88,8 +88,8 @@ func (f *installFlags) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	if cmd.Flags().Changed("workers") {
-		if f.workers < 1 || f.workers > wrapconf.MaxWorkers {
-			return usagef("--workers is %d: use 1 to %d, or --set workers=null for the default", f.workers, wrapconf.MaxWorkers)
+		if f.workers < 1 || f.workers > metaconfig.MaxWorkers {
+			return usagef("--workers is %d: use 1 to %d, or --set workers=null for the default", f.workers, metaconfig.MaxWorkers)
 		}
 		settings["workers"] = json.RawMessage(strconv.Itoa(f.workers))
 	}

@@ -12,10 +12,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice-cni/sluice/pkg/internal/conflist"
-	"github.com/sluice-cni/sluice/pkg/internal/report"
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog"
-	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
 	"github.com/sluice-cni/sluice/pkg/timing"
 )
 
@@ -43,7 +43,7 @@ func openLogs(paths []string, confDir string, stdin io.Reader) (logFiles, error)
 			continue
 		}
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			path = filepath.Join(path, filepath.Base(wrapconf.DefaultLogFile))
+			path = filepath.Join(path, filepath.Base(metaconfig.DefaultLogFile))
 		}
 		names := timinglog.Files(path)
 		if len(names) == 0 {
@@ -81,7 +81,7 @@ func nodeLog(confDir string) string {
 			}
 		}
 	}
-	return wrapconf.DefaultLogFile
+	return metaconfig.DefaultLogFile
 }
 
 func (logs logFiles) include(path string) bool {

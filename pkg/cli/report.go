@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/console"
-	"github.com/sluice-cni/sluice/pkg/internal/report"
-	"github.com/sluice-cni/sluice/pkg/internal/waterfall"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
+	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
+	"github.com/sluice-cni/sluice/pkg/internal/timinglog/waterfall"
 	"github.com/sluice-cni/sluice/pkg/timing"
 )
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice-cni/sluice/pkg/internal/report"
+	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
 )
 
 func logLine(at, namespace, pod string) string {

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice-cni/sluice/pkg/internal/console"
 	"github.com/sluice-cni/sluice/pkg/internal/install"
-	"github.com/sluice-cni/sluice/pkg/internal/report"
-	"github.com/sluice-cni/sluice/pkg/internal/status"
+	"github.com/sluice-cni/sluice/pkg/internal/install/status"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
+	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
 )
 
 type statusFlags struct {

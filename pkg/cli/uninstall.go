@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice-cni/sluice/pkg/internal/console"
 	"github.com/sluice-cni/sluice/pkg/internal/install"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 )
 
 func newUninstallCommand() *cobra.Command {

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/delegate"
-	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
-	"github.com/sluice-cni/sluice/pkg/internal/sdn"
-	"github.com/sluice-cni/sluice/pkg/internal/thrift"
+	"github.com/sluice-cni/sluice/pkg/internal/cni/invoke"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/sysmon"
 )
 
 // Unwrapped, nothing else would end a call that a stopped switch holds up.
@@ -22,9 +22,9 @@ const defaultLimit = 90 * time.Second
 // Main serves one CNI call, given a process's environment and streams, and
 // returns its exit status.
 func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	thrift.CalmMonitor()
+	sysmon.CalmMonitor()
 	req, err := cni.Read(env, stdin)
-	if cni.Introduce(req, ovsconf.Type, stdout, stderr) {
+	if cni.Introduce(req, ovsconfig.Type, stdout, stderr) {
 		return 0
 	}
 	if err != nil {
@@ -36,7 +36,7 @@ func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	result, err := sdn.Serve(ctx, req, delegate.Caller{Stderr: stderr})
+	result, err := network.Serve(ctx, req, invoke.Caller{Stderr: stderr})
 	if err != nil && ctx.Err() != nil && req.Command != cni.Status {
 		err = cni.Timeoutf("%s did not finish within %v: see that Open vSwitch answers (ovs-vsctl show), and try again: %w", req.Command, limit, err)
 	}

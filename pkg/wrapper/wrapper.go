@@ -7,30 +7,30 @@ import (
 	"io"
 	"time"
 
-	"github.com/sluice-cni/sluice/pkg/internal/admission"
-	"github.com/sluice-cni/sluice/pkg/internal/chain"
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/delegate"
-	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
-	"github.com/sluice-cni/sluice/pkg/internal/process"
-	"github.com/sluice-cni/sluice/pkg/internal/sdn"
-	"github.com/sluice-cni/sluice/pkg/internal/thrift"
-	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+	"github.com/sluice-cni/sluice/pkg/internal/cni/invoke"
+	"github.com/sluice-cni/sluice/pkg/internal/cni/process"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/chain"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/sysmon"
 )
 
 // Main serves one CNI call, given a process's environment and streams, and
 // returns its exit status. The process should then exit.
 func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	thrift.CalmMonitor()
+	sysmon.CalmMonitor()
 	req, readErr := cni.Read(env, stdin)
 	c := call{start: time.Now()} // only now, since a busy runtime is slow to send the config
-	if cni.Introduce(req, wrapconf.Type, stdout, stderr) {
+	if cni.Introduce(req, metaconfig.Type, stdout, stderr) {
 		return 0
 	}
-	config, configErr := wrapconf.FromObject(req.Config)
+	config, configErr := metaconfig.FromObject(req.Config)
 	var remarks heldOutput
 	defer remarks.flush(stderr)
-	c.Chain = chain.Chain{Request: req, Config: config, Caller: delegate.Caller{Stderr: &remarks}, Builtins: builtins}
+	c.Chain = chain.Chain{Request: req, Config: config, Caller: invoke.Caller{Stderr: &remarks}, Builtins: builtins}
 
 	var result []byte
 	err := cmp.Or(readErr, configErr, c.refuse())
@@ -41,7 +41,7 @@ func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	return cni.Reply(req, stdout, result, err)
 }
 
-var builtins = map[string]chain.Builtin{ovsconf.Type: sdn.Serve}
+var builtins = map[string]chain.Builtin{ovsconfig.Type: network.Serve}
 
 type call struct {
 	chain.Chain

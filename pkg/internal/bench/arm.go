@@ -11,9 +11,9 @@ import (
 	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/conflist"
-	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
-	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 )
 
 //go:embed global-lock.sh
@@ -86,7 +86,7 @@ func ConfigArms(path string) ([]Arm, error) {
 		bare.plugins = append(bare.plugins, p.JSON)
 	}
 	settings := cni.Object{}
-	if entry := list.Entry(wrapconf.Type); entry != nil {
+	if entry := list.Entry(metaconfig.Type); entry != nil {
 		if settings, err = cni.ParseObject(entry); err != nil {
 			return nil, err
 		}
@@ -128,14 +128,14 @@ func (a Arm) conflist() []byte {
 			}
 		}
 		keys := maps.Clone(a.wrapper)
-		keys["type"], keys["delegates"], keys["capabilities"] = cni.Quote(wrapconf.Type), plugins, capabilities.JSON()
+		keys["type"], keys["delegates"], keys["capabilities"] = cni.Quote(metaconfig.Type), plugins, capabilities.JSON()
 		plugins = conflist.Array([]json.RawMessage{keys.JSON()})
 	}
 	return cni.Object{"name": cni.Quote(a.network), "cniVersion": cni.Quote(a.version), "plugins": plugins}.JSON()
 }
 
 func (a Arm) usesOVS() bool {
-	return slices.ContainsFunc(a.entries(), func(e entry) bool { return e.Type == ovsconf.Type || e.needsBridge() })
+	return slices.ContainsFunc(a.entries(), func(e entry) bool { return e.Type == ovsconfig.Type || e.needsBridge() })
 }
 
 // needsBridge is true of plugins that expect someone else to have made their bridge.

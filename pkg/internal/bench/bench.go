@@ -11,7 +11,7 @@ import (
 
 	"github.com/containernetworking/cni/pkg/invoke"
 
-	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 	"github.com/sluice-cni/sluice/pkg/node"
 )
 
@@ -83,7 +83,7 @@ func Run(ctx context.Context, s Settings, arms []Arm) (*Result, error) {
 func (a Arm) checkInstalled(s Settings) error {
 	var plugins []string
 	if a.wrapper != nil {
-		plugins = append(plugins, wrapconf.Type)
+		plugins = append(plugins, metaconfig.Type)
 	}
 	for _, e := range a.entries() {
 		plugins = append(plugins, e.Type, e.IPAM.Type)

@@ -8,7 +8,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/sluice-cni/sluice/pkg/internal/console"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 )
 
 //go:embed page.html

@@ -13,8 +13,8 @@ import (
 	"github.com/containernetworking/cni/libcni"
 	current "github.com/containernetworking/cni/pkg/types/100"
 
-	"github.com/sluice-cni/sluice/pkg/internal/links"
-	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/node"
 )
 
@@ -50,7 +50,7 @@ func newStage(ctx context.Context, s Settings, a Arm) (*stage, error) {
 		_, err := os.Stat(dir)
 		return err != nil
 	})
-	n, err := node.Start(ctx, node.Options{OVS: a.usesOVS(), KernelDatapath: s.Datapath == ovsconf.Kernel, Shared: visible})
+	n, err := node.Start(ctx, node.Options{OVS: a.usesOVS(), KernelDatapath: s.Datapath == ovsconfig.Kernel, Shared: visible})
 	if err != nil {
 		return nil, err
 	}

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice-cni/sluice/pkg/internal/console"
-	"github.com/sluice-cni/sluice/pkg/internal/report"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
+	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
 )
 
 // Title says what was run, in a line.

@@ -6,7 +6,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/sluice-cni/sluice/pkg/internal/version"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/version"
 )
 
 // Introduce answers VERSION, and a person who runs the plugin by hand. It

@@ -14,8 +14,8 @@ import (
 
 	"github.com/aymanbagabas/go-udiff"
 
-	"github.com/sluice-cni/sluice/pkg/internal/atomicfile"
-	"github.com/sluice-cni/sluice/pkg/internal/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/atomicfile"
 )
 
 // An Action is what a change does to its file.

@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/conflist"
-	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
-	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 )
 
 // installed returns the config that an earlier install wrote, or nil.
@@ -59,7 +59,7 @@ func (p *plan) configure(list conflist.List, chain []conflist.Plugin, marker con
 	p.removeConfigs(p.Config)
 
 	for _, plugin := range chain {
-		if plugin.Type != ovsconf.Type && FindPlugin(p.BinDir, plugin.Type) == "" {
+		if plugin.Type != ovsconfig.Type && FindPlugin(p.BinDir, plugin.Type) == "" {
 			p.warnf("The plugin %q is not in %s. If the runtime keeps its plugins elsewhere, it will not find ours: install again with that folder as --bin-dir.", plugin.Type, p.BinDir)
 		}
 	}
@@ -73,7 +73,7 @@ func (p *plan) configure(list conflist.List, chain []conflist.Plugin, marker con
 func (p *plan) entry(chain []conflist.Plugin) (json.RawMessage, error) {
 	var installed json.RawMessage
 	if ours := p.folder.Ours(); ours != nil && p.KeepSettings {
-		installed = ours.List.Entry(wrapconf.Type)
+		installed = ours.List.Entry(metaconfig.Type)
 	}
 	keys, err := overlay(installed, p.Settings)
 	if err != nil {
@@ -88,13 +88,13 @@ func (p *plan) entry(chain []conflist.Plugin) (json.RawMessage, error) {
 			}
 		}
 	}
-	keys["type"] = cni.Quote(wrapconf.Type)
+	keys["type"] = cni.Quote(metaconfig.Type)
 	keys["capabilities"], _ = json.Marshal(capabilities) // strings and booleans always encode
 	delete(keys, "delegates")
 	settings := slices.Sorted(maps.Keys(keys))
 	keys["delegates"] = conflist.Array((&conflist.List{Plugins: chain}).Entries())
 	entry := ordered(keys, append([]string{"type"}, settings...)...)
-	if _, err := wrapconf.Parse(entry); err != nil {
+	if _, err := metaconfig.Parse(entry); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBadSettings, err)
 	}
 	return entry, nil

@@ -18,16 +18,16 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/sluice-cni/sluice/pkg/internal/conflist"
-	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
-	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 )
 
 // DefaultBinDir is where runtimes look for plugins unless they are told otherwise.
 const DefaultBinDir = "/opt/cni/bin"
 
 // Plugins returns the names of our programs that go in the plugin folder.
-func Plugins() []string { return []string{ovsconf.Type, wrapconf.Type} }
+func Plugins() []string { return []string{ovsconfig.Type, metaconfig.Type} }
 
 // Errors that a caller may want to wait out. A damaged config is a
 // [*conflist.DamagedError].

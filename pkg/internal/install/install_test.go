@@ -14,10 +14,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice-cni/sluice/pkg/internal/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 )
 
-const network = `{"cniVersion": "1.0.0", "name": "net", "plugins": [{"type": "bridge"}]}`
+const bridged = `{"cniVersion": "1.0.0", "name": "net", "plugins": [{"type": "bridge"}]}`
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -54,8 +54,8 @@ func wrap(t *testing.T, o Options) (changes []string, config *conflist.List) {
 func TestErrorsThatCallersWaitOut(t *testing.T) {
 	for want, configs := range map[error]map[string]string{
 		ErrNoSource:        {"00-multus.conf": `{"type": "multus"}`},
-		ErrIncomplete:      {"10-a.conflist": network[:20], "20-b.conflist": network},
-		ErrCiliumExclusive: {"05-c.conflist": strings.Replace(network, "bridge", "cilium-cni", 1), "10-a.conflist.cilium_bak": network},
+		ErrIncomplete:      {"10-a.conflist": bridged[:20], "20-b.conflist": bridged},
+		ErrCiliumExclusive: {"05-c.conflist": strings.Replace(bridged, "bridge", "cilium-cni", 1), "10-a.conflist.cilium_bak": bridged},
 	} {
 		o := newNode(t, configs)
 		if r, err := Wrap(t.Context(), o); !errors.Is(err, want) || len(r.Changes) > 0 {
@@ -69,7 +69,7 @@ func TestErrorsThatCallersWaitOut(t *testing.T) {
 }
 
 func TestOrderOfChanges(t *testing.T) {
-	o := newNode(t, map[string]string{"10-a.conflist": network})
+	o := newNode(t, map[string]string{"10-a.conflist": bridged})
 	expect := func(want ...string) {
 		t.Helper()
 		got, _ := wrap(t, o)
@@ -81,7 +81,7 @@ func TestOrderOfChanges(t *testing.T) {
 	expect()
 	must(t, os.Chmod(filepath.Join(o.ConfDir, "10-a.conflist"), 0o600))
 	expect("update 00-sluice.conflist")
-	must(t, os.WriteFile(filepath.Join(o.ConfDir, "00-a.conflist"), []byte(network), 0o644))
+	must(t, os.WriteFile(filepath.Join(o.ConfDir, "00-a.conflist"), []byte(bridged), 0o644))
 	expect("create 00-a-sluice.conflist", "remove 00-sluice.conflist")
 }
 
@@ -100,7 +100,7 @@ func TestOurNameSortsBetweenMultusAndTheSource(t *testing.T) {
 		if random.IntN(2) == 0 {
 			multus = "05-multus.conf"
 		}
-		o := newNode(t, map[string]string{source: network, multus: `{"type": "multus"}`})
+		o := newNode(t, map[string]string{source: bridged, multus: `{"type": "multus"}`})
 		o.DryRun = true
 		r, err := Wrap(t.Context(), o)
 		must(t, err)
@@ -111,7 +111,7 @@ func TestOurNameSortsBetweenMultusAndTheSource(t *testing.T) {
 }
 
 func TestSettingsReplaceUnlessKept(t *testing.T) {
-	o := newNode(t, map[string]string{"10-a.conflist": network})
+	o := newNode(t, map[string]string{"10-a.conflist": bridged})
 	for _, tc := range []struct {
 		settings       string
 		keep           bool
@@ -140,7 +140,7 @@ func TestDropInsAloneKeepTheirSecrecy(t *testing.T) {
 }
 
 func TestNewerFormatIsOnlyRemoved(t *testing.T) {
-	o := newNode(t, map[string]string{"10-a.conflist": network, "00-sluice.conflist": `{"sluiceInstall": {"v": 2, "source": "a"},` + network[1:]})
+	o := newNode(t, map[string]string{"10-a.conflist": bridged, "00-sluice.conflist": `{"sluiceInstall": {"v": 2, "source": "a"},` + bridged[1:]})
 	if _, err := Wrap(t.Context(), o); err == nil || !strings.Contains(err.Error(), "newer Sluice") {
 		t.Errorf("got %v", err)
 	}
@@ -150,7 +150,7 @@ func TestNewerFormatIsOnlyRemoved(t *testing.T) {
 }
 
 func TestPurgeSeesMultusCache(t *testing.T) {
-	o := newNode(t, map[string]string{"10-a.conflist": network})
+	o := newNode(t, map[string]string{"10-a.conflist": bridged})
 	o.Settings = json.RawMessage(`{"runDir": "` + t.TempDir() + `"}`)
 	wrap(t, o)
 	cache := t.TempDir()
@@ -166,7 +166,7 @@ func TestPurgeSeesMultusCache(t *testing.T) {
 }
 
 func TestCancelledWhileAnotherHoldsTheFolder(t *testing.T) {
-	o := newNode(t, map[string]string{"10-a.conflist": network})
+	o := newNode(t, map[string]string{"10-a.conflist": bridged})
 	unlock, err := lock(t.Context(), o.ConfDir)
 	must(t, err)
 	defer unlock()
@@ -178,7 +178,7 @@ func TestCancelledWhileAnotherHoldsTheFolder(t *testing.T) {
 }
 
 func TestUnreadableConfigIsNotTakenForAbsent(t *testing.T) {
-	o := newNode(t, map[string]string{"10-a.conflist": network})
+	o := newNode(t, map[string]string{"10-a.conflist": bridged})
 	_, config := wrap(t, o)
 	must(t, errors.Join(os.Chmod(config.Path, 0), os.Chmod(o.ConfDir, 0o755), os.Chmod(filepath.Dir(o.ConfDir), 0o755)))
 	done := make(chan error)

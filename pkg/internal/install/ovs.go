@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/conflist"
-	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
-	"github.com/sluice-cni/sluice/pkg/internal/sdn"
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
 )
 
 // DefaultNetwork is the OVS network's name unless it is given one.
@@ -73,11 +73,11 @@ func OVS(ctx context.Context, o Options, n Network) (Result, error) {
 
 // ovsChain returns sluice-ovs, the other plugins of kept, and the companions that kept lacks.
 func (p *plan) ovsChain(kept conflist.List, given json.RawMessage) ([]conflist.Plugin, error) {
-	keys, err := overlay(kept.Entry(ovsconf.Type), given)
+	keys, err := overlay(kept.Entry(ovsconfig.Type), given)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBadSettings, err)
 	}
-	rest := conflist.List{Plugins: slices.DeleteFunc(kept.Plugins, func(d conflist.Plugin) bool { return d.Type == ovsconf.Type })}
+	rest := conflist.List{Plugins: slices.DeleteFunc(kept.Plugins, func(d conflist.Plugin) bool { return d.Type == ovsconfig.Type })}
 	for _, c := range companions {
 		switch {
 		case rest.Has(c.plugin):
@@ -91,9 +91,9 @@ func (p *plan) ovsChain(kept conflist.List, given json.RawMessage) ([]conflist.P
 		}
 	}
 
-	ovs := conflist.Plugin{Type: ovsconf.Type}
+	ovs := conflist.Plugin{Type: ovsconfig.Type}
 	// On this datapath the bandwidth plugin cannot limit what a pod sends, so sluice-ovs does.
-	if string(keys["datapath"]) == string(cni.Quote(ovsconf.Userspace)) && rest.Has("bandwidth") && !keys.Has("capabilities") {
+	if string(keys["datapath"]) == string(cni.Quote(ovsconfig.Userspace)) && rest.Has("bandwidth") && !keys.Has("capabilities") {
 		keys["capabilities"] = json.RawMessage(`{"bandwidth": true}`)
 	}
 	if err := cni.Get(keys, "capabilities", &ovs.Capabilities); err != nil {
@@ -113,20 +113,20 @@ func (p *plan) warnOfTakeover() {
 	}
 }
 
-func (p *plan) warnOfMove(next *ovsconf.Config) {
+func (p *plan) warnOfMove(next *ovsconfig.Config) {
 	ours := p.folder.Ours()
 	if ours == nil {
 		return
 	}
-	now, err := ovsconf.Parse(ours.List.OVS())
+	now, err := ovsconfig.Parse(ours.List.OVS())
 	if err == nil && (!slices.Equal(now.Subnets, next.Subnets) || now.Bridge != next.Bridge || now.Datapath != next.Datapath || now.StateDir != next.StateDir) {
 		p.warnf("Running pods do not follow a change of subnet, bridge, datapath or stateDir: replace them.")
 	}
 }
 
 // probe checks the sluice-ovs entry, and that Open vSwitch could serve it.
-func (p *plan) probe(ctx context.Context, network string, entry json.RawMessage) error {
-	config, err := ovsconf.Parse(entry)
+func (p *plan) probe(ctx context.Context, name string, entry json.RawMessage) error {
+	config, err := ovsconfig.Parse(entry)
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrBadSettings, err)
 	}
@@ -136,7 +136,7 @@ func (p *plan) probe(ctx context.Context, network string, entry json.RawMessage)
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeLimit)
 	defer cancel()
-	if err := sdn.New(network, config, filepath.SplitList(p.BinDir)).Probe(ctx); err != nil {
+	if err := network.New(name, config, filepath.SplitList(p.BinDir)).Probe(ctx); err != nil {
 		return fmt.Errorf("%w: %w", ErrOVSUnavailable, err)
 	}
 	return nil

@@ -8,12 +8,12 @@ import (
 
 	"github.com/containernetworking/cni/libcni"
 
-	"github.com/sluice-cni/sluice/pkg/internal/admission"
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/conflist"
-	"github.com/sluice-cni/sluice/pkg/internal/console"
-	"github.com/sluice-cni/sluice/pkg/internal/ovsconf"
-	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 )
 
 // DefaultCacheDir is where runtimes keep the config that each pod was added with.
@@ -87,7 +87,7 @@ func (p *plan) unconfigure(cacheDir string) error {
 		return nil
 	}
 	// containerd deletes a pod with the config of the day, and no other runs sluice-ovs.
-	pods, err := cachedPods(cacheDir, ovsconf.Type)
+	pods, err := cachedPods(cacheDir, ovsconfig.Type)
 	if err == nil && len(pods) > 0 {
 		err = fmt.Errorf("the OVS network is %w by %s, which containerd could not delete without its config: drain the node first, or use --force", ErrInUse, some(pods))
 	}
@@ -95,7 +95,7 @@ func (p *plan) unconfigure(cacheDir string) error {
 }
 
 func (p *plan) checkPluginsUnused(cacheDir string) error {
-	runDir := wrapconf.DefaultRunDir
+	runDir := metaconfig.DefaultRunDir
 	for _, file := range p.folder.Files {
 		switch {
 		case file.Err != nil:

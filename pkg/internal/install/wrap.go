@@ -12,8 +12,8 @@ import (
 	"github.com/containernetworking/cni/pkg/utils"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/conflist"
-	"github.com/sluice-cni/sluice/pkg/internal/wrapconf"
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 )
 
 // Wrap installs the plugins, and a config that sorts first and runs the node's
@@ -39,7 +39,7 @@ func Wrap(ctx context.Context, o Options) (Result, error) {
 			return fmt.Errorf("%w in %s", ErrNoSource, p.ConfDir)
 		case source.Err != nil:
 			return source.Err
-		case conflist.Names(conflist.Array(source.List.Entries()), wrapconf.Type):
+		case conflist.Names(conflist.Array(source.List.Entries()), metaconfig.Type):
 			return p.leave(source.List)
 		}
 		return p.wrap(*source.List)

@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/sluice-cni/sluice/pkg/internal/version"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/version"
 )
 
 // A Client speaks to one API server. It is safe for concurrent use.

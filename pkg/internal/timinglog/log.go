@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice-cni/sluice/pkg/internal/lockfile"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
 	"github.com/sluice-cni/sluice/pkg/timing"
 )
 

@@ -1,0 +1,90 @@
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+)
+
+// A State is the node as it is now. A part that is nil, because the node has no
+// such thing or it could not be read, has no series: a zero would be a claim.
+type State struct {
+	InForce    bool
+	BackingOff bool
+	Pool       *Pool
+	OVS        *OVS
+}
+
+// A Pool is the meta-plugin's workers and the calls under way.
+type Pool struct {
+	Workers int
+	Calls   []admission.Call
+}
+
+// OVS is the Open vSwitch network.
+type OVS struct {
+	Healthy bool
+	Subnets []network.Usage
+	Peers   int
+}
+
+func desc(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
+}
+
+var (
+	inForce    = desc("sluice_config_in_force", "1 if the config that the runtime uses runs Sluice.")
+	backingOff = desc("sluice_install_backing_off", "1 while the agent leaves its config out because another program keeps removing it.")
+	workers    = desc("sluice_workers", "ADDs that may run at once.")
+	queueDepth = desc("sluice_queue_depth", "ADDs that are waiting for a worker.", "class")
+	inFlight   = desc("sluice_calls_in_flight", "CNI calls under way.", "command", "state")
+	healthy    = desc("sluice_ovs_healthy", "1 if the agent's last look at the Open vSwitch network found it whole, or made it so.")
+	free       = desc("sluice_subnet_free_addresses", "Pod addresses that are free.", "subnet")
+	capacity   = desc("sluice_subnet_addresses", "Pod addresses, free or not.", "subnet")
+	peers      = desc("sluice_peers", "Other nodes that were learnt from Kubernetes.")
+)
+
+type gauges func() State
+
+func (gauges) Describe(out chan<- *prometheus.Desc) {
+	for _, d := range []*prometheus.Desc{inForce, backingOff, workers, queueDepth, inFlight, healthy, free, capacity, peers} {
+		out <- d
+	}
+}
+
+func (g gauges) Collect(out chan<- prometheus.Metric) {
+	put := func(d *prometheus.Desc, value int, labels ...string) {
+		out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(value), labels...)
+	}
+	flag := map[bool]int{true: 1}
+	s := g()
+	put(inForce, flag[s.InForce])
+	put(backingOff, flag[s.BackingOff])
+	if s.Pool != nil {
+		put(workers, s.Pool.Workers)
+		queued, calls := map[string]int{}, map[[2]string]int{}
+		for _, c := range s.Pool.Calls {
+			calls[[2]string{c.Command, c.State}]++
+			if c.Command == "ADD" && c.State == admission.Queued {
+				queued[c.Class]++
+			}
+		}
+		for _, class := range classes {
+			put(queueDepth, queued[class], class)
+		}
+		for _, command := range []string{"ADD", "DEL", "CHECK"} {
+			for _, state := range []string{admission.Locking, admission.Queued, admission.Running} {
+				put(inFlight, calls[[2]string{command, state}], command, state)
+			}
+		}
+	}
+	if s.OVS != nil {
+		put(healthy, flag[s.OVS.Healthy])
+		put(peers, s.OVS.Peers)
+		for _, u := range s.OVS.Subnets {
+			put(free, u.Size-u.Used, u.Subnet.String())
+			put(capacity, u.Size, u.Subnet.String())
+		}
+	}
+}

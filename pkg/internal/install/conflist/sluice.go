@@ -1,0 +1,103 @@
+package conflist
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+)
+
+// What marks a config as written by install.
+const (
+	MarkerKey     = "sluiceInstall" // a key of the list, which no plugin is sent
+	MarkerVersion = 1
+	NameSuffix    = "-sluice.conflist"
+)
+
+// A Marker says what a config was made from. The OVS network's has no source.
+type Marker struct {
+	V      int    `json:"v"`
+	Source string `json:"source,omitempty"` // a file in the same folder
+	SHA256 string `json:"sha256,omitempty"` // the source's [List.Digest]
+}
+
+// Entry returns the chain's entry of a type, or nil.
+func (l *List) Entry(pluginType string) json.RawMessage {
+	for _, p := range l.Plugins {
+		if p.Type == pluginType {
+			return p.JSON
+		}
+	}
+	return nil
+}
+
+// Wrapper returns the settings of the list's sluice entry, or nil if it has none.
+func (l *List) Wrapper() (*metaconfig.Config, error) {
+	entry := l.Entry(metaconfig.Type)
+	if entry == nil {
+		return nil, nil
+	}
+	config, err := metaconfig.Parse(entry)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", l.Path, err)
+	}
+	return config, nil
+}
+
+// Chain returns the plugins that do the work: the list's, with a sluice entry
+// replaced by its delegates. An entry that [List.Wrapper] rejects stays.
+func (l *List) Chain() []Plugin {
+	var chain []Plugin
+	for _, p := range l.Plugins {
+		config, err := metaconfig.Parse(p.JSON)
+		if p.Type != metaconfig.Type || err != nil {
+			chain = append(chain, p)
+			continue
+		}
+		for _, d := range config.Delegates {
+			chain = append(chain, Plugin{d.Type, d.Capabilities, d.JSON})
+		}
+	}
+	return chain
+}
+
+// OVS returns the list's sluice-ovs entry, wrapped or not, or nil.
+func (l *List) OVS() json.RawMessage { return (&List{Plugins: l.Chain()}).Entry(ovsconfig.Type) }
+
+// IsMultus reports whether the list runs Multus.
+func (l *List) IsMultus() bool { return l.Has("multus", "multus-shim") }
+
+// Adopts reports whether this Multus config has inner, a config with a sluice
+// entry, as its default network. Multus refers to that network by path or
+// name, or holds a copy of it.
+func (l *List) Adopts(inner *List) bool {
+	return slices.ContainsFunc(l.Plugins, func(p Plugin) bool {
+		var multus struct{ ClusterNetwork string }
+		_ = json.Unmarshal(p.JSON, &multus) // a key of another shape refers to nothing
+		ref := multus.ClusterNetwork
+		return Names(p.JSON, metaconfig.Type) || ref == inner.Name || filepath.Base(ref) == filepath.Base(inner.Path)
+	})
+}
+
+// Names reports whether a config has a plugin of one of the types at any
+// depth, since many plugins run others that are configured within them.
+func Names(config []byte, types ...string) bool {
+	dec := json.NewDecoder(bytes.NewReader(config))
+	dec.UseNumber()
+	for afterType := false; ; {
+		token, err := dec.Token()
+		if err != nil {
+			return false
+		}
+		text, _ := token.(string)
+		if afterType && slices.Contains(types, text) {
+			return true
+		}
+		afterType = strings.EqualFold(text, "type")
+	}
+}

@@ -1,0 +1,151 @@
+// Package reconcile keeps Sluice installed on a node whose config folder other
+// programs change.
+package reconcile
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/install"
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+)
+
+// ErrBackingOff means that our config is left out for now, because something
+// keeps removing it. Each write makes the runtime reload, and pods start
+// without us, so giving way costs less than winning.
+var ErrBackingOff = errors.New("backing off")
+
+// A Keeper installs Sluice again whenever it is called on. It is not safe for
+// concurrent use.
+type Keeper struct {
+	Options install.Options // its Settings come from SettingsFile
+	// SettingsFile and OVSFile, if named, each hold a JSON object: keys for the
+	// sluice entry and for the sluice-ovs entry.
+	SettingsFile, OVSFile string
+	// Subnets, if set, asks for the Open vSwitch network and gives this node's
+	// part of it. Otherwise the node's own network is wrapped.
+	Subnets func() ([]netip.Prefix, error)
+	Log     *slog.Logger
+
+	fight    fight
+	warnings []string
+}
+
+// Sync brings the node in line with the folder and the settings as they are now.
+func (k *Keeper) Sync(ctx context.Context) error {
+	before, err := conflist.Read(k.Options.ConfDir)
+	if err != nil {
+		return err
+	}
+	if until := k.fight.check(before); !until.IsZero() {
+		return fmt.Errorf("%w until %s: another program keeps removing, changing or outranking our config in %s; find it, and set it to leave other configs alone",
+			ErrBackingOff, until.Format(time.RFC3339), k.Options.ConfDir)
+	}
+
+	result, err := k.install(ctx)
+	k.report(result)
+	switch {
+	case err == nil:
+		k.fight.installed(result.Config)
+	case errors.Is(err, install.ErrCiliumExclusive):
+		return fmt.Errorf("%w: %w", ErrBackingOff, err)
+	case k.Subnets == nil && ctx.Err() == nil:
+		err = errors.Join(err, k.unwrap(ctx, stale))
+	}
+	return err
+}
+
+func (k *Keeper) install(ctx context.Context) (install.Result, error) {
+	options := k.Options
+	settings, err := readObject(k.SettingsFile)
+	if err == nil {
+		options.Settings, err = json.Marshal(settings)
+	}
+	if err != nil {
+		return install.Result{}, err
+	}
+	if k.Subnets == nil {
+		return install.Wrap(ctx, options)
+	}
+
+	keys, err := readObject(k.OVSFile)
+	if err != nil {
+		return install.Result{}, err
+	}
+	for _, key := range []string{"subnets", "ipam"} {
+		if keys.Has(key) {
+			return install.Result{}, fmt.Errorf("%s has %q, but each node takes its addresses from its Node object: remove the key", k.OVSFile, key)
+		}
+	}
+	subnets, err := k.Subnets()
+	if err != nil {
+		return install.Result{}, err
+	}
+	keys["subnets"], _ = json.Marshal(subnets) // prefixes always encode
+	entry, _ := json.Marshal(keys)             // and so does what was just parsed
+	return install.OVS(ctx, options, install.Network{Keys: entry})
+}
+
+// Unwrap takes away the config that wraps the node's network. It leaves the
+// plugins, which some runtimes need to delete the pods that were added with
+// them, and it leaves an Open vSwitch network, without which no pod would start.
+func (k *Keeper) Unwrap(ctx context.Context) error {
+	return k.unwrap(ctx, func(*conflist.Folder) bool { return true })
+}
+
+func (k *Keeper) unwrap(ctx context.Context, when func(*conflist.Folder) bool) error {
+	folder, err := conflist.Read(k.Options.ConfDir)
+	if err != nil {
+		return err
+	}
+	if ours := folder.Ours(); ours == nil || ours.Err != nil || ours.List.Marker.Source == "" || !when(folder) {
+		return nil
+	}
+	k.fight.installed("")
+	result, err := install.Uninstall(ctx, k.Options, install.Removal{})
+	k.report(result)
+	return err
+}
+
+// stale reports whether our config holds a network that the node would no longer
+// use. A source that cannot be read is most likely being rewritten, and our copy
+// of it is the better one.
+func stale(folder *conflist.Folder) bool {
+	source := folder.Source()
+	return source == nil || source.Err == nil && source.List.Digest() != folder.Ours().List.Marker.SHA256
+}
+
+func (k *Keeper) report(result install.Result) {
+	for _, change := range result.Changes {
+		k.Log.Info("changed a file", "action", change.Action, "path", change.Path)
+	}
+	for _, warning := range result.Warnings {
+		if !slices.Contains(k.warnings, warning) {
+			k.Log.Warn(warning)
+		}
+	}
+	k.warnings = result.Warnings
+}
+
+func readObject(path string) (cni.Object, error) {
+	if path == "" {
+		return cni.Object{}, nil
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := cni.ParseObject(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return keys, nil
+}

@@ -1,0 +1,192 @@
+// Package nodes learns this node's pod subnets, and its peers, from
+// Kubernetes Node objects.
+package nodes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+)
+
+// A Watcher mirrors the little that the network needs of each Node. It is safe
+// for concurrent use.
+type Watcher struct {
+	self        string
+	source      cache.ListerWatcher
+	start       chan struct{} // closed by the first use
+	starting    sync.Once
+	synced      chan struct{} // closed once every Node has been seen
+	selfChanged chan struct{}
+	peerChanged chan struct{}
+
+	mu    sync.Mutex
+	nodes map[string]ovsconfig.Peer
+	dirty map[string]bool // peers changed since they were last handed on
+}
+
+// New returns a Watcher for the node with this name.
+func New(source cache.ListerWatcher, self string) *Watcher {
+	return &Watcher{
+		self: self, source: source, start: make(chan struct{}), synced: make(chan struct{}),
+		selfChanged: make(chan struct{}, 1), peerChanged: make(chan struct{}, 1),
+		nodes: map[string]ovsconfig.Peer{}, dirty: map[string]bool{},
+	}
+}
+
+// Run follows the API server until ctx ends, through any outage. It asks nothing
+// until the Watcher is first used, so that an agent that only wraps another
+// network needs no right to list Nodes.
+func (w *Watcher) Run(ctx context.Context) {
+	select {
+	case <-w.start:
+	case <-ctx.Done():
+		return
+	}
+	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: w.source,
+		ObjectType:    &corev1.Node{},
+		Transform:     trim,
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc:    w.put,
+			UpdateFunc: func(_, object any) { w.put(object) },
+			DeleteFunc: func(object any) {
+				if name, err := cache.DeletionHandlingMetaNamespaceKeyFunc(object); err == nil {
+					w.set(name, ovsconfig.Peer{})
+				}
+			},
+		},
+	})
+	go func() {
+		if cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) {
+			close(w.synced)
+			signal(w.selfChanged)
+		}
+	}()
+	informer.RunWithContext(ctx)
+}
+
+func (w *Watcher) use() { w.starting.Do(func() { close(w.start) }) }
+
+// trim drops the images, conditions and metadata that are most of a Node.
+func trim(object any) (any, error) {
+	node, ok := object.(*corev1.Node)
+	if !ok {
+		return object, nil
+	}
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: node.Name, ResourceVersion: node.ResourceVersion},
+		Spec:       corev1.NodeSpec{PodCIDRs: node.Spec.PodCIDRs},
+		Status:     corev1.NodeStatus{Addresses: node.Status.Addresses},
+	}, nil
+}
+
+func (w *Watcher) put(object any) {
+	node := object.(*corev1.Node)
+	var peer ovsconfig.Peer
+	for _, a := range node.Status.Addresses {
+		if addr, err := netip.ParseAddr(a.Address); err == nil && a.Type == corev1.NodeInternalIP {
+			peer.Address = addr.Unmap()
+			break
+		}
+	}
+	for _, cidr := range node.Spec.PodCIDRs {
+		if subnet, err := netip.ParsePrefix(cidr); err == nil {
+			peer.Subnets = append(peer.Subnets, subnet.Masked())
+		}
+	}
+	w.set(node.Name, peer)
+}
+
+// set records a node, or with the zero Peer forgets it. Most updates are
+// heartbeats, and end at the comparison.
+func (w *Watcher) set(name string, peer ovsconfig.Peer) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if equal(w.nodes[name], peer) {
+		return
+	}
+	if w.nodes[name] = peer; equal(peer, ovsconfig.Peer{}) {
+		delete(w.nodes, name)
+	}
+	if name == w.self {
+		signal(w.selfChanged)
+	} else {
+		w.dirty[name] = true
+		signal(w.peerChanged)
+	}
+}
+
+// Subnets returns this node's pod subnets.
+func (w *Watcher) Subnets() ([]netip.Prefix, error) {
+	w.use()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if subnets := w.nodes[w.self].Subnets; len(subnets) > 0 {
+		return subnets, nil
+	}
+	select {
+	case <-w.synced:
+		return nil, fmt.Errorf("there is no Node %q with spec.podCIDRs: check --node-name, and that kube-controller-manager has --allocate-node-cidrs and --cluster-cidr", w.self)
+	default:
+		return nil, errors.New("waiting for the API server to list the Nodes")
+	}
+}
+
+// SubnetsChanged receives when [Watcher.Subnets] may have a new answer.
+func (w *Watcher) SubnetsChanged() <-chan struct{} { return w.selfChanged }
+
+func equal(a, b ovsconfig.Peer) bool {
+	return a.Address == b.Address && slices.Equal(a.Subnets, b.Subnets)
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// takeChanges returns the peers that have changed since they were last taken.
+func (w *Watcher) takeChanges() map[string]ovsconfig.Peer {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	changes := map[string]ovsconfig.Peer{}
+	for name := range w.dirty {
+		changes[name] = w.peer(name)
+	}
+	w.dirty = map[string]bool{}
+	return changes
+}
+
+// takeDifferences returns the peers that are not as in have.
+func (w *Watcher) takeDifferences(have map[string]ovsconfig.Peer) map[string]ovsconfig.Peer {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	changes := map[string]ovsconfig.Peer{}
+	for _, nodes := range []map[string]ovsconfig.Peer{w.nodes, have} {
+		for name := range nodes {
+			if peer := w.peer(name); !equal(peer, have[name]) {
+				changes[name] = peer
+			}
+		}
+	}
+	w.dirty = map[string]bool{}
+	return changes
+}
+
+// peer returns the zero Peer for a node that is gone, or lacks an address or a subnet.
+func (w *Watcher) peer(name string) ovsconfig.Peer {
+	if p := w.nodes[name]; name != w.self && p.Address.IsValid() && len(p.Subnets) > 0 {
+		return p
+	}
+	return ovsconfig.Peer{}
+}

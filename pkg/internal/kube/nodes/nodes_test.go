@@ -1,0 +1,180 @@
+package nodes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	fake "k8s.io/client-go/tools/cache/testing"
+
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+)
+
+// A fixture is a cluster, and the network of its node "self". Tests on a real
+// API server and switch are in test/e2e.
+type fixture struct {
+	*fake.FakeControllerSource
+	t       *testing.T
+	watcher *Watcher
+
+	mu       sync.Mutex
+	peers    map[string]ovsconfig.Peer
+	touched  []string
+	rejects  string // a name that UpdatePeers fails on
+	reported error
+}
+
+func (f *fixture) Peers() (map[string]ovsconfig.Peer, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return maps.Clone(f.peers), nil
+}
+
+func (f *fixture) UpdatePeers(_ context.Context, set map[string]ovsconfig.Peer, remove []string) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if _, ok := set[f.rejects]; ok {
+		return errors.New("rejected")
+	}
+	for _, name := range remove {
+		delete(f.peers, name)
+	}
+	maps.Copy(f.peers, set)
+	f.touched = slices.Concat(f.touched, remove, slices.Collect(maps.Keys(set)))
+	return nil
+}
+
+func (f *fixture) change(do func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	do()
+}
+
+func node(name, address string, subnets ...string) *corev1.Node {
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       corev1.NodeSpec{PodCIDRs: subnets},
+		Status: corev1.NodeStatus{Addresses: []corev1.NodeAddress{
+			{Type: corev1.NodeExternalIP, Address: "203.0.113.1"}, {Type: corev1.NodeInternalIP, Address: address},
+		}},
+	}
+}
+
+func inBubble(t *testing.T, test func(f *fixture)) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fixture{FakeControllerSource: fake.NewFakeControllerSource(), t: t, peers: map[string]ovsconfig.Peer{}}
+		defer f.Shutdown()
+		f.watcher = New(f.FakeControllerSource, "self")
+		go f.watcher.Run(t.Context())
+		test(f)
+	})
+}
+
+func (f *fixture) keep() {
+	own := ovsconfig.Addressing{Subnets: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/24")}}
+	report := func(err error) { f.change(func() { f.reported = err }) }
+	go (&Keeper{Nodes: f.watcher, Network: f, Check: own.CheckPeer, Report: report, Log: slog.New(slog.DiscardHandler)}).Run(f.t.Context())
+}
+
+// expect lets time pass, then checks the peers and which have been written since it last did.
+func (f *fixture) expect(wait time.Duration, touched string, peers ...string) {
+	f.t.Helper()
+	time.Sleep(wait)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var got []string
+	for _, name := range slices.Sorted(maps.Keys(f.peers)) {
+		got = append(got, fmt.Sprint(name, " ", f.peers[name]))
+	}
+	if diff := cmp.Diff(peers, got); diff != "" {
+		f.t.Errorf("peers (-want +got):\n%s", diff)
+	}
+	if slices.Sort(f.touched); strings.Join(f.touched, " ") != touched {
+		f.t.Errorf("written: %q, want %q", f.touched, touched)
+	}
+	f.touched = nil
+}
+
+const (
+	peerA = "a {192.0.2.2 [10.0.1.0/24]}"
+	peerB = "b {192.0.2.3 [10.0.2.0/24 fd00:2::/64]}"
+)
+
+func TestOnlyWhatChangedIsWritten(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		a := ovsconfig.Peer{Address: netip.MustParseAddr("192.0.2.2"), Subnets: []netip.Prefix{netip.MustParsePrefix("10.0.1.0/24")}}
+		f.peers["a"], f.peers["left-meanwhile"] = a, a
+		f.Add(node("self", "192.0.2.1", "10.0.0.0/24"))
+		f.Add(node("a", "192.0.2.2", "10.0.1.0/24"))
+		f.Add(node("b", "192.0.2.3"))
+		f.keep()
+		f.expect(time.Second, "left-meanwhile", peerA)
+
+		f.Modify(node("b", "192.0.2.3", "10.0.2.0/24", "fd00:2::/64"))
+		f.Modify(node("a", "192.0.2.2", "10.0.1.0/24"))
+		f.expect(time.Second, "b", peerA, peerB)
+		f.expect(3*recheck, "", peerA, peerB)
+
+		f.Modify(node("a", "192.0.2.9", "10.0.1.0/24"))
+		f.Delete(node("b", ""))
+		f.expect(time.Second, "a b", "a {192.0.2.9 [10.0.1.0/24]}")
+
+		f.change(func() { clear(f.peers) })
+		f.expect(recheck, "a", "a {192.0.2.9 [10.0.1.0/24]}")
+	})
+}
+
+func TestBadNodesAreLeftOutAndFailuresRetried(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		f.rejects = "b"
+		f.Add(node("a", "192.0.2.2", "10.0.1.0/24"))
+		f.Add(node("overlaps", "192.0.2.4", "10.0.0.0/16"))
+		f.keep()
+		f.expect(time.Second, "a overlaps", peerA)
+		f.Add(node("b", "192.0.2.3", "10.0.2.0/24", "fd00:2::/64"))
+		f.expect(time.Minute, "", peerA)
+		f.change(func() {
+			if f.rejects = ""; f.reported == nil {
+				t.Error("the failure was not reported")
+			}
+		})
+		f.expect(lastRetry, "b", peerA, peerB)
+		f.change(func() {
+			if f.reported != nil {
+				t.Errorf("still reported: %v", f.reported)
+			}
+		})
+	})
+}
+
+func TestOwnSubnets(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		f.Add(node("self", "192.0.2.1"))
+		if _, err := f.watcher.Subnets(); err == nil {
+			t.Error("there are subnets before the Nodes are listed")
+		}
+		<-f.watcher.SubnetsChanged()
+		time.Sleep(time.Second)
+		if _, err := f.watcher.Subnets(); err == nil || !strings.Contains(err.Error(), "--allocate-node-cidrs") {
+			t.Errorf("got %v, want advice on allocating subnets", err)
+		}
+		f.Modify(node("self", "192.0.2.1", "10.0.0.0/24"))
+		time.Sleep(time.Second)
+		<-f.watcher.SubnetsChanged()
+		if got, err := f.watcher.Subnets(); fmt.Sprint(got) != "[10.0.0.0/24]" {
+			t.Errorf("got %v, %v", got, err)
+		}
+	})
+}

@@ -1,0 +1,107 @@
+package nodes
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+)
+
+// A Network holds peers by node name.
+type Network interface {
+	Peers() (map[string]ovsconfig.Peer, error)
+	UpdatePeers(ctx context.Context, set map[string]ovsconfig.Peer, remove []string) error
+}
+
+const (
+	firstRetry = 250 * time.Millisecond
+	lastRetry  = 15 * time.Second
+	recheck    = time.Minute // how soon peers come back if the network's state is removed
+)
+
+// A Keeper keeps a network's peers equal to the cluster's other nodes. A node
+// that joins costs it the same however many there are.
+type Keeper struct {
+	Nodes   *Watcher // which only one Keeper may use at a time
+	Network Network
+	// Check refuses a peer that cannot work. That is logged and is no failure:
+	// one wrong Node must not make every agent in the cluster unready.
+	Check  func(ovsconfig.Peer) error
+	Report func(error) // told how each attempt went
+	Log    *slog.Logger
+
+	refused map[string]ovsconfig.Peer
+}
+
+// Run works until ctx ends. Until the API server has answered, the network keeps
+// the peers that it has.
+func (k *Keeper) Run(ctx context.Context) {
+	k.refused = map[string]ovsconfig.Peer{}
+	k.Nodes.use()
+	select {
+	case <-k.Nodes.synced:
+	case <-ctx.Done():
+		return
+	}
+	compare := time.NewTimer(0)
+	defer compare.Stop()
+	var changed <-chan struct{} // nil until the first comparison
+	var failure error           // lasts until a comparison finds nothing left to do
+	for retry := firstRetry; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+			if err := k.apply(ctx, k.Nodes.takeChanges()); err != nil && failure == nil {
+				failure = err
+				compare.Reset(retry)
+			}
+		case <-compare.C:
+			changed = k.Nodes.peerChanged
+			if failure = k.applyDifferences(ctx); failure == nil {
+				retry = firstRetry
+				compare.Reset(recheck)
+			} else {
+				retry = min(2*retry, lastRetry)
+				compare.Reset(retry)
+			}
+		}
+		if ctx.Err() == nil {
+			k.Report(failure)
+		}
+	}
+}
+
+func (k *Keeper) applyDifferences(ctx context.Context) error {
+	have, err := k.Network.Peers()
+	if err != nil {
+		return err
+	}
+	return k.apply(ctx, k.Nodes.takeDifferences(have))
+}
+
+// apply gives the network these peers, of which a zero one is to be removed.
+func (k *Keeper) apply(ctx context.Context, changes map[string]ovsconfig.Peer) error {
+	set := map[string]ovsconfig.Peer{}
+	var remove []string
+	for name, peer := range changes {
+		if old, ok := k.refused[name]; ok && equal(old, peer) {
+			continue
+		}
+		delete(k.refused, name)
+		if !peer.Address.IsValid() {
+			remove = append(remove, name)
+		} else if err := k.Check(peer); err != nil {
+			k.Log.Warn("no tunnel to a node", "node", name, "err", err)
+			k.refused[name] = peer
+			remove = append(remove, name)
+		} else {
+			set[name] = peer
+		}
+	}
+	if len(set)+len(remove) == 0 {
+		return nil
+	}
+	return k.Network.UpdatePeers(ctx, set, remove)
+}

@@ -1,0 +1,94 @@
+package admission
+
+import (
+	"encoding/binary"
+	"io"
+	"math/rand/v2"
+
+	"github.com/sluice-cni/sluice/pkg/internal/cni/process"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
+)
+
+// The queue file starts with each pool's bell. Then each slot has a note: the
+// sandbox that it serves and the process group that is at work there.
+const (
+	notesStart = 64
+	noteSize   = 64
+	maxSlots   = 1 << 14
+)
+
+var order = binary.LittleEndian
+
+// A worker is a held slot of a pool.
+type worker struct {
+	file lockfile.File
+	pool pool
+	slot int
+}
+
+func (w *worker) bell() lockfile.Bell { return lockfile.Bell{File: w.file, Offset: int64(w.pool) * 4} }
+
+// claim takes the first free slot from first up to, but not including, end.
+func (w *worker) claim(first, end int) (bool, error) {
+	for w.slot = first; w.slot < end; w.slot++ {
+		if ok, err := w.file.TryLock(w.pool.key(slotLock, uint64(w.slot))); ok || err != nil {
+			return ok, err
+		}
+	}
+	return false, nil
+}
+
+func (w *worker) noteIndex() int { return w.slot*2 + int(w.pool) }
+
+// takeOver ends what killed calls left running in this slot or this sandbox.
+// We hold the locks on both, so the writer of any such note is dead.
+func (w *worker) takeOver(keys sandboxKeys) {
+	notes, _ := io.ReadAll(io.NewSectionReader(w.file, notesStart, 2*maxSlots*noteSize))
+	for index := range len(notes) / noteSize {
+		theirs, group, ok := decodeNote(notes[index*noteSize:][:noteSize])
+		if ok && (index == w.noteIndex() || keys.overlaps(theirs)) {
+			group.End()
+			if index == w.noteIndex() {
+				w.note(keys, process.Group{})
+			}
+		}
+	}
+}
+
+// note may fail, as on a full disk. The call goes on, and its delegate still
+// dies with it; only that delegate's children would be missed.
+func (w *worker) note(keys sandboxKeys, g process.Group) {
+	_, _ = w.file.WriteAt(encodeNote(keys, g), int64(notesStart+w.noteIndex()*noteSize))
+}
+
+// A note ends in a checksum. Other slots' notes change as we read them, and an
+// old note's sandbox with a new one's group would have us kill a live delegate.
+func encodeNote(keys sandboxKeys, g process.Group) []byte {
+	note := make([]byte, 0, noteSize)
+	if g == (process.Group{}) {
+		return note[:noteSize]
+	}
+	for _, word := range []uint64{uint64(keys.container), uint64(keys.netns), g.Realm, g.Token, g.Since, g.Until} {
+		note = order.AppendUint64(note, word)
+	}
+	note = order.AppendUint32(order.AppendUint32(note, uint32(g.ID)), uint32(g.Session))
+	return order.AppendUint64(note, digest.Of(string(note)))
+}
+
+func decodeNote(note []byte) (sandboxKeys, process.Group, bool) {
+	word := func(i int) uint64 { return order.Uint64(note[8*i:]) }
+	group := process.Group{
+		Realm: word(2), Token: word(3), Since: word(4), Until: word(5),
+		ID: int32(order.Uint32(note[48:])), Session: int32(order.Uint32(note[52:])),
+	}
+	return sandboxKeys{lockfile.Key(word(0)), lockfile.Key(word(1))}, group, word(7) == digest.Of(string(note[:56]))
+}
+
+func (w *worker) release() {
+	w.file.Unlock(w.pool.key(slotLock, uint64(w.slot)))
+	if _, waiting := w.file.Held(w.pool.head(), w.pool.head()); waiting {
+		w.bell().Ring(rand.Uint32())
+	}
+	w.file.Release()
+}

@@ -1,0 +1,144 @@
+// Package chain runs the meta-plugin's delegates as libcni would have run them
+// unwrapped, adding time limits and rollback.
+package chain
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/cni/invoke"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+)
+
+// statusLimit leaves room to end a hung delegate within the 5 s that STATUS promises.
+const statusLimit = 4 * time.Second
+
+// A Step is one delegate's part of a call.
+type Step struct {
+	Type string
+	Took time.Duration
+}
+
+// A Chain serves one call. It is not safe for concurrent use.
+type Chain struct {
+	Request  *cni.Request
+	Config   *metaconfig.Config
+	Caller   invoke.Caller
+	Builtins map[string]Builtin
+
+	Steps    []Step        // filled in by Run
+	Rollback time.Duration // likewise
+}
+
+// Run passes the call to the delegates. Only ADD has a result.
+func (c *Chain) Run(ctx context.Context) ([]byte, error) {
+	prev := c.Request.Config["prevResult"]
+	switch c.Request.Command {
+	case cni.Add:
+		return c.add(ctx, prev)
+	case cni.Del:
+		return nil, c.del(ctx, c.Config.Delegates, prev)
+	case cni.GC:
+		return nil, c.gc(ctx)
+	case cni.Status:
+		return nil, c.status(ctx)
+	default:
+		return nil, c.untilError(ctx, prev)
+	}
+}
+
+func (c *Chain) add(ctx context.Context, prev json.RawMessage) (result []byte, err error) {
+	for i, d := range c.Config.Delegates {
+		if result, err = c.addOne(ctx, d, prev, i == len(c.Config.Delegates)-1); err != nil {
+			// A built-in delegate has begun even if a plugin of its own is missing.
+			if c.Builtins[d.Type] != nil || !errors.Is(err, invoke.ErrNotInstalled) {
+				i++
+			}
+			return nil, c.rollBack(ctx, c.Config.Delegates[:i], prev, err)
+		}
+		prev = result
+	}
+	return result, nil
+}
+
+// addOne returns the last delegate's result whole, for the runtime, and any
+// other's as libcni would pass it to the next plugin.
+func (c *Chain) addOne(ctx context.Context, d metaconfig.Delegate, prev json.RawMessage, last bool) ([]byte, error) {
+	stdout, err := c.call(ctx, cni.Add, d, prev)
+	if err != nil || c.Builtins[d.Type] != nil { // libcni's own types wrote a built-in one's
+		return stdout, err
+	}
+	parsed, result, err := invoke.ParseResult(stdout, c.Request.Version)
+	if err == nil && !last {
+		result, err = json.Marshal(parsed)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("delegate %q: %w", d.Type, err)
+	}
+	return result, nil
+}
+
+func (c *Chain) rollBack(ctx context.Context, begun []metaconfig.Delegate, prev json.RawMessage, cause error) error {
+	start, steps := time.Now(), c.Steps
+	if !c.Request.AtLeast("0.4.0") {
+		prev = nil // DEL had none before then
+	}
+	err := c.del(ctx, begun, prev)
+	c.Steps, c.Rollback = steps, time.Since(start)
+	if err != nil {
+		return fmt.Errorf("%w; undoing the ADD failed too: %s", cause, err.Error())
+	}
+	return cause
+}
+
+func (c *Chain) del(ctx context.Context, delegates []metaconfig.Delegate, prev json.RawMessage) error {
+	var errs []error
+	mustRetry := false
+	for _, d := range slices.Backward(delegates) {
+		if _, err := c.call(ctx, cni.Del, d, prev); err != nil {
+			errs = append(errs, err)
+			mustRetry = mustRetry || !cni.AsError(err).Relayed || !c.Request.ReadsAsDone(err)
+		}
+	}
+	if len(errs) == 0 {
+		return nil
+	}
+	// A delegate's own "not found" reaches containerd as it would unwrapped,
+	// unless it would hide another delegate's failure.
+	first := cni.AsError(errs[0])
+	first.Relayed = !mustRetry
+	return first
+}
+
+func (c *Chain) gc(ctx context.Context) error {
+	var errs []error
+	for _, d := range c.Config.Delegates {
+		_, err := c.call(ctx, cni.GC, d, nil)
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+func (c *Chain) status(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, statusLimit)
+	defer cancel()
+	err := c.untilError(ctx, nil)
+	if err != nil && cni.AsError(err).Timeout {
+		return cni.Errorf(cni.ErrNotAvailable, "%w", err)
+	}
+	return err
+}
+
+func (c *Chain) untilError(ctx context.Context, prev json.RawMessage) error {
+	for _, d := range c.Config.Delegates {
+		if _, err := c.call(ctx, c.Request.Command, d, prev); err != nil {
+			return err
+		}
+	}
+	return nil
+}

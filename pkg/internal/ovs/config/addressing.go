@@ -1,0 +1,122 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
+)
+
+// Addressing says where pods' addresses come from, and where other pods are.
+type Addressing struct {
+	Subnets      []netip.Prefix // IPv4 first; empty with IPAM
+	IPAM         string         // the IPAM plugin's type, if there is one
+	ClusterCIDRs []netip.Prefix
+	Peers        []Peer
+}
+
+// A Peer is another node.
+type Peer struct {
+	Address netip.Addr     `json:"address"`
+	Subnets []netip.Prefix `json:"subnets"`
+}
+
+func (a *Addressing) get(o cni.Object) error {
+	var ipam struct {
+		Type string `json:"type"`
+	}
+	if err := cmp.Or(getPrefixes(o, "subnets", &a.Subnets), getPrefixes(o, "clusterCIDRs", &a.ClusterCIDRs), cni.Get(o, "ipam", &ipam)); err != nil {
+		return err
+	}
+	a.IPAM = ipam.Type
+	slices.SortFunc(a.Subnets, netip.Prefix.Compare)
+	switch {
+	case strings.ContainsAny(a.IPAM, "/\x00"):
+		return cni.BadKey("ipam.type", "is %.80q: use the file name of a plugin, without its folder", a.IPAM)
+	case len(a.Subnets) == 0 && a.IPAM == "":
+		return cni.BadKey("subnets", `is missing: give this node's pod subnet, such as ["10.128.0.0/23"], or an "ipam" plugin`)
+	case len(a.Subnets) > 0 && a.IPAM != "":
+		return cni.BadKey("subnets", `and "ipam" are both set: keep one`)
+	case len(a.Subnets) > 2 || (len(a.Subnets) == 2 && a.Subnets[0].Addr().Is4() == a.Subnets[1].Addr().Is4()):
+		return cni.BadKey("subnets", "has two of one family: give at most one IPv4 and one IPv6 subnet")
+	}
+	for _, subnet := range a.Subnets {
+		if subnet.Addr().BitLen()-subnet.Bits() < 2 {
+			return cni.BadKey("subnets", "has %s, which has no room for a gateway and a pod: use at least a /%d", subnet, subnet.Addr().BitLen()-2)
+		}
+		if !subnet.Addr().Next().IsGlobalUnicast() || subnet.Bits() < 8 {
+			return cni.BadKey("subnets", "has %s, which pods cannot use: choose a private range, such as 10.128.0.0/23", subnet)
+		}
+	}
+	return a.getPeers(o)
+}
+
+func getPrefixes(o cni.Object, key string, dst *[]netip.Prefix) error {
+	var texts []string
+	if err := cni.Get(o, key, &texts); err != nil {
+		return err
+	}
+	for _, text := range texts {
+		p, err := netip.ParsePrefix(text)
+		if err != nil || p.Addr().Is4In6() {
+			return cni.BadKey(key, "has %.60q: use CIDR notation, such as 10.128.0.0/23", text)
+		}
+		if p != p.Masked() {
+			return cni.BadKey(key, "has %s, which is an address within a subnet: write %s", p, p.Masked())
+		}
+		*dst = append(*dst, p)
+	}
+	return nil
+}
+
+func (a *Addressing) getPeers(o cni.Object) error {
+	var entries []cni.Object
+	if err := cni.Get(o, "peers", &entries); err != nil {
+		return err
+	}
+	for i, entry := range entries {
+		key := fmt.Sprintf("peers[%d]", i)
+		var peer Peer
+		entry = within(key, entry)
+		if err := cmp.Or(cni.Get(entry, key+".address", &peer.Address), getPrefixes(entry, key+".subnets", &peer.Subnets)); err != nil {
+			return err
+		}
+		// Every node may be given the same list, with itself in it.
+		if slices.ContainsFunc(peer.Subnets, func(p netip.Prefix) bool { return slices.Contains(a.Subnets, p) }) {
+			continue
+		}
+		if err := a.CheckPeer(peer); err != nil {
+			return cni.BadKey(key, "is wrong: %v", err)
+		}
+		if i := slices.IndexFunc(a.Peers, func(other Peer) bool { return Overlap(other.Subnets, peer.Subnets) }); i >= 0 {
+			return cni.BadKey(key, "has a subnet that overlaps one of peer %s: give each node its own", a.Peers[i].Address)
+		}
+		a.Peers = append(a.Peers, peer)
+	}
+	return nil
+}
+
+// CheckPeer returns the reason why a tunnel to the peer could not work.
+func (a *Addressing) CheckPeer(p Peer) error {
+	own := []netip.Prefix{netip.PrefixFrom(p.Address, p.Address.BitLen())}
+	switch {
+	case !p.Address.IsGlobalUnicast() || p.Address.Is4In6() || p.Address.Zone() != "":
+		return errors.New("give the node's unicast address, such as 192.0.2.2")
+	case len(p.Subnets) == 0 || slices.ContainsFunc(p.Subnets, func(s netip.Prefix) bool { return s.Bits() <= 0 }):
+		return errors.New("give the node's pod subnets")
+	case Overlap(p.Subnets, a.Subnets):
+		return errors.New("its subnets overlap this node's; give each node its own")
+	case Overlap(own, p.Subnets) || Overlap(own, a.Subnets):
+		return errors.New("its address is in a pod subnet; give its address on the network between the nodes")
+	}
+	return nil
+}
+
+// Overlap reports whether any address is in both lists.
+func Overlap(a, b []netip.Prefix) bool {
+	return slices.ContainsFunc(a, func(p netip.Prefix) bool { return slices.ContainsFunc(b, p.Overlaps) })
+}

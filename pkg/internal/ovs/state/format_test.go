@@ -1,0 +1,127 @@
+package state
+
+import (
+	"encoding/hex"
+	"errors"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
+)
+
+// Version 1 of the state folder, as running nodes have it. A release that
+// stores something else needs a new version, and must still read this.
+const (
+	podID     = ID(0x6e2eca378b793a)
+	podName   = "slcvrhep8romu9q"
+	podRecord = `{"v":1,"sum":"a31639be450f4ac5","containerID":"4f1c","ifName":"eth0","namespace":"shop","slot":1,"addresses":[` +
+		`{"address":"10.128.0.3/23","gateway":"10.128.0.1"},{"address":"fd00:1::3/64","gateway":"fd00:1::1"}]}`
+
+	peerName   = "node-b"
+	peerFile   = "76d1241755db3a3c"
+	storedPeer = `{"v":1,"name":"node-b","address":"192.0.2.2","subnets":["10.128.2.0/23"]}`
+
+	// Three slots, of which the pod holds the second, after one repair.
+	slotTable = `
+		0300000000000000 0200000000000000 dc4a89cda6c90b60 8877665544332211
+		0000000000000000 0000000000000000 0200000000000000 0000000000000000
+		3a798b37ca2e6e00 0000000000000000 c109ededdc0d4327 0000000000000000
+		0000000000000000 0000000000000000 0400000000000000 0000000000000000`
+)
+
+var (
+	pod = Pod{ContainerID: "4f1c", IfName: "eth0", Namespace: "shop", Slot: 1, Addresses: []Address{
+		{netip.MustParsePrefix("10.128.0.3/23"), netip.MustParseAddr("10.128.0.1")},
+		{netip.MustParsePrefix("fd00:1::3/64"), netip.MustParseAddr("fd00:1::1")},
+	}}
+	peer = ovsconfig.Peer{Address: netip.MustParseAddr("192.0.2.2"), Subnets: []netip.Prefix{netip.MustParsePrefix("10.128.2.0/23")}}
+
+	addresses = cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{})
+)
+
+func version1(t *testing.T) map[string]string {
+	table, err := hex.DecodeString(strings.Join(strings.Fields(slotTable), ""))
+	must(t, err)
+	return map[string]string{
+		"sluice0/locks.v1": "", "sluice0/slots.v1": string(table),
+		"sluice0/pods.v1/" + podName: podRecord, "sluice0/peers.v1/" + peerFile: storedPeer,
+	}
+}
+
+func lay(t *testing.T, files map[string]string) *Store {
+	dir := t.TempDir()
+	for name, data := range files {
+		path := filepath.Join(dir, name)
+		must(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(data), 0o600)))
+	}
+	return Open(dir, "sluice0")
+}
+
+func TestVersion1IsWritten(t *testing.T) {
+	if id := IDOf("sluice0", "4f1c", "eth0"); id != podID || id.Name() != podName {
+		t.Errorf("the pod is now %#x, named %s", id, id.Name())
+	}
+	dir := t.TempDir()
+	s := Open(dir, "sluice0")
+	defer s.Close()
+	table, _, err := s.LockTable(t.Context())
+	must(t, err)
+	must(t, errors.Join(table.Rebuild(3, map[ID]int{podID: 1}), table.Repaired(fingerprint), s.WritePod(podID, pod), s.WritePeer(peerName, peer)))
+	for name, want := range version1(t) {
+		if got, err := os.ReadFile(filepath.Join(dir, name)); err != nil || string(got) != want {
+			t.Errorf("%s: %v; -want +got:\n%s", name, err, cmp.Diff(want, string(got)))
+		}
+	}
+}
+
+func TestVersion1IsRead(t *testing.T) {
+	s := lay(t, version1(t))
+	if table := s.PeekTable(); !table.RepairedFor(fingerprint) || table.Size() != 3 || table.Repairs() != 1 || !cmp.Equal(table.Held(), map[ID]int{podID: 1}) {
+		t.Errorf("the table has %d slots, %d repairs and the holders %v", table.Size(), table.Repairs(), table.Held())
+	}
+	if got, err := s.ReadPod(podID); err != nil || !cmp.Equal(got, pod, addresses) || !cmp.Equal(s.Recorded(), []ID{podID}) {
+		t.Errorf("the pod is %+v, %v, among %v", got, err, s.Recorded())
+	}
+	if got, err := s.Peers(); err != nil || !cmp.Equal(got, map[string]ovsconfig.Peer{peerName: peer}, addresses) {
+		t.Errorf("the peers are %v, %v", got, err)
+	}
+}
+
+func TestUnknownVersionIsNotMisread(t *testing.T) {
+	files := version1(t)
+	for name, data := range files {
+		files[name] = strings.Replace(data, `"v":1`, `"v":2`, 1)
+	}
+	s := lay(t, files)
+	if _, err := s.ReadPod(podID); err == nil || !strings.Contains(err.Error(), "unknown version") {
+		t.Errorf("reading the pod: %v", err)
+	}
+	if got, err := s.Peers(); err != nil || len(got) > 0 {
+		t.Errorf("the peers are %v, %v", got, err)
+	}
+}
+
+// During an upgrade, two releases exclude each other by these.
+func TestVersion1Locks(t *testing.T) {
+	s := lay(t, version1(t))
+	defer s.Close()
+	_, _, err := s.LockTable(t.Context())
+	must(t, errors.Join(err, s.LockPod(t.Context(), podID)))
+	defer s.MarkLeaving(podID)()
+
+	f, err := lockfile.OpenToRead(filepath.Join(s.dir, "locks.v1"))
+	must(t, err)
+	defer f.Release()
+	for name, key := range map[string]lockfile.Key{"table": 0, "pod": lockfile.Key(podID), "departure": 1<<55 + lockfile.Key(podID)} {
+		if _, held := f.Held(key, key); !held {
+			t.Errorf("the %s lock is no longer %#x", name, key)
+		}
+	}
+}

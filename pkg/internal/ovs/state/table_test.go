@@ -1,0 +1,212 @@
+package state
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sync/errgroup"
+)
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// newStore returns a store with a repaired table of that many free slots.
+func newStore(t testing.TB, slots int) *Store {
+	t.Helper()
+	s := Open(t.TempDir(), "br0")
+	t.Cleanup(s.Close)
+	table, unlock, err := s.LockTable(t.Context())
+	must(t, err)
+	defer unlock()
+	must(t, table.Rebuild(slots, nil))
+	must(t, table.Repaired(fingerprint))
+	return s
+}
+
+// another returns a second handle on the same state, as another process would have.
+func (s *Store) another(t testing.TB) *Store {
+	other := &Store{dir: s.dir}
+	t.Cleanup(other.Close)
+	return other
+}
+
+const fingerprint = 0x1122334455667788
+
+func idOf(n int) ID { return IDOf("br0", fmt.Sprint(n), "eth0") }
+
+// The model is a queue of free slots. The table is read anew for each step, as
+// each call reads it.
+func TestSlotsAreReusedLeastRecentlyFreedFirst(t *testing.T) {
+	for seed := range uint64(20) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		size := 1 + random.IntN(12)
+		s := newStore(t, size)
+		var free []int
+		for slot := range size {
+			free = append(free, slot)
+		}
+		held, lastOwner := map[ID]int{}, make([]ID, size)
+
+		for step := range 200 {
+			table, id := s.PeekTable(), idOf(random.IntN(2*size))
+			switch slot, has := held[id]; {
+			case random.IntN(20) == 0:
+				must(t, table.Rebuild(size, held))
+			case has:
+				must(t, table.Release(id))
+				must(t, table.Release(id))
+				delete(held, id)
+				free = append(free, slot)
+			default:
+				got, ok, err := table.Claim(id, size)
+				if err != nil || ok != (len(free) > 0) {
+					t.Fatalf("seed %d, step %d: Claim = %v, %v with %v free", seed, step, ok, err, free)
+				}
+				if !ok {
+					break
+				}
+				if want := (Claim{Slot: free[0], Returning: slices.Contains(lastOwner, id)}); got != want {
+					t.Fatalf("seed %d, step %d: Claim = %+v, want %+v", seed, step, got, want)
+				}
+				held[id], lastOwner[got.Slot], free = got.Slot, id, free[1:]
+			}
+			if diff := cmp.Diff(held, s.PeekTable().Held()); diff != "" {
+				t.Fatalf("seed %d, step %d: held (-want +got):\n%s", seed, step, diff)
+			}
+		}
+	}
+}
+
+func TestConcurrentClaimsGetDistinctSlots(t *testing.T) {
+	const pods = 64
+	s := newStore(t, pods)
+	var all errgroup.Group
+	for n := range pods {
+		other := s.another(t)
+		all.Go(func() error {
+			table, unlock, err := other.LockTable(t.Context())
+			if err != nil {
+				return err
+			}
+			defer unlock()
+			_, _, err = table.Claim(idOf(n), pods)
+			return err
+		})
+	}
+	must(t, all.Wait())
+	if held := s.PeekTable().Held(); len(held) != pods {
+		t.Errorf("%d of %d pods hold a slot", len(held), pods)
+	}
+}
+
+func TestRebuildKeepsOnlyTheGivenHolders(t *testing.T) {
+	s := newStore(t, 2)
+	_, _, err := s.PeekTable().Claim(idOf(0), 2)
+	must(t, err)
+	beyond := map[ID]int{idOf(1): 5}
+	must(t, s.PeekTable().Rebuild(2, beyond))
+
+	table := s.PeekTable()
+	if diff := cmp.Diff(beyond, table.Held()); diff != "" {
+		t.Errorf("held (-want +got):\n%s", diff)
+	}
+	// The slot that was just taken from its holder comes last, and none past the subnet is given.
+	for n, want := range []int{1, 0, -1} {
+		if got, ok, err := table.Claim(idOf(10+n), 2); err != nil || ok != (want >= 0) || (ok && got.Slot != want) {
+			t.Errorf("claim %d = %+v, %v, %v; want slot %d", n, got, ok, err, want)
+		}
+	}
+}
+
+func TestRepairIsWantedUntilOneFinishes(t *testing.T) {
+	s := newStore(t, 1)
+	for _, step := range []struct {
+		name    string
+		do      func(*Table) error
+		wanted  bool
+		repairs uint64
+	}{
+		{"asking", (*Table).AskForRepair, true, 1},
+		{"cancelling", (*Table).CancelRepair, false, 1},
+		{"rebuilding", func(t *Table) error { return t.Rebuild(1, nil) }, true, 1},
+		{"finishing", func(t *Table) error { return t.Repaired(fingerprint) }, false, 2},
+	} {
+		must(t, step.do(s.PeekTable()))
+		table := s.PeekTable()
+		if table.WantsRepair() != step.wanted || table.RepairedFor(fingerprint) == step.wanted || table.RepairedFor(1) || table.Repairs() != step.repairs {
+			t.Errorf("after %s: wanted %v after %d repairs; want %v after %d", step.name, table.WantsRepair(), table.Repairs(), step.wanted, step.repairs)
+		}
+	}
+}
+
+// damaged returns data with each bit flipped, cut at each length, and changed
+// in the ways that a full disk or a stray write would.
+func damaged(data []byte) [][]byte {
+	var all [][]byte
+	for i := range data {
+		all = append(all, data[:i])
+		for bit := range 8 {
+			flipped := bytes.Clone(data)
+			flipped[i] ^= 1 << bit
+			all = append(all, flipped)
+		}
+	}
+	random := rand.New(rand.NewPCG(1, 0))
+	for range 500 {
+		changed := bytes.Clone(data)
+		from := random.IntN(len(data))
+		run := changed[from:min(len(data), from+1+random.IntN(2*cellSize))]
+		switch random.IntN(3) {
+		case 0:
+			clear(run)
+		case 1:
+			copy(run, data[random.IntN(len(data)):])
+		default:
+			for i := range run {
+				run[i] = byte(random.Uint32())
+			}
+		}
+		all = append(all, changed)
+	}
+	return append(all, slices.Concat(data, data), slices.Concat(data, make([]byte, cellSize)))
+}
+
+func TestDamagedTableAsksForRepair(t *testing.T) {
+	s := newStore(t, 4)
+	for n := range 3 {
+		_, _, err := s.PeekTable().Claim(idOf(n), 4)
+		must(t, err)
+	}
+	must(t, s.PeekTable().Release(idOf(1)))
+	sound := s.PeekTable()
+
+	// A slot's last word is unused, so damage there changes no meaning.
+	meaning := func(data []byte) []byte {
+		data = bytes.Clone(data)
+		for end := 2 * cellSize; end <= len(data); end += cellSize {
+			clear(data[end-8 : end])
+		}
+		return data
+	}
+	check := func(data []byte) {
+		must(t, os.WriteFile(filepath.Join(s.dir, tableFile), data, 0o600))
+		if s.PeekTable().RepairedFor(fingerprint) && !bytes.Equal(meaning(data), sound.cells) {
+			t.Fatalf("this passes for the table:\n%x\nwhich was\n%x", data, sound.cells)
+		}
+	}
+	for _, data := range damaged(sound.cells) {
+		check(data)
+	}
+	c := sound.cells
+	check(slices.Concat(c[:cellSize], c[2*cellSize:3*cellSize], c[cellSize:2*cellSize], c[3*cellSize:]))
+}
