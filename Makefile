@@ -28,7 +28,7 @@ bench: build tools ## compare the ways to connect a burst of pods; pass flags in
 	@scripts/need.sh ovs-vswitchd ip iptables
 	$(SUDO) bin/sluicectl bench --cni-path bin/tools $(BENCH)
 
-test: build tools ## run the unit tests with the race detector, then the tests in namespaces
+test: build tools released ## run the unit tests with the race detector, then the tests in namespaces
 	@scripts/need.sh gcc ovs-vswitchd ip tc nft iptables
 	CGO_ENABLED=1 go test -race $(if $(SUDO),-exec $(SUDO)) ./pkg/... ./cmd/... ./plugins/...
 	go test -count=1 -p 1 -timeout 45m $(if $(SUDO),-exec $(SUDO)) ./test/...

@@ -2,17 +2,13 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"sync"
 	"time"
 
-	"github.com/sluice-cni/sluice/pkg/agent/internal/metrics"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
-	"github.com/sluice-cni/sluice/pkg/internal/install/reconcile"
 	"github.com/sluice-cni/sluice/pkg/internal/kube/nodes"
-	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
@@ -32,7 +28,7 @@ func (a *agent) followConfig(ctx context.Context) {
 	var log, network task
 	defer log.follow(ctx, "", nil)
 	defer network.follow(ctx, "", nil)
-	watcher := dirwatch.Watcher{Dir: a.confDir, Settle: 20 * time.Millisecond, Poll: 2 * time.Second}
+	watcher := dirwatch.Watcher{Dir: a.confDir, Debounce: 20 * time.Millisecond, Poll: 2 * time.Second}
 	watcher.Run(ctx, func() {
 		c, err := a.readConfig()
 		if c != nil {
@@ -44,7 +40,7 @@ func (a *agent) followConfig(ctx context.Context) {
 					a.health.starting(partPeers)
 				}
 			}
-			network.follow(ctx, c.networkKey, func(ctx context.Context) { a.tendNetwork(ctx, c) })
+			network.follow(ctx, c.networkKey, func(ctx context.Context) { a.reconcileNetwork(ctx, c) })
 			// A log is read on after its config has gone, for the calls still under way.
 			if w := c.wrapper; w != nil {
 				a.useLog(w)
@@ -92,15 +88,15 @@ func (a *agent) readConfig() (*config, error) {
 	return c, nil
 }
 
-// tendNetwork repairs the Open vSwitch network, and keeps its peers, until ctx ends.
-func (a *agent) tendNetwork(ctx context.Context, c *config) {
+// reconcileNetwork repairs the Open vSwitch network, and keeps its peers, until ctx ends.
+func (a *agent) reconcileNetwork(ctx context.Context, c *config) {
 	var peers sync.WaitGroup
 	if a.nodes != nil {
-		keeper := &nodes.Keeper{
+		syncer := &nodes.PeerSyncer{
 			Nodes: a.nodes, Network: c.network, Check: c.ovs.CheckPeer, Log: a.log,
 			Report: func(err error) { a.health.set(partPeers, err) },
 		}
-		peers.Go(func() { keeper.Run(ctx) })
+		peers.Go(func() { syncer.Run(ctx) })
 	}
 	c.network.Watch(ctx, func(repaired bool, err error) {
 		if ctx.Err() != nil {
@@ -116,29 +112,4 @@ func (a *agent) tendNetwork(ctx context.Context, c *config) {
 	})
 	peers.Wait()
 	a.health.forget(partOVS, partPeers)
-}
-
-// state reads the node for a scrape. It takes none of the locks that pods wait for.
-func (a *agent) state() metrics.State {
-	c := a.config.Load()
-	s := metrics.State{
-		InForce:    a.health.get(partConfig) == nil,
-		BackingOff: errors.Is(a.health.get(partInstall), reconcile.ErrBackingOff),
-	}
-	if c.wrapper != nil {
-		if calls, err := admission.Calls(c.wrapper.RunDir); err != nil {
-			a.log.Warn("no queue metrics", "err", err)
-		} else {
-			s.Pool = &metrics.Pool{Workers: c.wrapper.Workers, Calls: calls}
-		}
-	}
-	if c.network != nil {
-		subnets, usageErr := c.network.Usage()
-		peers, peersErr := c.network.Peers()
-		if err := errors.Join(usageErr, peersErr); err != nil {
-			a.log.Warn("no address or peer metrics", "err", err)
-		}
-		s.OVS = &metrics.OVS{Healthy: a.health.get(partOVS) == nil, Subnets: subnets, Peers: len(peers)}
-	}
-	return s
 }

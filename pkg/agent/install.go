@@ -16,17 +16,17 @@ func (a *agent) keepInstalled(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	keeper := &reconcile.Keeper{
+	reconciler := &reconcile.Reconciler{
 		Options:      install.Options{SourceDir: own, ConfDir: a.confDir, BinDir: a.binDir},
 		SettingsFile: a.settings, OVSFile: a.ovsSettings, Log: a.log,
 	}
-	// Settling lets a network that removes its config and writes it anew finish first.
-	watcher := dirwatch.Watcher{Dir: a.confDir, Settle: 200 * time.Millisecond, Poll: time.Minute}
+	// The delay lets a network that removes its config and writes it anew finish first.
+	watcher := dirwatch.Watcher{Dir: a.confDir, Debounce: 200 * time.Millisecond, Poll: time.Minute}
 	if a.install == installOVS {
-		keeper.Subnets, watcher.Wake = a.nodes.Subnets, a.nodes.SubnetsChanged()
+		reconciler.Subnets, watcher.Wake = a.nodes.Subnets, a.nodes.SubnetsChanged()
 	}
 	watcher.RunRetrying(ctx, 2*time.Second, func() bool {
-		err := keeper.Sync(ctx)
+		err := reconciler.Sync(ctx)
 		if ctx.Err() == nil {
 			a.health.set(partInstall, err)
 		}
@@ -35,13 +35,13 @@ func (a *agent) keepInstalled(ctx context.Context) error {
 	if a.daemonSet == "" {
 		return nil
 	}
-	return a.leave(keeper)
+	return a.leave(reconciler)
 }
 
 // leave unwraps the node if no agent will come after this one, since a copy of
 // the network's config that nobody follows goes stale. Across an upgrade, a
 // reboot or an outage of the API server, the node stays wrapped.
-func (a *agent) leave(keeper *reconcile.Keeper) error {
+func (a *agent) leave(reconciler *reconcile.Reconciler) error {
 	asking, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	namespace, name, _ := strings.Cut(a.daemonSet, "/")
@@ -55,5 +55,5 @@ func (a *agent) leave(keeper *reconcile.Keeper) error {
 	a.log.Info("unwrapping, because the DaemonSet has left this node")
 	removing, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
-	return keeper.Unwrap(removing)
+	return reconciler.Unwrap(removing)
 }

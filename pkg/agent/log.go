@@ -35,7 +35,7 @@ func (a *agent) useLog(c *metaconfig.Config) {
 func (a *agent) followLog(ctx context.Context, path string) {
 	dir := filepath.Dir(path)
 	_ = os.MkdirAll(dir, 0o755) // so that even the first records are seen at once
-	dirwatch.Watcher{Dir: dir, Settle: 10 * time.Millisecond, Poll: 2 * time.Second}.Run(ctx, a.drainLog)
+	dirwatch.Watcher{Dir: dir, Debounce: 10 * time.Millisecond, Poll: 2 * time.Second}.Run(ctx, a.drainLog)
 }
 
 func (a *agent) drainLog() {

@@ -22,7 +22,7 @@ const defaultLimit = 90 * time.Second
 // Main serves one CNI call, given a process's environment and streams, and
 // returns its exit status.
 func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	sysmon.CalmMonitor()
+	sysmon.Throttle()
 	req, err := cni.Read(env, stdin)
 	if cni.Introduce(req, ovsconfig.Type, stdout, stderr) {
 		return 0

@@ -21,23 +21,23 @@ import (
 // Main serves one CNI call, given a process's environment and streams, and
 // returns its exit status. The process should then exit.
 func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	sysmon.CalmMonitor()
+	sysmon.Throttle()
 	req, readErr := cni.Read(env, stdin)
 	c := call{start: time.Now()} // only now, since a busy runtime is slow to send the config
 	if cni.Introduce(req, metaconfig.Type, stdout, stderr) {
 		return 0
 	}
 	config, configErr := metaconfig.FromObject(req.Config)
-	var remarks heldOutput
-	defer remarks.flush(stderr)
-	c.Chain = chain.Chain{Request: req, Config: config, Caller: invoke.Caller{Stderr: &remarks}, Builtins: builtins}
+	var diagnostics heldOutput
+	defer diagnostics.flush(stderr)
+	c.Chain = chain.Chain{Request: req, Config: config, Caller: invoke.Caller{Stderr: &diagnostics}, Builtins: builtins}
 
 	var result []byte
 	err := cmp.Or(readErr, configErr, c.refuse())
 	if err == nil {
 		result, err = c.run(context.Background())
 	}
-	c.record(err, &remarks)
+	c.record(err, &diagnostics)
 	return cni.Reply(req, stdout, result, err)
 }
 

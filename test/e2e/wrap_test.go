@@ -55,7 +55,7 @@ func TestWrapBridgeNetwork(t *testing.T) {
 	t.Run("bad settings", c.badSettings)
 	t.Run("rolling upgrade", c.upgrade)
 	t.Run("the DaemonSet leaves one node", c.leavesOneNode)
-	t.Run("another program fights", c.fight)
+	t.Run("another program keeps removing our config", c.backsOff)
 
 	c.Kubectl(t, "delete", "-k", cluster.Path("deploy/overlays/wrap"))
 	awaitNoAgents(t, c.a, c.b)
@@ -167,7 +167,7 @@ func (c *wrapCluster) leavesOneNode(t *testing.T) {
 	selectNode("null")
 }
 
-func (c *wrapCluster) fight(t *testing.T) {
+func (c *wrapCluster) backsOff(t *testing.T) {
 	removals := 0
 	await(t, "the agent to back off", func() error {
 		if os.Remove(c.b.File(ourConfig)) == nil {

@@ -55,7 +55,7 @@ func newStage(ctx context.Context, s Settings, a Arm) (*stage, error) {
 		return nil, err
 	}
 	st := &stage{Node: n, arm: a, list: list, cni: libcni.NewCNIConfig(append(visible, scriptDir), newLauncher())}
-	if err = st.furnish(ctx, s.Datapath); err == nil {
+	if err = st.makeBridges(ctx, s.Datapath); err == nil {
 		err = st.addFirst(ctx)
 	}
 	if err != nil {
@@ -65,7 +65,7 @@ func newStage(ctx context.Context, s Settings, a Arm) (*stage, error) {
 	return st, nil
 }
 
-func (st *stage) furnish(ctx context.Context, datapath string) error {
+func (st *stage) makeBridges(ctx context.Context, datapath string) error {
 	for _, e := range st.arm.entries() {
 		if !e.needsBridge() {
 			continue

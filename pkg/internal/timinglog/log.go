@@ -1,4 +1,5 @@
-// Package timinglog appends timing records to a file that many processes share.
+// Package timinglog appends timing records to a file that many processes share,
+// and follows that file as it grows and is rotated.
 package timinglog
 
 import (
@@ -21,7 +22,7 @@ import (
 )
 
 // lockLimit bounds what a stopped writer can cost a pod. Past it the record is
-// appended without the lock, which only rotation and mending need.
+// appended without the lock, which only rotation, and closing a half-written line, need.
 const lockLimit = 2 * time.Second
 
 // A Log is a timing log. Any number of processes may append to it at once.

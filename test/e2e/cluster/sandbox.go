@@ -54,7 +54,7 @@ func Main(m *testing.M) {
 	var err error
 	if os.Getenv(cgroupsVar) == "" {
 		err = supervise()
-	} else if err = furnish(); err == nil {
+	} else if err = prepare(); err == nil {
 		os.Exit(m.Run())
 	}
 	if err != nil {
@@ -96,7 +96,7 @@ func supervise() (err error) {
 
 const namespaces = unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC
 
-func furnish() error {
+func prepare() error {
 	if os.Getpid() != 1 {
 		return fmt.Errorf("%s is for the tests' own use: unset it", cgroupsVar)
 	}

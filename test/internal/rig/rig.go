@@ -33,6 +33,16 @@ func BinDir() string { return cmp.Or(os.Getenv("SLUICE_TEST_BIN"), filepath.Join
 // ToolDir returns the folder of the reference plugins and cnitool.
 func ToolDir() string { return filepath.Join(Root(), "bin", "tools") }
 
+// ReleasedDir returns the folder of the last release's plugins and agent. Nodes see it too.
+func ReleasedDir(t testing.TB) string {
+	t.Helper()
+	dir := filepath.Join(Root(), "bin", "released", "b464b4b")
+	if _, err := os.Stat(filepath.Join(dir, "sluice")); err != nil {
+		t.Fatalf("%v; run the tests with make test, which builds it", err)
+	}
+	return dir
+}
+
 // A Node is a throwaway node whose methods fail the test on an error.
 type Node struct {
 	*node.Node
@@ -47,7 +57,7 @@ func NewNode(t testing.TB, options node.Options) *Node {
 			t.Fatalf("%v; run the tests with make test, which builds it", err)
 		}
 	}
-	options.Shared = append(options.Shared, BinDir(), ToolDir())
+	options.Shared = append(options.Shared, BinDir(), filepath.Join(Root(), "bin"))
 	n, err := node.Start(Context(t), options)
 	if err != nil {
 		t.Fatal(err)

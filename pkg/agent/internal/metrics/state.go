@@ -4,7 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // A State is the node as it is now. A part that is nil, because the node has no
@@ -25,7 +25,7 @@ type Pool struct {
 // OVS is the Open vSwitch network.
 type OVS struct {
 	Healthy bool
-	Subnets []network.Usage
+	Subnets []model.Usage
 	Peers   int
 }
 

@@ -22,18 +22,18 @@ const MarkerVariable = "SLUICE_CALL"
 // A Group identifies a plugin's process group well enough for another process
 // to end it later, though process IDs are reused.
 type Group struct {
-	Realm   uint64 // the boot and pid namespace in which the IDs mean something
-	Token   uint64 // the value of MarkerVariable
-	Since   uint64 // clock ticks from boot to just before the fork
-	Until   uint64 // and to just after it
-	ID      int32  // 0 until the fork has returned
-	Session int32
+	PIDSpace uint64 // the boot and pid namespace in which the IDs mean something
+	Token    uint64 // the value of MarkerVariable
+	Since    uint64 // clock ticks from boot to just before the fork
+	Until    uint64 // and to just after it
+	ID       int32  // 0 until the fork has returned
+	Session  int32
 }
 
 // ticksPerSecond is the unit of times in /proc on every supported architecture.
 const ticksPerSecond = 100
 
-var realm = sync.OnceValue(func() uint64 {
+var pidSpace = sync.OnceValue(func() uint64 {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	namespace, _ := os.Readlink("/proc/self/ns/pid")
 	return digest.Of(string(boot), namespace)
@@ -47,7 +47,7 @@ func ticks() uint64 {
 
 func newGroup() Group {
 	session, _ := unix.Getsid(0)
-	return Group{Realm: realm(), Token: rand.Uint64(), Since: ticks(), Session: int32(session)}
+	return Group{PIDSpace: pidSpace(), Token: rand.Uint64(), Since: ticks(), Session: int32(session)}
 }
 
 func (g Group) marker() string { return fmt.Sprintf("%s=%016x", MarkerVariable, g.Token) }
@@ -55,7 +55,7 @@ func (g Group) marker() string { return fmt.Sprintf("%s=%016x", MarkerVariable, 
 // End kills what is left of a group that a killed process had been tracking.
 // It does nothing for the zero Group, or for one from another boot.
 func (g Group) End() {
-	if g.Realm == realm() {
+	if g.PIDSpace == pidSpace() {
 		g.end(endLimit)
 	}
 }

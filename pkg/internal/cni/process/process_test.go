@@ -73,7 +73,7 @@ func TestEndKillsTheNotedGroupAndNoStranger(t *testing.T) {
 		"a stranger, before the fork": {"A=b", false, func(g *Group) { g.ID, g.Until = 0, 0 }, false},
 		"a stranger with the same ID": {"A=b", false, earlier, false},
 		"another call's daemon":       {MarkerVariable + "=1", true, earlier, false},
-		"another boot":                {"own", false, func(g *Group) { g.Realm++ }, false},
+		"another boot":                {"own", false, func(g *Group) { g.PIDSpace++ }, false},
 		"another session":             {"own", false, func(g *Group) { g.Session++ }, false},
 	} {
 		t.Run(name, func(t *testing.T) {

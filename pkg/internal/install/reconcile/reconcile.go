@@ -23,9 +23,9 @@ import (
 // without us, so giving way costs less than winning.
 var ErrBackingOff = errors.New("backing off")
 
-// A Keeper installs Sluice again whenever it is called on. It is not safe for
+// A Reconciler installs Sluice again whenever it is called on. It is not safe for
 // concurrent use.
-type Keeper struct {
+type Reconciler struct {
 	Options install.Options // its Settings come from SettingsFile
 	// SettingsFile and OVSFile, if named, each hold a JSON object: keys for the
 	// sluice entry and for the sluice-ovs entry.
@@ -35,57 +35,57 @@ type Keeper struct {
 	Subnets func() ([]netip.Prefix, error)
 	Log     *slog.Logger
 
-	fight    fight
+	backoff  backoff
 	warnings []string
 }
 
 // Sync brings the node in line with the folder and the settings as they are now.
-func (k *Keeper) Sync(ctx context.Context) error {
-	before, err := conflist.Read(k.Options.ConfDir)
+func (r *Reconciler) Sync(ctx context.Context) error {
+	before, err := conflist.Read(r.Options.ConfDir)
 	if err != nil {
 		return err
 	}
-	if until := k.fight.check(before); !until.IsZero() {
+	if until := r.backoff.check(before); !until.IsZero() {
 		return fmt.Errorf("%w until %s: another program keeps removing, changing or outranking our config in %s; find it, and set it to leave other configs alone",
-			ErrBackingOff, until.Format(time.RFC3339), k.Options.ConfDir)
+			ErrBackingOff, until.Format(time.RFC3339), r.Options.ConfDir)
 	}
 
-	result, err := k.install(ctx)
-	k.report(result)
+	result, err := r.install(ctx)
+	r.report(result)
 	switch {
 	case err == nil:
-		k.fight.installed(result.Config)
+		r.backoff.installed(result.Config)
 	case errors.Is(err, install.ErrCiliumExclusive):
 		return fmt.Errorf("%w: %w", ErrBackingOff, err)
-	case k.Subnets == nil && ctx.Err() == nil:
-		err = errors.Join(err, k.unwrap(ctx, stale))
+	case r.Subnets == nil && ctx.Err() == nil:
+		err = errors.Join(err, r.unwrap(ctx, stale))
 	}
 	return err
 }
 
-func (k *Keeper) install(ctx context.Context) (install.Result, error) {
-	options := k.Options
-	settings, err := readObject(k.SettingsFile)
+func (r *Reconciler) install(ctx context.Context) (install.Result, error) {
+	options := r.Options
+	settings, err := readObject(r.SettingsFile)
 	if err == nil {
 		options.Settings, err = json.Marshal(settings)
 	}
 	if err != nil {
 		return install.Result{}, err
 	}
-	if k.Subnets == nil {
+	if r.Subnets == nil {
 		return install.Wrap(ctx, options)
 	}
 
-	keys, err := readObject(k.OVSFile)
+	keys, err := readObject(r.OVSFile)
 	if err != nil {
 		return install.Result{}, err
 	}
 	for _, key := range []string{"subnets", "ipam"} {
 		if keys.Has(key) {
-			return install.Result{}, fmt.Errorf("%s has %q, but each node takes its addresses from its Node object: remove the key", k.OVSFile, key)
+			return install.Result{}, fmt.Errorf("%s has %q, but each node takes its addresses from its Node object: remove the key", r.OVSFile, key)
 		}
 	}
-	subnets, err := k.Subnets()
+	subnets, err := r.Subnets()
 	if err != nil {
 		return install.Result{}, err
 	}
@@ -97,21 +97,21 @@ func (k *Keeper) install(ctx context.Context) (install.Result, error) {
 // Unwrap takes away the config that wraps the node's network. It leaves the
 // plugins, which some runtimes need to delete the pods that were added with
 // them, and it leaves an Open vSwitch network, without which no pod would start.
-func (k *Keeper) Unwrap(ctx context.Context) error {
-	return k.unwrap(ctx, func(*conflist.Folder) bool { return true })
+func (r *Reconciler) Unwrap(ctx context.Context) error {
+	return r.unwrap(ctx, func(*conflist.Folder) bool { return true })
 }
 
-func (k *Keeper) unwrap(ctx context.Context, when func(*conflist.Folder) bool) error {
-	folder, err := conflist.Read(k.Options.ConfDir)
+func (r *Reconciler) unwrap(ctx context.Context, when func(*conflist.Folder) bool) error {
+	folder, err := conflist.Read(r.Options.ConfDir)
 	if err != nil {
 		return err
 	}
 	if ours := folder.Ours(); ours == nil || ours.Err != nil || ours.List.Marker.Source == "" || !when(folder) {
 		return nil
 	}
-	k.fight.installed("")
-	result, err := install.Uninstall(ctx, k.Options, install.Removal{})
-	k.report(result)
+	r.backoff.installed("")
+	result, err := install.Uninstall(ctx, r.Options, install.Removal{})
+	r.report(result)
 	return err
 }
 
@@ -123,16 +123,16 @@ func stale(folder *conflist.Folder) bool {
 	return source == nil || source.Err == nil && source.List.Digest() != folder.Ours().List.Marker.SHA256
 }
 
-func (k *Keeper) report(result install.Result) {
+func (r *Reconciler) report(result install.Result) {
 	for _, change := range result.Changes {
-		k.Log.Info("changed a file", "action", change.Action, "path", change.Path)
+		r.Log.Info("changed a file", "action", change.Action, "path", change.Path)
 	}
 	for _, warning := range result.Warnings {
-		if !slices.Contains(k.warnings, warning) {
-			k.Log.Warn(warning)
+		if !slices.Contains(r.warnings, warning) {
+			r.Log.Warn(warning)
 		}
 	}
-	k.warnings = result.Warnings
+	r.warnings = result.Warnings
 }
 
 func readObject(path string) (cni.Object, error) {

@@ -19,12 +19,12 @@ import (
 const ours = "00-sluice.conflist"
 
 type fixture struct {
-	*Keeper
+	*Reconciler
 	t *testing.T
 }
 
 func newFixture(t *testing.T) fixture {
-	f := fixture{t: t, Keeper: &Keeper{
+	f := fixture{t: t, Reconciler: &Reconciler{
 		Options: install.Options{SourceDir: t.TempDir(), ConfDir: t.TempDir(), BinDir: t.TempDir()},
 		Log:     slog.New(slog.DiscardHandler),
 	}}
@@ -74,7 +74,7 @@ func (f fixture) wraps(want string) {
 func TestFollowsTheWrappedConfig(t *testing.T) {
 	f := newFixture(t)
 	f.sync(install.ErrNoSource, "")
-	for i := range 10 { // however often it changes or comes and goes, that is no fight
+	for i := range 10 { // however often it changes or comes and goes, that is no cause to back off
 		f.write("10-net.conflist", network("first"))
 		f.sync(nil, "first")
 		f.write("10-net.conflist", network("second")[:30])
@@ -105,7 +105,7 @@ func TestNeverLeavesAStaleCopy(t *testing.T) {
 	f.wraps("")
 }
 
-func TestBacksOffFromAFight(t *testing.T) {
+func TestBacksOffWhenItsConfigKeepsBeingRemoved(t *testing.T) {
 	for name, attack := range map[string]func(f fixture, round int){
 		"removed":     func(f fixture, _ int) { f.must(os.Remove(f.path(ours))) },
 		"overwritten": func(f fixture, _ int) { f.write(ours, `{"sluiceInstall": {"v": 1, "source": "x"}, `+network("x")[1:]) },
@@ -126,7 +126,7 @@ func TestBacksOffFromAFight(t *testing.T) {
 					}
 					f.sync(nil, "net")
 				}
-				time.Sleep(peace)
+				time.Sleep(resetAfter)
 				attack(f, 5)
 				f.sync(nil, "net")
 			})

@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
-	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // A Watcher mirrors the little that the network needs of each Node. It is safe
@@ -29,7 +29,7 @@ type Watcher struct {
 	peerChanged chan struct{}
 
 	mu    sync.Mutex
-	nodes map[string]ovsconfig.Peer
+	nodes map[string]model.Peer
 	dirty map[string]bool // peers changed since they were last handed on
 }
 
@@ -38,7 +38,7 @@ func New(source cache.ListerWatcher, self string) *Watcher {
 	return &Watcher{
 		self: self, source: source, start: make(chan struct{}), synced: make(chan struct{}),
 		selfChanged: make(chan struct{}, 1), peerChanged: make(chan struct{}, 1),
-		nodes: map[string]ovsconfig.Peer{}, dirty: map[string]bool{},
+		nodes: map[string]model.Peer{}, dirty: map[string]bool{},
 	}
 }
 
@@ -60,7 +60,7 @@ func (w *Watcher) Run(ctx context.Context) {
 			UpdateFunc: func(_, object any) { w.put(object) },
 			DeleteFunc: func(object any) {
 				if name, err := cache.DeletionHandlingMetaNamespaceKeyFunc(object); err == nil {
-					w.set(name, ovsconfig.Peer{})
+					w.set(name, model.Peer{})
 				}
 			},
 		},
@@ -91,7 +91,7 @@ func trim(object any) (any, error) {
 
 func (w *Watcher) put(object any) {
 	node := object.(*corev1.Node)
-	var peer ovsconfig.Peer
+	var peer model.Peer
 	for _, a := range node.Status.Addresses {
 		if addr, err := netip.ParseAddr(a.Address); err == nil && a.Type == corev1.NodeInternalIP {
 			peer.Address = addr.Unmap()
@@ -108,13 +108,13 @@ func (w *Watcher) put(object any) {
 
 // set records a node, or with the zero Peer forgets it. Most updates are
 // heartbeats, and end at the comparison.
-func (w *Watcher) set(name string, peer ovsconfig.Peer) {
+func (w *Watcher) set(name string, peer model.Peer) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if equal(w.nodes[name], peer) {
 		return
 	}
-	if w.nodes[name] = peer; equal(peer, ovsconfig.Peer{}) {
+	if w.nodes[name] = peer; equal(peer, model.Peer{}) {
 		delete(w.nodes, name)
 	}
 	if name == w.self {
@@ -144,7 +144,7 @@ func (w *Watcher) Subnets() ([]netip.Prefix, error) {
 // SubnetsChanged receives when [Watcher.Subnets] may have a new answer.
 func (w *Watcher) SubnetsChanged() <-chan struct{} { return w.selfChanged }
 
-func equal(a, b ovsconfig.Peer) bool {
+func equal(a, b model.Peer) bool {
 	return a.Address == b.Address && slices.Equal(a.Subnets, b.Subnets)
 }
 
@@ -156,10 +156,10 @@ func signal(c chan<- struct{}) {
 }
 
 // takeChanges returns the peers that have changed since they were last taken.
-func (w *Watcher) takeChanges() map[string]ovsconfig.Peer {
+func (w *Watcher) takeChanges() map[string]model.Peer {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	changes := map[string]ovsconfig.Peer{}
+	changes := map[string]model.Peer{}
 	for name := range w.dirty {
 		changes[name] = w.peer(name)
 	}
@@ -168,11 +168,11 @@ func (w *Watcher) takeChanges() map[string]ovsconfig.Peer {
 }
 
 // takeDifferences returns the peers that are not as in have.
-func (w *Watcher) takeDifferences(have map[string]ovsconfig.Peer) map[string]ovsconfig.Peer {
+func (w *Watcher) takeDifferences(have map[string]model.Peer) map[string]model.Peer {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	changes := map[string]ovsconfig.Peer{}
-	for _, nodes := range []map[string]ovsconfig.Peer{w.nodes, have} {
+	changes := map[string]model.Peer{}
+	for _, nodes := range []map[string]model.Peer{w.nodes, have} {
 		for name := range nodes {
 			if peer := w.peer(name); !equal(peer, have[name]) {
 				changes[name] = peer
@@ -184,9 +184,9 @@ func (w *Watcher) takeDifferences(have map[string]ovsconfig.Peer) map[string]ovs
 }
 
 // peer returns the zero Peer for a node that is gone, or lacks an address or a subnet.
-func (w *Watcher) peer(name string) ovsconfig.Peer {
+func (w *Watcher) peer(name string) model.Peer {
 	if p := w.nodes[name]; name != w.self && p.Address.IsValid() && len(p.Subnets) > 0 {
 		return p
 	}
-	return ovsconfig.Peer{}
+	return model.Peer{}
 }

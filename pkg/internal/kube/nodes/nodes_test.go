@@ -20,6 +20,7 @@ import (
 	fake "k8s.io/client-go/tools/cache/testing"
 
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // A fixture is a cluster, and the network of its node "self". Tests on a real
@@ -30,19 +31,19 @@ type fixture struct {
 	watcher *Watcher
 
 	mu       sync.Mutex
-	peers    map[string]ovsconfig.Peer
+	peers    map[string]model.Peer
 	touched  []string
 	rejects  string // a name that UpdatePeers fails on
 	reported error
 }
 
-func (f *fixture) Peers() (map[string]ovsconfig.Peer, error) {
+func (f *fixture) Peers() (map[string]model.Peer, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return maps.Clone(f.peers), nil
 }
 
-func (f *fixture) UpdatePeers(_ context.Context, set map[string]ovsconfig.Peer, remove []string) error {
+func (f *fixture) UpdatePeers(_ context.Context, set map[string]model.Peer, remove []string) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if _, ok := set[f.rejects]; ok {
@@ -74,7 +75,7 @@ func node(name, address string, subnets ...string) *corev1.Node {
 
 func inBubble(t *testing.T, test func(f *fixture)) {
 	synctest.Test(t, func(t *testing.T) {
-		f := &fixture{FakeControllerSource: fake.NewFakeControllerSource(), t: t, peers: map[string]ovsconfig.Peer{}}
+		f := &fixture{FakeControllerSource: fake.NewFakeControllerSource(), t: t, peers: map[string]model.Peer{}}
 		defer f.Shutdown()
 		f.watcher = New(f.FakeControllerSource, "self")
 		go f.watcher.Run(t.Context())
@@ -85,7 +86,7 @@ func inBubble(t *testing.T, test func(f *fixture)) {
 func (f *fixture) keep() {
 	own := ovsconfig.Addressing{Subnets: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/24")}}
 	report := func(err error) { f.change(func() { f.reported = err }) }
-	go (&Keeper{Nodes: f.watcher, Network: f, Check: own.CheckPeer, Report: report, Log: slog.New(slog.DiscardHandler)}).Run(f.t.Context())
+	go (&PeerSyncer{Nodes: f.watcher, Network: f, Check: own.CheckPeer, Report: report, Log: slog.New(slog.DiscardHandler)}).Run(f.t.Context())
 }
 
 // expect lets time pass, then checks the peers and which have been written since it last did.
@@ -114,7 +115,7 @@ const (
 
 func TestOnlyWhatChangedIsWritten(t *testing.T) {
 	inBubble(t, func(f *fixture) {
-		a := ovsconfig.Peer{Address: netip.MustParseAddr("192.0.2.2"), Subnets: []netip.Prefix{netip.MustParsePrefix("10.0.1.0/24")}}
+		a := model.Peer{Address: netip.MustParseAddr("192.0.2.2"), Subnets: []netip.Prefix{netip.MustParsePrefix("10.0.1.0/24")}}
 		f.peers["a"], f.peers["left-meanwhile"] = a, a
 		f.Add(node("self", "192.0.2.1", "10.0.0.0/24"))
 		f.Add(node("a", "192.0.2.2", "10.0.1.0/24"))

@@ -5,13 +5,13 @@ import (
 	"log/slog"
 	"time"
 
-	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // A Network holds peers by node name.
 type Network interface {
-	Peers() (map[string]ovsconfig.Peer, error)
-	UpdatePeers(ctx context.Context, set map[string]ovsconfig.Peer, remove []string) error
+	Peers() (map[string]model.Peer, error)
+	UpdatePeers(ctx context.Context, set map[string]model.Peer, remove []string) error
 }
 
 const (
@@ -20,24 +20,24 @@ const (
 	recheck    = time.Minute // how soon peers come back if the network's state is removed
 )
 
-// A Keeper keeps a network's peers equal to the cluster's other nodes. A node
+// A PeerSyncer keeps a network's peers equal to the cluster's other nodes. A node
 // that joins costs it the same however many there are.
-type Keeper struct {
-	Nodes   *Watcher // which only one Keeper may use at a time
+type PeerSyncer struct {
+	Nodes   *Watcher // which only one PeerSyncer may use at a time
 	Network Network
 	// Check refuses a peer that cannot work. That is logged and is no failure:
 	// one wrong Node must not make every agent in the cluster unready.
-	Check  func(ovsconfig.Peer) error
+	Check  func(model.Peer) error
 	Report func(error) // told how each attempt went
 	Log    *slog.Logger
 
-	refused map[string]ovsconfig.Peer
+	refused map[string]model.Peer
 }
 
 // Run works until ctx ends. Until the API server has answered, the network keeps
 // the peers that it has.
-func (k *Keeper) Run(ctx context.Context) {
-	k.refused = map[string]ovsconfig.Peer{}
+func (k *PeerSyncer) Run(ctx context.Context) {
+	k.refused = map[string]model.Peer{}
 	k.Nodes.use()
 	select {
 	case <-k.Nodes.synced:
@@ -73,7 +73,7 @@ func (k *Keeper) Run(ctx context.Context) {
 	}
 }
 
-func (k *Keeper) applyDifferences(ctx context.Context) error {
+func (k *PeerSyncer) applyDifferences(ctx context.Context) error {
 	have, err := k.Network.Peers()
 	if err != nil {
 		return err
@@ -82,8 +82,8 @@ func (k *Keeper) applyDifferences(ctx context.Context) error {
 }
 
 // apply gives the network these peers, of which a zero one is to be removed.
-func (k *Keeper) apply(ctx context.Context, changes map[string]ovsconfig.Peer) error {
-	set := map[string]ovsconfig.Peer{}
+func (k *PeerSyncer) apply(ctx context.Context, changes map[string]model.Peer) error {
+	set := map[string]model.Peer{}
 	var remove []string
 	for name, peer := range changes {
 		if old, ok := k.refused[name]; ok && equal(old, peer) {

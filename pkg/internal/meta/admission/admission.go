@@ -29,9 +29,9 @@ const (
 	ticketFile  = "calls.v1"
 )
 
-// patience is how long after its start a DEL or CHECK runs without a worker. A
+// overflowAfter is how long after its start a DEL or CHECK runs without a worker. A
 // DEL that the runtime gives up on is a leak.
-const patience = 15 * time.Second
+const overflowAfter = 15 * time.Second
 
 // A Request asks to run an ADD, DEL or CHECK.
 type Request struct {
@@ -78,10 +78,10 @@ func Enter(ctx context.Context, r Request) (*Pass, error) {
 
 	p.ticket = takeTicket(r, p.keys)
 	err := p.attempt(ctx)
-	for errors.Is(err, errStepAside) {
+	for errors.Is(err, errPreempted) {
 		p.sandbox.Release()
-		time.Sleep(heedAfter) // or we might take the lock straight back
-		p.QueueWait += heedAfter
+		time.Sleep(preemptAfter) // or we might take the lock straight back
+		p.QueueWait += preemptAfter
 		err = p.attempt(ctx)
 	}
 	if _, coded := errors.AsType[*cni.Error](err); err != nil && !coded {
@@ -141,19 +141,19 @@ func (p *Pass) takeWorker(ctx context.Context) (err error) {
 	q := queue{path: filepath.Join(p.req.RunDir, queueFile), request: p.req, ticket: p.ticket}
 	p.ticket.set(Queued)
 	if p.req.Call.Command == cni.Add {
-		ctx, stop := p.heed(ctx, p.attachmentKey, p.keys.container, p.keys.netns)
+		ctx, stop := p.preemptible(ctx, p.attachmentKey, p.keys.container, p.keys.netns)
 		defer stop()
 		p.worker, err = q.wait(ctx)
 	} else {
 		q.pool = deletePool
-		ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), p.start.Add(patience))
+		ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), p.start.Add(overflowAfter))
 		defer cancel()
 		if p.worker, err = q.wait(ctx); errors.Is(err, context.DeadlineExceeded) {
 			p.worker, err = q.overflow()
 		}
 	}
 	if err == nil {
-		p.worker.takeOver(p.keys)
+		p.worker.killOrphans(p.keys)
 	}
 	return err
 }

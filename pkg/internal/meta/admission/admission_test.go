@@ -74,8 +74,8 @@ func TestCallsShowsWhoRunsAndWhoWaits(t *testing.T) {
 }
 
 func TestATornNoteIsNotBelieved(t *testing.T) {
-	keys, group := sandboxKeys{1, 2}, process.Group{Realm: 3, Token: 4, Since: 5, Until: 6, ID: 7, Session: 8}
-	old, next := encodeNote(keys, group), encodeNote(sandboxKeys{11, 12}, process.Group{Realm: 3, Token: 14, Since: 15, Until: 16, ID: 17, Session: 8})
+	keys, group := sandboxKeys{1, 2}, process.Group{PIDSpace: 3, Token: 4, Since: 5, Until: 6, ID: 7, Session: 8}
+	old, next := encodeNote(keys, group), encodeNote(sandboxKeys{11, 12}, process.Group{PIDSpace: 3, Token: 14, Since: 15, Until: 16, ID: 17, Session: 8})
 	if k, g, ok := decodeNote(old); !ok || k != keys || g != group {
 		t.Fatalf("a whole note reads as %v, %v, %v", k, g, ok)
 	}

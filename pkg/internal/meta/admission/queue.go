@@ -24,7 +24,7 @@ const (
 	classGate
 	mergeGate
 	turnLock
-	mergeDoor
+	mergeTurnstile
 )
 
 func (p pool) key(kind int, n uint64) lockfile.Key {
@@ -35,7 +35,7 @@ func (p pool) key(kind int, n uint64) lockfile.Key {
 func (p pool) head() lockfile.Key { return p.key(mergeGate, uint64(qos.Critical)) }
 
 // recheckEvery is how often the head looks for a worker that was freed by a
-// kill, which rings no bell.
+// kill, which wakes nobody.
 const recheckEvery = 50 * time.Millisecond
 
 // A queue leads to one pool. A call climbs from its lane to the head, keeping
@@ -75,21 +75,21 @@ func (q queue) wait(ctx context.Context) (*worker, error) {
 		return nil, err
 	}
 	for level := class; level <= uint64(qos.Critical); level++ {
-		if err := pass(ctx, gates, q.pool.key(mergeDoor, level), q.pool.key(mergeGate, level)); err != nil {
+		if err := pass(ctx, gates, q.pool.key(mergeTurnstile, level), q.pool.key(mergeGate, level)); err != nil {
 			return nil, err
 		}
 	}
 	return q.waitAtHead(ctx)
 }
 
-// pass takes a merge gate by way of its door. The kernel only wakes a waiter and does
+// pass takes a merge gate by way of its turnstile. The kernel only wakes a waiter and does
 // not hand it the lock, so on a busy node a later call could slip in first, again
-// and again. The waiter holds the door against that.
-func pass(ctx context.Context, f lockfile.File, door, gate lockfile.Key) error {
-	if err := f.Lock(ctx, door); err != nil {
+// and again. The waiter holds the turnstile against that.
+func pass(ctx context.Context, f lockfile.File, turnstile, gate lockfile.Key) error {
+	if err := f.Lock(ctx, turnstile); err != nil {
 		return err
 	}
-	defer f.Unlock(door)
+	defer f.Unlock(turnstile)
 	return f.Lock(ctx, gate)
 }
 
@@ -100,7 +100,7 @@ func (q queue) waitAtHead(ctx context.Context) (*worker, error) {
 	}
 	w := &worker{file: f, pool: q.pool}
 	for {
-		seen := w.bell().Value()
+		seen := w.futex().Value()
 		ok, err := w.claim(0, q.request.Workers)
 		if !ok && err == nil {
 			ok, err = w.claim(q.request.Workers, q.ticket.largestPool())
@@ -109,7 +109,7 @@ func (q queue) waitAtHead(ctx context.Context) (*worker, error) {
 			return w, nil
 		}
 		if err == nil {
-			w.bell().Wait(seen, recheckEvery)
+			w.futex().Wait(seen, recheckEvery)
 			err = context.Cause(ctx)
 		}
 		if err != nil {

@@ -37,7 +37,7 @@ type Call struct {
 }
 
 // The ticket file is a table of entries, each of which counts only while the
-// lock with its index is held. An entry starts with its holder's bell.
+// lock with its index is held. An entry starts with its holder's futex.
 const (
 	entrySize  = 512
 	maxTickets = 1 << 16

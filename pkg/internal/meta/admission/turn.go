@@ -14,7 +14,7 @@ const turnsPerClass = 1 << 54
 
 // awaitTurn lines up in strict order of arrival, in the keys from first on.
 //
-// A plain lock will not do for many contenders, even with a door: two lanes whose
+// A plain lock will not do for many contenders, even with a turnstile: two lanes whose
 // next calls are already awake can pass a sleeping third every time. Here a call
 // holds the key of the time at which it came, and sleeps on the one before it.
 func awaitTurn(ctx context.Context, f lockfile.File, first lockfile.Key) error {

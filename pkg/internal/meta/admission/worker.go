@@ -10,7 +10,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
 )
 
-// The queue file starts with each pool's bell. Then each slot has a note: the
+// The queue file starts with each pool's futex. Then each slot has a note: the
 // sandbox that it serves and the process group that is at work there.
 const (
 	notesStart = 64
@@ -27,7 +27,9 @@ type worker struct {
 	slot int
 }
 
-func (w *worker) bell() lockfile.Bell { return lockfile.Bell{File: w.file, Offset: int64(w.pool) * 4} }
+func (w *worker) futex() lockfile.Futex {
+	return lockfile.Futex{File: w.file, Offset: int64(w.pool) * 4}
+}
 
 // claim takes the first free slot from first up to, but not including, end.
 func (w *worker) claim(first, end int) (bool, error) {
@@ -41,9 +43,9 @@ func (w *worker) claim(first, end int) (bool, error) {
 
 func (w *worker) noteIndex() int { return w.slot*2 + int(w.pool) }
 
-// takeOver ends what killed calls left running in this slot or this sandbox.
+// killOrphans ends what killed calls left running in this slot or this sandbox.
 // We hold the locks on both, so the writer of any such note is dead.
-func (w *worker) takeOver(keys sandboxKeys) {
+func (w *worker) killOrphans(keys sandboxKeys) {
 	notes, _ := io.ReadAll(io.NewSectionReader(w.file, notesStart, 2*maxSlots*noteSize))
 	for index := range len(notes) / noteSize {
 		theirs, group, ok := decodeNote(notes[index*noteSize:][:noteSize])
@@ -69,7 +71,7 @@ func encodeNote(keys sandboxKeys, g process.Group) []byte {
 	if g == (process.Group{}) {
 		return note[:noteSize]
 	}
-	for _, word := range []uint64{uint64(keys.container), uint64(keys.netns), g.Realm, g.Token, g.Since, g.Until} {
+	for _, word := range []uint64{uint64(keys.container), uint64(keys.netns), g.PIDSpace, g.Token, g.Since, g.Until} {
 		note = order.AppendUint64(note, word)
 	}
 	note = order.AppendUint32(order.AppendUint32(note, uint32(g.ID)), uint32(g.Session))
@@ -79,7 +81,7 @@ func encodeNote(keys sandboxKeys, g process.Group) []byte {
 func decodeNote(note []byte) (sandboxKeys, process.Group, bool) {
 	word := func(i int) uint64 { return order.Uint64(note[8*i:]) }
 	group := process.Group{
-		Realm: word(2), Token: word(3), Since: word(4), Until: word(5),
+		PIDSpace: word(2), Token: word(3), Since: word(4), Until: word(5),
 		ID: int32(order.Uint32(note[48:])), Session: int32(order.Uint32(note[52:])),
 	}
 	return sandboxKeys{lockfile.Key(word(0)), lockfile.Key(word(1))}, group, word(7) == digest.Of(string(note[:56]))
@@ -88,7 +90,7 @@ func decodeNote(note []byte) (sandboxKeys, process.Group, bool) {
 func (w *worker) release() {
 	w.file.Unlock(w.pool.key(slotLock, uint64(w.slot)))
 	if _, waiting := w.file.Held(w.pool.head(), w.pool.head()); waiting {
-		w.bell().Ring(rand.Uint32())
+		w.futex().Wake(rand.Uint32())
 	}
 	w.file.Release()
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // Addressing says where pods' addresses come from, and where other pods are.
@@ -16,13 +17,7 @@ type Addressing struct {
 	Subnets      []netip.Prefix // IPv4 first; empty with IPAM
 	IPAM         string         // the IPAM plugin's type, if there is one
 	ClusterCIDRs []netip.Prefix
-	Peers        []Peer
-}
-
-// A Peer is another node.
-type Peer struct {
-	Address netip.Addr     `json:"address"`
-	Subnets []netip.Prefix `json:"subnets"`
+	Peers        []model.Peer
 }
 
 func (a *Addressing) get(o cni.Object) error {
@@ -80,7 +75,7 @@ func (a *Addressing) getPeers(o cni.Object) error {
 	}
 	for i, entry := range entries {
 		key := fmt.Sprintf("peers[%d]", i)
-		var peer Peer
+		var peer model.Peer
 		entry = within(key, entry)
 		if err := cmp.Or(cni.Get(entry, key+".address", &peer.Address), getPrefixes(entry, key+".subnets", &peer.Subnets)); err != nil {
 			return err
@@ -92,7 +87,7 @@ func (a *Addressing) getPeers(o cni.Object) error {
 		if err := a.CheckPeer(peer); err != nil {
 			return cni.BadKey(key, "is wrong: %v", err)
 		}
-		if i := slices.IndexFunc(a.Peers, func(other Peer) bool { return Overlap(other.Subnets, peer.Subnets) }); i >= 0 {
+		if i := slices.IndexFunc(a.Peers, func(other model.Peer) bool { return Overlap(other.Subnets, peer.Subnets) }); i >= 0 {
 			return cni.BadKey(key, "has a subnet that overlaps one of peer %s: give each node its own", a.Peers[i].Address)
 		}
 		a.Peers = append(a.Peers, peer)
@@ -101,7 +96,7 @@ func (a *Addressing) getPeers(o cni.Object) error {
 }
 
 // CheckPeer returns the reason why a tunnel to the peer could not work.
-func (a *Addressing) CheckPeer(p Peer) error {
+func (a *Addressing) CheckPeer(p model.Peer) error {
 	own := []netip.Prefix{netip.PrefixFrom(p.Address, p.Address.BitLen())}
 	switch {
 	case !p.Address.IsGlobalUnicast() || p.Address.Is4In6() || p.Address.Zone() != "":

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // Type is the delegate's name in a config.
@@ -70,8 +71,8 @@ func (c *Config) validate() error {
 	switch {
 	case c.Bridge == "" || len(c.Bridge) > 15 || strings.Trim(c.Bridge, allowed) != "" || c.Bridge[0] == '-':
 		return cni.BadKey("bridge", "is %.40q: use 1 to 15 letters, digits, dashes and underscores", c.Bridge)
-	case strings.HasPrefix(c.Bridge, VethPrefix):
-		return cni.BadKey("bridge", "is %q, but names that start with %s are for pods' interfaces: choose another", c.Bridge, VethPrefix)
+	case strings.HasPrefix(c.Bridge, model.VethPrefix):
+		return cni.BadKey("bridge", "is %q, but names that start with %s are for pods' interfaces: choose another", c.Bridge, model.VethPrefix)
 	case c.Datapath != Kernel && c.Datapath != Userspace:
 		return cni.BadKey("datapath", "is %.40q: use %q for the kernel's, or %q for the userspace one", c.Datapath, Kernel, Userspace)
 	case len(c.OVSRunDir) > 80:
@@ -84,6 +85,3 @@ func (c *Config) validate() error {
 	}
 	return nil
 }
-
-// VethPrefix starts the name of the node's end of every pod's veth.
-const VethPrefix = "slcv"

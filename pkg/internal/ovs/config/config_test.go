@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 const (
@@ -48,7 +49,7 @@ func TestParse(t *testing.T) {
 		most: {
 			Addressing: ovsconfig.Addressing{
 				Subnets: prefixes("10.128.0.0/23", "fd00:1::/64"), ClusterCIDRs: prefixes("10.128.0.0/14"),
-				Peers: []ovsconfig.Peer{{Address: netip.MustParseAddr("2001:db8::2"), Subnets: prefixes("10.128.2.0/23")}}, // the other is this node
+				Peers: []model.Peer{{Address: netip.MustParseAddr("2001:db8::2"), Subnets: prefixes("10.128.2.0/23")}}, // the other is this node
 			},
 			Tenancy: ovsconfig.Tenancy{
 				Tenants:          []ovsconfig.Tenant{{ID: 10, Namespaces: cni.Globs{"shop", "shop-*"}}, {ID: 16_000_000, Namespaces: cni.Globs{"*-test"}}},

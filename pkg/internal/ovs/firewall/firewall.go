@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // publicMark is the bit of the packet mark that says a pod addressed the node itself.
@@ -55,7 +56,7 @@ func Apply(c *ovsconfig.Config, subnets []netip.Prefix) error {
 
 	// The node hears a veth directly on the userspace datapath, and on the kernel's
 	// while it is off the bridge. That would be a way round the flow table.
-	chain(vethChain, nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -450)(link(expr.MetaKeyIIFNAME, expr.CmpOpEq, ovsconfig.VethPrefix), drop)
+	chain(vethChain, nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -450)(link(expr.MetaKeyIIFNAME, expr.CmpOpEq, model.VethPrefix), drop)
 
 	// The pipeline drops these too, but sees neither fragments whole nor what DNAT makes of them.
 	chain("tunnel", nftables.ChainTypeFilter, nftables.ChainHookForward, 0)(fromPods, elsewhere, udpTo(c.VXLANPort), drop)

@@ -12,7 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // The node routes all pods through one made-up neighbour in each family. The
@@ -59,7 +59,7 @@ func CheckGatewayAddress(a netip.Addr) error {
 }
 
 // Inspect returns an error if an address or route of [Gateway.Configure] is missing.
-func (g Gateway) Inspect(gateways []pipeline.Gateway, remote []netip.Prefix) error {
+func (g Gateway) Inspect(gateways []model.Gateway, remote []netip.Prefix) error {
 	want := map[netip.Prefix]bool{}
 	for _, gw := range gateways {
 		if err := CheckGatewayAddress(gw.Addr); err != nil {
@@ -86,7 +86,7 @@ func (g Gateway) Inspect(gateways []pipeline.Gateway, remote []netip.Prefix) err
 
 // Configure gives the gateway its addresses, and routes to their subnets and
 // the remote ones. It removes those from before that are no longer wanted.
-func (g Gateway) Configure(ctx context.Context, gateways []pipeline.Gateway, remote []netip.Prefix) error {
+func (g Gateway) Configure(ctx context.Context, gateways []model.Gateway, remote []netip.Prefix) error {
 	err := netlink.LinkSetUp(g.link)
 	var own []netip.Prefix
 	routes := slices.Clone(remote)
@@ -148,11 +148,11 @@ func (g Gateway) prune(own, routes []netip.Prefix) error {
 
 // AddRoutes routes subnets into the bridge, but for those of a family in which
 // the node has no gateway.
-func (g Gateway) AddRoutes(gateways []pipeline.Gateway, subnets []netip.Prefix) error {
+func (g Gateway) AddRoutes(gateways []model.Gateway, subnets []netip.Prefix) error {
 	for _, subnet := range subnets {
-		i := slices.IndexFunc(gateways, func(gw pipeline.Gateway) bool { return gw.Subnet == subnet })
+		i := slices.IndexFunc(gateways, func(gw model.Gateway) bool { return gw.Subnet == subnet })
 		if i < 0 {
-			i = slices.IndexFunc(gateways, func(gw pipeline.Gateway) bool { return gw.Addr.Is4() == subnet.Addr().Is4() })
+			i = slices.IndexFunc(gateways, func(gw model.Gateway) bool { return gw.Addr.Is4() == subnet.Addr().Is4() })
 		}
 		if i < 0 {
 			continue

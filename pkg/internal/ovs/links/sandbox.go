@@ -14,9 +14,7 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // A Sandbox is a handle on a pod's network namespace. It is not safe for
@@ -41,7 +39,7 @@ func OpenSandbox(path string) (*Sandbox, error) {
 	}
 	if err != nil {
 		s.Close()
-		return nil, cni.Errorf(types.ErrInvalidNetNS, "CNI_NETNS %q is no network namespace that can be entered: %w", path, err)
+		return nil, err
 	}
 	return s, nil
 }
@@ -82,7 +80,7 @@ func (s *Sandbox) CheckVacant(ifName string) error {
 
 // Settings are what a pod's interface is given.
 type Settings struct {
-	Addresses []state.Address
+	Addresses []model.Address
 	Routes    []*types.Route
 	// SoftChecksums is for the userspace datapath, which would pass on a checksum
 	// that the pod had left to the hardware. Ping works regardless; TCP does not.
@@ -142,7 +140,7 @@ func (s *Sandbox) disableChecksumOffload(name string) error {
 	return nil
 }
 
-func (s *Sandbox) addAddress(link netlink.Link, a state.Address) error {
+func (s *Sandbox) addAddress(link netlink.Link, a model.Address) error {
 	err := s.netlink.AddrAdd(link, address(a.Prefix))
 	if errors.Is(err, unix.EACCES) && a.Prefix.Addr().Is6() { // some runtimes start a pod with IPv6 off
 		if err = s.inside(func() error { return setSysctl("net/ipv6/conf/"+link.Attrs().Name+"/disable_ipv6", "0") }); err == nil {
@@ -152,7 +150,7 @@ func (s *Sandbox) addAddress(link netlink.Link, a state.Address) error {
 	if err != nil {
 		return fmt.Errorf("adding %s: %w", a.Prefix, err)
 	}
-	if err := s.netlink.NeighSet(neighbour(link, a.Gateway, pipeline.GatewayMAC)); err != nil {
+	if err := s.netlink.NeighSet(neighbour(link, a.Gateway, model.GatewayMAC)); err != nil {
 		return err
 	}
 	// Appended, since another interface of the pod may have the same gateway.
@@ -170,7 +168,7 @@ func (s *Sandbox) addAddress(link netlink.Link, a state.Address) error {
 
 func (s *Sandbox) addRoutes(link netlink.Link, settings Settings) (added []*types.Route, err error) {
 	for _, r := range settings.Routes {
-		i := slices.IndexFunc(settings.Addresses, func(a state.Address) bool { return a.Gateway.Is4() == Addr(r.Dst.IP).Is4() })
+		i := slices.IndexFunc(settings.Addresses, func(a model.Address) bool { return a.Gateway.Is4() == Addr(r.Dst.IP).Is4() })
 		if i < 0 {
 			continue
 		}
@@ -191,7 +189,7 @@ func (s *Sandbox) addRoutes(link netlink.Link, settings Settings) (added []*type
 
 // AwaitReady returns once the kernel will pass the pod's first packet. It
 // starts a link's queue, and takes an IPv6 address into use, in the background.
-func (s *Sandbox) AwaitReady(ctx context.Context, v Veth, addresses []state.Address) error {
+func (s *Sandbox) AwaitReady(ctx context.Context, v Veth, addresses []model.Address) error {
 	return await(ctx, func() error {
 		for _, a := range addresses {
 			if a.Gateway.Is6() {
@@ -205,7 +203,7 @@ func (s *Sandbox) AwaitReady(ctx context.Context, v Veth, addresses []state.Addr
 }
 
 // Check returns what is wrong with the pod's end of its veth.
-func (s *Sandbox) Check(ifName string, mac net.HardwareAddr, addresses []state.Address, routes []*types.Route) error {
+func (s *Sandbox) Check(ifName string, mac net.HardwareAddr, addresses []model.Address, routes []*types.Route) error {
 	link, err := s.netlink.LinkByName(ifName)
 	switch {
 	case isMissing(err):

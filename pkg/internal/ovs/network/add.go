@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
@@ -23,7 +24,7 @@ const undoLimit = 10 * time.Second
 type addition struct {
 	*session
 	req     *cni.Request
-	id      state.ID
+	id      model.ID
 	sandbox *links.Sandbox
 	egress  links.Limit
 	dns     types.DNS
@@ -31,7 +32,7 @@ type addition struct {
 	repairs   uint64 // as counted when we last looked
 	begun     bool   // there may be something to undo
 	given     allocation
-	pod       state.Pod
+	pod       model.Pod
 	returning bool
 	gateway   links.Gateway
 	veth      links.Veth // once it has been made
@@ -43,7 +44,7 @@ func (s *session) add(req *cni.Request) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if a.sandbox, err = links.OpenSandbox(req.NetNS); err != nil {
+	if a.sandbox, err = openSandbox(req); err != nil {
 		return nil, err
 	}
 	defer a.sandbox.Close()
@@ -168,7 +169,7 @@ func (a *addition) takeSlot(table *state.Table) error {
 	if a.config.IPAM == "" {
 		a.given.addresses = a.addressesOf(claim.Slot)
 	}
-	a.pod = state.Pod{
+	a.pod = model.Pod{
 		ContainerID: a.req.ContainerID, IfName: a.req.IfName, Namespace: strings.ToValidUTF8(a.req.Pod.Namespace, "?"),
 		Slot: claim.Slot, Addresses: a.given.addresses,
 	}

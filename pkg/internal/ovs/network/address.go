@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
@@ -29,38 +29,32 @@ func (n *Network) slots() int {
 }
 
 // addressesOf returns what the built-in allocator gives the holder of a slot.
-func (n *Network) addressesOf(slot int) []state.Address {
-	var addresses []state.Address
+func (n *Network) addressesOf(slot int) []model.Address {
+	var addresses []model.Address
 	for _, subnet := range n.config.Subnets {
 		b := subnet.Addr().As16()
 		binary.BigEndian.PutUint64(b[8:], binary.BigEndian.Uint64(b[8:])+uint64(slot)+2)
-		addresses = append(addresses, state.Address{Prefix: netip.PrefixFrom(netip.AddrFrom16(b).Unmap(), subnet.Bits()), Gateway: subnet.Addr().Next()})
+		addresses = append(addresses, model.Address{Prefix: netip.PrefixFrom(netip.AddrFrom16(b).Unmap(), subnet.Bits()), Gateway: subnet.Addr().Next()})
 	}
 	return addresses
 }
 
-func gatewaysOf(addresses []state.Address) []pipeline.Gateway {
-	var gateways []pipeline.Gateway
+func gatewaysOf(addresses []model.Address) []model.Gateway {
+	var gateways []model.Gateway
 	for _, a := range addresses {
-		if g := (pipeline.Gateway{Addr: a.Gateway, Subnet: a.Prefix.Masked()}); !slices.Contains(gateways, g) {
+		if g := (model.Gateway{Addr: a.Gateway, Subnet: a.Prefix.Masked()}); !slices.Contains(gateways, g) {
 			gateways = append(gateways, g)
 		}
 	}
 	return gateways
 }
 
-// Usage is how full one subnet is.
-type Usage struct {
-	Subnet     netip.Prefix
-	Used, Size int
-}
-
 // Usage describes the built-in allocator's subnets. It takes no lock.
-func (n *Network) Usage() ([]Usage, error) {
+func (n *Network) Usage() ([]model.Usage, error) {
 	used := len(state.Open(n.config.StateDir, n.config.Bridge).PeekTable().Held())
-	var usage []Usage
+	var usage []model.Usage
 	for _, subnet := range n.config.Subnets {
-		usage = append(usage, Usage{Subnet: subnet, Used: used, Size: capacity(subnet)})
+		usage = append(usage, model.Usage{Subnet: subnet, Used: used, Size: capacity(subnet)})
 	}
 	return usage, nil
 }

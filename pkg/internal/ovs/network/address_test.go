@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
@@ -42,8 +42,8 @@ func TestEverySlotHasAnAddressAndMACOfItsOwn(t *testing.T) {
 		n := network(t, fmt.Sprintf(`{"subnets": [%q]}`, subnet))
 		macs := map[string]bool{}
 		for slot, want := 0, subnet.Addr().Next().Next(); slot < n.slots(); slot, want = slot+1, want.Next() {
-			w := n.wiring(0, state.Pod{Slot: slot, Addresses: n.addressesOf(slot)})
-			mac, broadcast := string(pipeline.MAC(w.Addrs)), want.Is4() && !subnet.Contains(want.Next())
+			w := n.wiring(0, model.Pod{Slot: slot, Addresses: n.addressesOf(slot)})
+			mac, broadcast := string(model.MAC(w.Addrs)), want.Is4() && !subnet.Contains(want.Next())
 			if w.Addrs[0] != want || !subnet.Contains(want) || broadcast || macs[mac] {
 				t.Fatalf("slot %d of %s has %s, after %s; MAC in use: %v", slot, subnet, w.Addrs[0], want.Prev(), macs[mac])
 			}
@@ -53,7 +53,7 @@ func TestEverySlotHasAnAddressAndMACOfItsOwn(t *testing.T) {
 }
 
 func TestSubnetsMayChangeOnlyIfRunningPodsKeepTheirAddresses(t *testing.T) {
-	pod := state.Pod{Slot: 100, Addresses: network(t, `{"subnets": ["10.128.0.0/24"]}`).addressesOf(100)}
+	pod := model.Pod{Slot: 100, Addresses: network(t, `{"subnets": ["10.128.0.0/24"]}`).addressesOf(100)}
 	for subnets, allowed := range map[string]bool{
 		`"10.128.0.0/24"`: true, `"10.128.0.0/23"`: true, `"10.128.0.0/25"`: true, `"10.128.0.0/24", "fd00::/64"`: true,
 		`"10.128.0.0/26"`: false, `"10.129.0.0/24"`: false, `"10.0.0.0/8"`: false,
@@ -105,7 +105,7 @@ func FuzzIPAMResult(f *testing.F) {
 				t.Fatalf("accepted %v", address)
 			}
 		}
-		pod, err := state.Decode(1, state.Pod{Addresses: a.addresses}.Encode(1))
+		pod, err := state.Decode(1, state.Encode(1, model.Pod{Addresses: a.addresses}))
 		if err != nil {
 			t.Fatalf("%v cannot be stored: %v", a.addresses, err)
 		}

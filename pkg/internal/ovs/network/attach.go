@@ -13,7 +13,7 @@ import (
 
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
 )
@@ -114,7 +114,7 @@ func (a *addition) connect(addrs []netip.Addr) (err error) {
 	if a.veth.HostName != "" {
 		return nil
 	}
-	mac := pipeline.MAC(addrs)
+	mac := model.MAC(addrs)
 	a.veth = links.Veth{
 		HostName: a.id.Name(), HostMAC: append(net.HardwareAddr{0x0e}, mac[1:]...),
 		PodName: a.req.IfName, PodMAC: mac, MTU: a.gateway.MTU(),

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
@@ -86,7 +87,7 @@ func (s *session) bridgeOps(d database, mtu int, tunnel bool) []ovsdb.Op {
 		"datapath_type": ovsdb.String(s.config.Datapath),
 		"fail_mode":     ovsdb.String(failClosed),
 		"protocols":     ovsdb.Set(ovsdb.String("OpenFlow10"), ovsdb.String("OpenFlow13"), ovsdb.String("OpenFlow14"), ovsdb.String("OpenFlow15")),
-		"other_config":  ovsdb.Map(map[string]string{"hwaddr": pipeline.GatewayMAC.String(), "disable-in-band": "true"}),
+		"other_config":  ovsdb.Map(map[string]string{"hwaddr": model.GatewayMAC.String(), "disable-in-band": "true"}),
 		"external_ids":  ovsdb.Map(map[string]string{networkKey: s.name}),
 	}
 	var ops []ovsdb.Op

@@ -7,14 +7,15 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
 )
 
 // A member is a pod that the state folder or OVSDB knows of.
 type member struct {
-	id       state.ID
-	pod      state.Pod
+	id       model.ID
+	pod      model.Pod
 	recorded bool      // pod is filled in
 	port     ovsdb.Row // nil if it has none
 	busy     bool      // an ADD or DEL is at work on it
@@ -29,13 +30,13 @@ func (m member) vanished() bool { return !m.busy && !m.hasVeth }
 func (m member) wanted() bool { return m.recorded && !m.leaving && !m.vanished() }
 
 // known returns every pod that anything remembers, each with its port's row or nil.
-func (s *session) known(table *state.Table, d database) map[state.ID]ovsdb.Row {
-	known := map[state.ID]ovsdb.Row{}
+func (s *session) known(table *state.Table, d database) map[model.ID]ovsdb.Row {
+	known := map[model.ID]ovsdb.Row{}
 	for _, id := range slices.AppendSeq(s.store.Recorded(), maps.Keys(table.Held())) {
 		known[id] = nil
 	}
 	for _, port := range d.ports {
-		if id, ok := state.ParseName(port.String("name")); ok {
+		if id, ok := model.ParseName(port.String("name")); ok {
 			known[id] = port
 		}
 	}
@@ -43,7 +44,7 @@ func (s *session) known(table *state.Table, d database) map[state.ID]ovsdb.Row {
 }
 
 // recordOf returns whichever copy of a pod's record is sound.
-func (s *session) recordOf(id state.ID, port ovsdb.Row) (state.Pod, bool) {
+func (s *session) recordOf(id model.ID, port ovsdb.Row) (model.Pod, bool) {
 	pod, err := s.store.ReadPod(id)
 	if err != nil {
 		pod, err = state.Decode(id, []byte(port.Map("external_ids")[podKey]))

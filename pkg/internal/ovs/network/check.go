@@ -12,8 +12,8 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
 )
@@ -24,7 +24,7 @@ func (s *session) check(req *cni.Request) error {
 	if err != nil {
 		return err
 	}
-	sandbox, err := links.OpenSandbox(req.NetNS)
+	sandbox, err := openSandbox(req)
 	if err != nil {
 		return err
 	}
@@ -47,7 +47,7 @@ func (s *session) check(req *cni.Request) error {
 	wiring := s.wiring(id, pod)
 	if err := cmp.Or(
 		checkResult(prev, pod),
-		sandbox.Check(req.IfName, pipeline.MAC(wiring.Addrs), pod.Addresses, routesThrough(prev, pod)),
+		sandbox.Check(req.IfName, model.MAC(wiring.Addrs), pod.Addresses, routesThrough(prev, pod)),
 		links.CheckUp(id.Name()),
 	); err != nil {
 		return fmt.Errorf("%w: delete the pod, so that it is made anew", err)
@@ -63,7 +63,7 @@ func (s *session) check(req *cni.Request) error {
 	return s.ipam.call(s.ctx, cni.Check)
 }
 
-func checkResult(prev *current.Result, pod state.Pod) error {
+func checkResult(prev *current.Result, pod model.Pod) error {
 	for _, a := range pod.Addresses {
 		if len(prev.IPs) > 0 && !slices.ContainsFunc(prev.IPs, func(ip *current.IPConfig) bool { return ip != nil && links.Prefix(&ip.Address) == a.Prefix }) {
 			return fmt.Errorf("the pod's address is %s, which the runtime's result lacks", a.Prefix)
@@ -73,9 +73,9 @@ func checkResult(prev *current.Result, pod state.Pod) error {
 }
 
 // routesThrough picks out of a chain's result the routes that we added.
-func routesThrough(prev *current.Result, pod state.Pod) []*types.Route {
+func routesThrough(prev *current.Result, pod model.Pod) []*types.Route {
 	return slices.DeleteFunc(prev.Routes, func(r *types.Route) bool {
-		return r == nil || !slices.ContainsFunc(pod.Addresses, func(a state.Address) bool { return a.Gateway == links.Addr(r.GW) })
+		return r == nil || !slices.ContainsFunc(pod.Addresses, func(a model.Address) bool { return a.Gateway == links.Addr(r.GW) })
 	})
 }
 
@@ -113,7 +113,7 @@ func includes(have []openflow.Entry, want []openflow.Flow) bool {
 	return true
 }
 
-func (n *Network) checkGateway(addresses []state.Address) error {
+func (n *Network) checkGateway(addresses []model.Address) error {
 	gateway, err := links.FindGateway(n.config.Bridge)
 	for _, a := range addresses {
 		if err == nil {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
 )
@@ -31,7 +31,7 @@ func (s *session) del(req *cni.Request) error {
 
 // remove takes away a pod whose lock is held. The lease goes last, so that
 // nobody gets the address or port number while anything of this pod remains.
-func (s *session) remove(id state.ID, freeAddresses func() error) error {
+func (s *session) remove(id model.ID, freeAddresses func() error) error {
 	table, unlock, err := s.store.LockTable(s.ctx)
 	if err != nil {
 		return err
@@ -63,7 +63,7 @@ func (s *session) remove(id state.ID, freeAddresses func() error) error {
 }
 
 // detach removes the veth, port and flows side by side, and as many as it can.
-func (s *session) detach(id state.ID) error {
+func (s *session) detach(id model.ID) error {
 	var flows openflow.Pending
 	var port ovsdb.Pending
 	portErr := s.dialDB()

@@ -7,6 +7,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
@@ -23,7 +24,7 @@ func network(t *testing.T, entry string) *Network {
 // by these, with no search.
 func TestVersion1Rows(t *testing.T) {
 	n := network(t, `{"subnets": ["10.128.0.0/23"]}`)
-	id, pod := state.IDOf("sluice0", "4f1c", "eth0"), state.Pod{Slot: 1, Addresses: n.addressesOf(1)}
+	id, pod := model.IDOf("sluice0", "4f1c", "eth0"), model.Pod{Slot: 1, Addresses: n.addressesOf(1)}
 	got := []string{string(uuid("Bridge", "sluice0")), string(n.noQoS()), n.tunnelName(), networkKey, fmt.Sprint(n.wiring(id, pod).Port)}
 	for _, op := range n.insertPod(id, pod) {
 		got = append(got, string(op))
@@ -32,7 +33,7 @@ func TestVersion1Rows(t *testing.T) {
 		"94890ea6-49fd-978a-7465-f652be4986e6", "5a72e052-2ca5-bc25-4c4c-44f90fec1229", "slcx980797c6", "sluice-v1-network", "32769",
 		`{"op":"insert","table":"Interface","uuid":"d6ff228c-c590-9971-43cd-62dae4558cfe","row":{"name":"slcvrhep8romu9q","ofport_request":32769}}`,
 		`{"op":"insert","table":"Port","uuid":"da32f080-4cc0-5c58-6edc-bd0af3c382f5","row":{` +
-			fmt.Sprintf(`"external_ids":["map",[["sluice-v1-bridge","sluice0"],["sluice-v1-pod",%q]]],`, pod.Encode(id)) +
+			fmt.Sprintf(`"external_ids":["map",[["sluice-v1-bridge","sluice0"],["sluice-v1-pod",%q]]],`, state.Encode(id, pod)) +
 			`"interfaces":["uuid","d6ff228c-c590-9971-43cd-62dae4558cfe"],"name":"slcvrhep8romu9q","qos":["uuid","5a72e052-2ca5-bc25-4c4c-44f90fec1229"]}}`,
 		`{"op":"mutate","table":"Bridge","where":[["name","==","sluice0"]],"mutations":[["ports","insert",["uuid","da32f080-4cc0-5c58-6edc-bd0af3c382f5"]]]}`,
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // attachmentKeys are the two names under which runtimes send GC's list.
@@ -17,7 +17,7 @@ var attachmentKeys = []string{"cni.dev/valid-attachments", "cni.dev/attachments"
 // removes only those that have vanished, since taking that for an empty list
 // would cut off the whole node.
 func (s *session) gc(req *cni.Request) error {
-	valid, listed, all := map[state.ID]bool{}, false, []types.GCAttachment{}
+	valid, listed, all := map[model.ID]bool{}, false, []types.GCAttachment{}
 	for _, key := range attachmentKeys {
 		var attachments []types.GCAttachment
 		if err := cni.Get(req.Config, key, &attachments); err != nil {
@@ -25,7 +25,7 @@ func (s *session) gc(req *cni.Request) error {
 		}
 		listed = listed || req.Config[key] != nil
 		for _, a := range attachments {
-			if id := state.IDOf(s.config.Bridge, a.ContainerID, a.IfName); !valid[id] {
+			if id := model.IDOf(s.config.Bridge, a.ContainerID, a.IfName); !valid[id] {
 				valid[id], all = true, append(all, a)
 			}
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
@@ -14,7 +15,7 @@ import (
 // inspect returns a reason to repair the bridge, if there is one. With an IPAM
 // plugin, addresses are those of a pod whose gateways must be there. It looks
 // only for what a repair puts right, or the agent would repair without end.
-func (s *session) inspect(table *state.Table, addresses []state.Address) error {
+func (s *session) inspect(table *state.Table, addresses []model.Address) error {
 	if !table.RepairedFor(s.fingerprint) {
 		return errNotSetUp
 	}

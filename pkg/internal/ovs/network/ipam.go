@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/cni/invoke"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // ipam calls the config's IPAM plugin. If there is none, run does nothing.
@@ -41,7 +41,7 @@ func (i ipam) call(ctx context.Context, command string) error {
 }
 
 // release frees the addresses of another pod than the one that this call is for.
-func (i ipam) release(ctx context.Context, p state.Pod) error {
+func (i ipam) release(ctx context.Context, p model.Pod) error {
 	i.env = i.env.With("CNI_CONTAINERID", p.ContainerID).With("CNI_IFNAME", p.IfName).With("CNI_NETNS", "").With("CNI_ARGS", "")
 	i.keys = maps.Clone(i.keys)
 	delete(i.keys, "prevResult")
@@ -65,7 +65,7 @@ func (i ipam) collect(ctx context.Context, valid []types.GCAttachment) error {
 
 // An allocation is what a pod is given.
 type allocation struct {
-	addresses []state.Address
+	addresses []model.Address
 	routes    []*types.Route
 	dns       types.DNS
 }
@@ -89,7 +89,7 @@ func parseAllocation(stdout []byte, version string) (allocation, error) {
 	}
 	a := allocation{routes: result.Routes, dns: result.DNS}
 	for _, ip := range result.IPs {
-		address := state.Address{Prefix: links.Prefix(&ip.Address), Gateway: links.Addr(ip.Gateway)}
+		address := model.Address{Prefix: links.Prefix(&ip.Address), Gateway: links.Addr(ip.Gateway)}
 		if !address.Gateway.IsValid() {
 			address.Gateway = address.Prefix.Masked().Addr().Next()
 		}
@@ -101,6 +101,6 @@ func parseAllocation(stdout []byte, version string) (allocation, error) {
 	if len(a.addresses) == 0 {
 		return allocation{}, errors.New("gave no address: check its ranges")
 	}
-	slices.SortStableFunc(a.addresses, func(x, y state.Address) int { return x.Gateway.BitLen() - y.Gateway.BitLen() })
+	slices.SortStableFunc(a.addresses, func(x, y model.Address) int { return x.Gateway.BitLen() - y.Gateway.BitLen() })
 	return a, nil
 }

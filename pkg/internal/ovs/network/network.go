@@ -20,8 +20,9 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/cni/invoke"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
 )
 
@@ -82,14 +83,22 @@ func Serve(ctx context.Context, req *cni.Request, caller invoke.Caller) ([]byte,
 	}
 }
 
-func (n *Network) idOf(req *cni.Request) state.ID {
-	return state.IDOf(n.config.Bridge, req.ContainerID, req.IfName)
+func (n *Network) idOf(req *cni.Request) model.ID {
+	return model.IDOf(n.config.Bridge, req.ContainerID, req.IfName)
 }
 
-func (n *Network) wiring(id state.ID, p state.Pod) pipeline.Pod {
+func (n *Network) wiring(id model.ID, p model.Pod) pipeline.Pod {
 	addrs := make([]netip.Addr, len(p.Addresses))
 	for i, a := range p.Addresses {
 		addrs[i] = a.Prefix.Addr()
 	}
 	return pipeline.Pod{ID: uint64(id), Port: firstPort + p.Slot, Tenant: n.config.TenantOf(p.Namespace), Addrs: addrs}
+}
+
+func openSandbox(req *cni.Request) (*links.Sandbox, error) {
+	sandbox, err := links.OpenSandbox(req.NetNS)
+	if err != nil {
+		return nil, cni.Errorf(types.ErrInvalidNetNS, "CNI_NETNS %q is no network namespace that can be entered: %w", req.NetNS, err)
+	}
+	return sandbox, nil
 }

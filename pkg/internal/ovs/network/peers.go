@@ -10,23 +10,24 @@ import (
 
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
 
 // Peers returns the peers that [Network.UpdatePeers] has set, by name.
-func (n *Network) Peers() (map[string]ovsconfig.Peer, error) {
+func (n *Network) Peers() (map[string]model.Peer, error) {
 	return state.Open(n.config.StateDir, n.config.Bridge).Peers()
 }
 
 // allPeers adds the config's own, under names that no node can have.
-func (n *Network) allPeers() (map[string]ovsconfig.Peer, error) {
+func (n *Network) allPeers() (map[string]model.Peer, error) {
 	peers, err := n.Peers()
 	if err != nil {
 		return nil, err
 	}
-	maps.DeleteFunc(peers, func(_ string, p ovsconfig.Peer) bool { return n.config.CheckPeer(p) != nil })
+	maps.DeleteFunc(peers, func(_ string, p model.Peer) bool { return n.config.CheckPeer(p) != nil })
 	for i, p := range n.config.Peers {
 		peers[fmt.Sprint("config/", i)] = p
 	}
@@ -36,7 +37,7 @@ func (n *Network) allPeers() (map[string]ovsconfig.Peer, error) {
 // UpdatePeers adds, changes and removes peers, and touches no other's flows or
 // routes. They are stored first, so after an error from Open vSwitch the next
 // repair finishes the job. A peer that cannot work is left out, and named in the error.
-func (n *Network) UpdatePeers(ctx context.Context, set map[string]ovsconfig.Peer, remove []string) error {
+func (n *Network) UpdatePeers(ctx context.Context, set map[string]model.Peer, remove []string) error {
 	var refused []error
 	set = maps.Clone(set)
 	for name, p := range set {
@@ -54,7 +55,7 @@ func (n *Network) UpdatePeers(ctx context.Context, set map[string]ovsconfig.Peer
 }
 
 // storePeers also applies the change, if the bridge is ready for it.
-func (n *Network) storePeers(ctx context.Context, set map[string]ovsconfig.Peer, remove []string) (applied bool, err error) {
+func (n *Network) storePeers(ctx context.Context, set map[string]model.Peer, remove []string) (applied bool, err error) {
 	s := n.open(ctx)
 	defer s.close()
 	table, _, err := s.store.LockTable(ctx)
@@ -66,7 +67,7 @@ func (n *Network) storePeers(ctx context.Context, set map[string]ovsconfig.Peer,
 		return false, err
 	}
 
-	old := map[string]ovsconfig.Peer{}
+	old := map[string]model.Peer{}
 	for _, name := range slices.AppendSeq(slices.Clone(remove), maps.Keys(set)) {
 		if p, ok := s.store.Peer(name); ok {
 			old[name] = p
@@ -87,7 +88,7 @@ func (n *Network) storePeers(ctx context.Context, set map[string]ovsconfig.Peer,
 	return true, table.CancelRepair()
 }
 
-func (s *session) applyPeers(set, old map[string]ovsconfig.Peer) error {
+func (s *session) applyPeers(set, old map[string]model.Peer) error {
 	if err := errors.Join(s.dialDB(), s.dialFlows()); err != nil {
 		return err
 	}
@@ -120,12 +121,12 @@ func (s *session) applyPeers(set, old map[string]ovsconfig.Peer) error {
 
 // withHeirs adds the peers that share an address or subnet with an old one, as
 // a replaced node does with its successor. They share that flow or route too.
-func (s *session) withHeirs(set, old map[string]ovsconfig.Peer) (map[string]ovsconfig.Peer, error) {
+func (s *session) withHeirs(set, old map[string]model.Peer) (map[string]model.Peer, error) {
 	if len(old) == 0 {
 		return set, nil
 	}
 	peers, err := s.allPeers()
-	maps.DeleteFunc(peers, func(name string, p ovsconfig.Peer) bool {
+	maps.DeleteFunc(peers, func(name string, p model.Peer) bool {
 		for _, o := range old {
 			if o.Address == p.Address || ovsconfig.Overlap(o.Subnets, p.Subnets) {
 				return false

@@ -3,7 +3,7 @@ package network
 import (
 	"net/netip"
 
-	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
@@ -12,8 +12,8 @@ import (
 // and repair carries one out.
 type plan struct {
 	members  []member
-	gateways []pipeline.Gateway
-	peers    map[string]ovsconfig.Peer
+	gateways []model.Gateway
+	peers    map[string]model.Peer
 }
 
 func (n *Network) makePlan(members []member) (plan, error) {

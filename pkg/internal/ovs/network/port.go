@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
 )
@@ -23,9 +24,9 @@ func (n *Network) deletePort(port ovsdb.UUID) ovsdb.Op {
 	return ovsdb.Mutate("Bridge", ovsdb.Named(n.config.Bridge), "ports", "delete", port.Value())
 }
 
-func (n *Network) insertPod(id state.ID, p state.Pod) []ovsdb.Op {
+func (n *Network) insertPod(id model.ID, p model.Pod) []ovsdb.Op {
 	return n.insertPort(id.Name(),
-		ovsdb.Row{"qos": n.noQoS().Value(), "external_ids": ovsdb.Map(map[string]string{bridgeKey: n.config.Bridge, podKey: string(p.Encode(id))})},
+		ovsdb.Row{"qos": n.noQoS().Value(), "external_ids": ovsdb.Map(map[string]string{bridgeKey: n.config.Bridge, podKey: string(state.Encode(id, p))})},
 		ovsdb.Row{"ofport_request": ovsdb.Int(firstPort + p.Slot)})
 }
 

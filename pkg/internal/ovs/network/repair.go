@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
@@ -31,7 +32,7 @@ func (n *Network) Repair(ctx context.Context) (repaired bool, err error) {
 // repairAfter is for one who saw a fault when the table counted that many
 // repairs, and returns the count now. Of a hundred ADDs that find the same
 // fault, the first repairs it and the others see that it has.
-func (n *Network) repairAfter(ctx context.Context, seen uint64, addresses []state.Address) (uint64, error) {
+func (n *Network) repairAfter(ctx context.Context, seen uint64, addresses []model.Address) (uint64, error) {
 	s := n.open(ctx) // with locks of its own, so that the caller's pod counts as busy
 	defer s.close()
 	if err := s.dialDB(); err != nil {
@@ -132,7 +133,7 @@ func (s *session) restorePorts(d database, p plan) error {
 }
 
 func (s *session) restoreLeases(table *state.Table, p plan) error {
-	before, held := table.Held(), map[state.ID]int{}
+	before, held := table.Held(), map[model.ID]int{}
 	for _, m := range p.members {
 		switch slot, leased := before[m.id]; {
 		case m.vanished():

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
@@ -106,7 +107,7 @@ func (s *session) checkSwitchRuns() error {
 // seal returns the flow that says the bridge was repaired for this config, and
 // with an IPAM plugin for these gateways. It covers the start of the switch
 // too, since a restart script may carry flows over, but not qdiscs.
-func (s *session) seal(addresses []state.Address) openflow.Flow {
+func (s *session) seal(addresses []model.Address) openflow.Flow {
 	parts := []string{fmt.Sprint(s.fingerprint), s.socket}
 	if s.config.IPAM != "" {
 		parts = append(parts, fmt.Sprint(gatewaysOf(addresses)))

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	of "github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
 
@@ -39,7 +40,7 @@ const (
 )
 
 // Base returns the flows that depend on no pod or peer.
-func Base(c *ovsconfig.Config, gateways []Gateway) []of.Flow {
+func Base(c *ovsconfig.Config, gateways []model.Gateway) []of.Flow {
 	b := builder{cookie: cookie(baseKind, 0)}
 	send := of.OutputTo(outPort)
 	fromNode := of.InPort.Is(of.PortLocal)
@@ -113,7 +114,7 @@ func Base(c *ovsconfig.Config, gateways []Gateway) []of.Flow {
 // Flows returns the pod's flows.
 func (p Pod) Flows() []of.Flow {
 	b := builder{cookie: PodCookie(p.ID)}
-	tenant, mac := uint64(p.Tenant), MAC(p.Addrs)
+	tenant, mac := uint64(p.Tenant), model.MAC(p.Addrs)
 	itself := []of.Term{of.InPort.Is(uint64(p.Port)), of.EthSrc.MAC(mac), of.VLAN.Is(0)}
 	for _, a := range p.Addrs {
 		f := familyOf(a)
@@ -132,7 +133,7 @@ func (p Pod) Flows() []of.Flow {
 
 // Peer returns the flows to and from another node, which applies the policy to
 // what it receives.
-func Peer(name string, p ovsconfig.Peer) []of.Flow {
+func Peer(name string, p model.Peer) []of.Flow {
 	b := builder{cookie: PeerCookie(name)}
 	underlay := familyOf(p.Address)
 	b.add(source, 100, of.InPort.Is(TunnelPort), underlay.tunnelSrc.Addr(p.Address)).do(of.Copy(of.TunnelID, srcTenant)).to(destination)

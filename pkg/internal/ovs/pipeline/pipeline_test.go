@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	of "github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 	"github.com/sluice-cni/sluice/pkg/node"
@@ -33,10 +34,10 @@ func flowsOf(t *testing.T, entry string, namespaces ...string) []of.Flow {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var gateways []pipeline.Gateway
+	var gateways []model.Gateway
 	var addrs []netip.Addr
 	for _, subnet := range c.Subnets {
-		gateways, addrs = append(gateways, pipeline.Gateway{Addr: subnet.Addr().Next(), Subnet: subnet}), append(addrs, subnet.Addr().Next())
+		gateways, addrs = append(gateways, model.Gateway{Addr: subnet.Addr().Next(), Subnet: subnet}), append(addrs, subnet.Addr().Next())
 	}
 	flows := append(pipeline.Base(c, gateways), pipeline.Seal(0xfedcba9876543210))
 	for i, p := range c.Peers {
@@ -129,7 +130,7 @@ func TestVersion1Names(t *testing.T) {
 	got := []string{
 		fmt.Sprintf("%#x", pipeline.PodCookie(0x6e2eca378b793a)), fmt.Sprintf("%#x", pipeline.PeerCookie("node-b")),
 		fmt.Sprintf("%#x", pipeline.Seal(0xfedcba9876543210).Cookie), fmt.Sprintf("%#x", pipeline.Essential()[0].Cookie),
-		pipeline.MAC([]netip.Addr{v4, v6}).String(), pipeline.MAC([]netip.Addr{v6}).String(), pipeline.GatewayMAC.String(),
+		model.MAC([]netip.Addr{v4, v6}).String(), model.MAC([]netip.Addr{v6}).String(), model.GatewayMAC.String(),
 	}
 	want := []string{
 		"0x116e2eca378b793a", "0x12d1241755db3a3c",

@@ -1,10 +1,10 @@
 package pipeline
 
 import (
-	"net"
 	"net/netip"
 	"slices"
 
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	of "github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
 )
@@ -15,27 +15,12 @@ const TunnelPort = 1
 // zone keeps the bridge's connections apart from the node's own.
 const zone = 0x5c00
 
-// A Gateway is the node's address in one of its pod subnets.
-type Gateway struct {
-	Addr   netip.Addr
-	Subnet netip.Prefix
-}
-
 // A Pod is what the bridge knows of one attachment.
 type Pod struct {
 	ID     uint64
 	Port   int
 	Tenant int
 	Addrs  []netip.Addr // at least one, IPv4 first
-}
-
-// GatewayMAC is the same on every node.
-var GatewayMAC = net.HardwareAddr{0x06, 0x5c, 0, 0, 0, 1}
-
-// MAC derives a pod's Ethernet address from the end of its first IP address.
-func MAC(addrs []netip.Addr) net.HardwareAddr {
-	whole := addrs[0].As16()
-	return append(net.HardwareAddr{0x0a, 0x5c}, whole[12:]...)
 }
 
 // A cookie is four bits of format version, four of kind, and 56 that tell its owner.
@@ -89,7 +74,7 @@ var (
 
 	isFragment = of.IPFragment.Bits(1, 0)
 	isARP      = of.EthType.Is(0x0806)
-	toNode     = []of.Action{of.Set(of.EthDst.MAC(GatewayMAC)), of.Output(of.PortLocal)}
+	toNode     = []of.Action{of.Set(of.EthDst.MAC(model.GatewayMAC)), of.Output(of.PortLocal)}
 )
 
 func familyOf(a netip.Addr) family {
@@ -110,9 +95,9 @@ func (f family) udp(port int) []of.Term {
 // answerARP turns a request for the gateway into its reply.
 func answerARP(gateway netip.Addr) []of.Action {
 	return []of.Action{
-		of.Copy(of.EthSrc, of.EthDst), of.Set(of.EthSrc.MAC(GatewayMAC)), of.Set(of.ARPOp.Is(2)),
+		of.Copy(of.EthSrc, of.EthDst), of.Set(of.EthSrc.MAC(model.GatewayMAC)), of.Set(of.ARPOp.Is(2)),
 		of.Copy(of.ARPSrcMAC, of.ARPDstMAC), of.Copy(of.ARPSrcIP, of.ARPDstIP),
-		of.Set(of.ARPSrcMAC.MAC(GatewayMAC)), of.Set(of.ARPSrcIP.Addr(gateway)),
+		of.Set(of.ARPSrcMAC.MAC(model.GatewayMAC)), of.Set(of.ARPSrcIP.Addr(gateway)),
 		of.Output(of.PortIn),
 	}
 }

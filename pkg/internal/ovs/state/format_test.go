@@ -12,14 +12,14 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
 )
 
 // Version 1 of the state folder, as running nodes have it. A release that
 // stores something else needs a new version, and must still read this.
 const (
-	podID     = ID(0x6e2eca378b793a)
+	podID     = model.ID(0x6e2eca378b793a)
 	podName   = "slcvrhep8romu9q"
 	podRecord = `{"v":1,"sum":"a31639be450f4ac5","containerID":"4f1c","ifName":"eth0","namespace":"shop","slot":1,"addresses":[` +
 		`{"address":"10.128.0.3/23","gateway":"10.128.0.1"},{"address":"fd00:1::3/64","gateway":"fd00:1::1"}]}`
@@ -37,11 +37,11 @@ const (
 )
 
 var (
-	pod = Pod{ContainerID: "4f1c", IfName: "eth0", Namespace: "shop", Slot: 1, Addresses: []Address{
-		{netip.MustParsePrefix("10.128.0.3/23"), netip.MustParseAddr("10.128.0.1")},
-		{netip.MustParsePrefix("fd00:1::3/64"), netip.MustParseAddr("fd00:1::1")},
+	pod = model.Pod{ContainerID: "4f1c", IfName: "eth0", Namespace: "shop", Slot: 1, Addresses: []model.Address{
+		{Prefix: netip.MustParsePrefix("10.128.0.3/23"), Gateway: netip.MustParseAddr("10.128.0.1")},
+		{Prefix: netip.MustParsePrefix("fd00:1::3/64"), Gateway: netip.MustParseAddr("fd00:1::1")},
 	}}
-	peer = ovsconfig.Peer{Address: netip.MustParseAddr("192.0.2.2"), Subnets: []netip.Prefix{netip.MustParsePrefix("10.128.2.0/23")}}
+	peer = model.Peer{Address: netip.MustParseAddr("192.0.2.2"), Subnets: []netip.Prefix{netip.MustParsePrefix("10.128.2.0/23")}}
 
 	addresses = cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{})
 )
@@ -65,7 +65,7 @@ func lay(t *testing.T, files map[string]string) *Store {
 }
 
 func TestVersion1IsWritten(t *testing.T) {
-	if id := IDOf("sluice0", "4f1c", "eth0"); id != podID || id.Name() != podName {
+	if id := model.IDOf("sluice0", "4f1c", "eth0"); id != podID || id.Name() != podName {
 		t.Errorf("the pod is now %#x, named %s", id, id.Name())
 	}
 	dir := t.TempDir()
@@ -73,7 +73,7 @@ func TestVersion1IsWritten(t *testing.T) {
 	defer s.Close()
 	table, _, err := s.LockTable(t.Context())
 	must(t, err)
-	must(t, errors.Join(table.Rebuild(3, map[ID]int{podID: 1}), table.Repaired(fingerprint), s.WritePod(podID, pod), s.WritePeer(peerName, peer)))
+	must(t, errors.Join(table.Rebuild(3, map[model.ID]int{podID: 1}), table.Repaired(fingerprint), s.WritePod(podID, pod), s.WritePeer(peerName, peer)))
 	for name, want := range version1(t) {
 		if got, err := os.ReadFile(filepath.Join(dir, name)); err != nil || string(got) != want {
 			t.Errorf("%s: %v; -want +got:\n%s", name, err, cmp.Diff(want, string(got)))
@@ -83,13 +83,13 @@ func TestVersion1IsWritten(t *testing.T) {
 
 func TestVersion1IsRead(t *testing.T) {
 	s := lay(t, version1(t))
-	if table := s.PeekTable(); !table.RepairedFor(fingerprint) || table.Size() != 3 || table.Repairs() != 1 || !cmp.Equal(table.Held(), map[ID]int{podID: 1}) {
+	if table := s.PeekTable(); !table.RepairedFor(fingerprint) || table.Size() != 3 || table.Repairs() != 1 || !cmp.Equal(table.Held(), map[model.ID]int{podID: 1}) {
 		t.Errorf("the table has %d slots, %d repairs and the holders %v", table.Size(), table.Repairs(), table.Held())
 	}
-	if got, err := s.ReadPod(podID); err != nil || !cmp.Equal(got, pod, addresses) || !cmp.Equal(s.Recorded(), []ID{podID}) {
+	if got, err := s.ReadPod(podID); err != nil || !cmp.Equal(got, pod, addresses) || !cmp.Equal(s.Recorded(), []model.ID{podID}) {
 		t.Errorf("the pod is %+v, %v, among %v", got, err, s.Recorded())
 	}
-	if got, err := s.Peers(); err != nil || !cmp.Equal(got, map[string]ovsconfig.Peer{peerName: peer}, addresses) {
+	if got, err := s.Peers(); err != nil || !cmp.Equal(got, map[string]model.Peer{peerName: peer}, addresses) {
 		t.Errorf("the peers are %v, %v", got, err)
 	}
 }

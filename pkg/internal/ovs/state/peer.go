@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
 )
 
@@ -17,7 +18,7 @@ import (
 type peerRecord struct {
 	V    int    `json:"v"`
 	Name string `json:"name"`
-	ovsconfig.Peer
+	model.Peer
 }
 
 func (s *Store) peerPath(name string) string {
@@ -31,18 +32,18 @@ func readPeer(path string) (r peerRecord, ok bool) {
 }
 
 // Peer returns one stored peer.
-func (s *Store) Peer(name string) (ovsconfig.Peer, bool) {
+func (s *Store) Peer(name string) (model.Peer, bool) {
 	r, ok := readPeer(s.peerPath(name))
 	return r.Peer, ok
 }
 
 // Peers returns the stored peers by name, but for damaged ones.
-func (s *Store) Peers() (map[string]ovsconfig.Peer, error) {
+func (s *Store) Peers() (map[string]model.Peer, error) {
 	entries, err := os.ReadDir(filepath.Join(s.dir, peersDir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errNotDir) {
 		return nil, err
 	}
-	peers := map[string]ovsconfig.Peer{}
+	peers := map[string]model.Peer{}
 	for _, entry := range entries {
 		path := filepath.Join(s.dir, peersDir, entry.Name())
 		if r, ok := readPeer(path); ok && path == s.peerPath(r.Name) {
@@ -59,7 +60,7 @@ func (s *Store) CountPeers() int {
 }
 
 // WritePeer stores a peer. The table's lock must be held.
-func (s *Store) WritePeer(name string, p ovsconfig.Peer) error {
+func (s *Store) WritePeer(name string, p model.Peer) error {
 	data, err := json.Marshal(peerRecord{recordVersion, name, p})
 	if err != nil {
 		return err

@@ -5,19 +5,21 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 func TestNamesFitAnInterfaceAndParseBack(t *testing.T) {
-	seen := map[ID]bool{}
+	seen := map[model.ID]bool{}
 	for n := range 10_000 {
 		id := idOf(n)
-		if back, ok := ParseName(id.Name()); !ok || back != id || len(id.Name()) >= unix.IFNAMSIZ || seen[id] {
+		if back, ok := model.ParseName(id.Name()); !ok || back != id || len(id.Name()) >= unix.IFNAMSIZ || seen[id] {
 			t.Fatalf("%#x is named %s, which parses as %#x, %v; seen before: %v", id, id.Name(), back, ok, seen[id])
 		}
 		seen[id] = true
 	}
 	for _, name := range []string{"", "slcv", "eth0", "slcv1", "g0000000000", "slcvG0000000000", "slcv0g0000000000", "slcvw0000000000", podName + ".new"} {
-		if _, ok := ParseName(name); ok {
+		if _, ok := model.ParseName(name); ok {
 			t.Errorf("%q passes for a pod's name", name)
 		}
 	}
@@ -26,12 +28,12 @@ func TestNamesFitAnInterfaceAndParseBack(t *testing.T) {
 // Repair acts on every field: it gives the container ID and interface name to
 // an IPAM plugin to free, and finds the bandwidth limit by them.
 func TestDamagedRecordIsRefused(t *testing.T) {
-	for _, data := range damaged(pod.Encode(podID)) {
+	for _, data := range damaged(Encode(podID, pod)) {
 		if got, err := Decode(podID, data); err == nil && !cmp.Equal(got, pod, addresses) {
 			t.Fatalf("%s passes for the record", data)
 		}
 	}
-	if _, err := Decode(podID+1, pod.Encode(podID)); err == nil {
+	if _, err := Decode(podID+1, Encode(podID, pod)); err == nil {
 		t.Error("a record passes for another pod's")
 	}
 }
@@ -40,10 +42,10 @@ func FuzzRecord(f *testing.F) {
 	f.Add("4f1c", "eth0", "shop", []byte(podRecord))
 	f.Add("\"\x00", "\xff", "\xc3<\n", []byte(`{"v":1,"addresses":[null]}`))
 	f.Fuzz(func(t *testing.T, containerID, ifName, namespace string, data []byte) {
-		p, id := pod, IDOf("br0", containerID, ifName)
+		p, id := pod, model.IDOf("br0", containerID, ifName)
 		p.ContainerID, p.IfName, p.Namespace = containerID, ifName, namespace
-		if _, err := Decode(id, p.Encode(id)); err != nil {
-			t.Errorf("%s: %v", p.Encode(id), err)
+		if _, err := Decode(id, Encode(id, p)); err != nil {
+			t.Errorf("%s: %v", Encode(id, p), err)
 		}
 		if got, err := Decode(podID, data); err == nil && (len(got.Addresses) == 0 || got.Slot < 0 || got.Slot >= MaxSlots) {
 			t.Errorf("%s gives a pod that cannot be wired: %+v", data, got)

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
 )
 
@@ -66,10 +67,10 @@ func (s *Store) lock(ctx context.Context, k lockfile.Key) error {
 }
 
 // LockPod keeps other calls and repair from removing a pod.
-func (s *Store) LockPod(ctx context.Context, id ID) error { return s.lock(ctx, lockfile.Key(id)) }
+func (s *Store) LockPod(ctx context.Context, id model.ID) error { return s.lock(ctx, lockfile.Key(id)) }
 
 // TryLockPod is [Store.LockPod] if no call is working on the pod.
-func (s *Store) TryLockPod(id ID) bool {
+func (s *Store) TryLockPod(id model.ID) bool {
 	if s.open() != nil {
 		return false
 	}
@@ -78,11 +79,11 @@ func (s *Store) TryLockPod(id ID) bool {
 }
 
 // UnlockPod undoes LockPod.
-func (s *Store) UnlockPod(id ID) { s.locks.Unlock(lockfile.Key(id)) }
+func (s *Store) UnlockPod(id model.ID) { s.locks.Unlock(lockfile.Key(id)) }
 
 // MarkLeaving tells repair not to put a pod back, until unmark is called or the
 // process dies. The table's lock must be held, so that no repair is half done.
-func (s *Store) MarkLeaving(id ID) (unmark func()) {
+func (s *Store) MarkLeaving(id model.ID) (unmark func()) {
 	_ = s.locks.Share(leaving + lockfile.Key(id)) // nobody holds it exclusively
 	s.NoteDeparture()
 	return func() {
@@ -105,7 +106,7 @@ func (s *Store) AnyLeftWithin(d time.Duration) bool {
 }
 
 // IsLeaving reports whether another Store has marked the pod.
-func (s *Store) IsLeaving(id ID) bool {
+func (s *Store) IsLeaving(id model.ID) bool {
 	_, held := s.locks.Held(leaving+lockfile.Key(id), leaving+lockfile.Key(id))
 	return held
 }

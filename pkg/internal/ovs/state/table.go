@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
 )
 
@@ -124,20 +125,20 @@ func (t *Table) RepairedFor(fingerprint uint64) bool {
 }
 
 // Held returns each holder's slot.
-func (t *Table) Held() map[ID]int {
-	held := map[ID]int{}
+func (t *Table) Held() map[model.ID]int {
+	held := map[model.ID]int{}
 	for slot := range t.Size() {
 		if owner, freed := t.cell(slot + 1); owner != 0 && freed == 0 {
-			held[ID(owner)] = slot
+			held[model.ID(owner)] = slot
 		}
 	}
 	return held
 }
 
 // SlotOf returns the slot that a pod holds.
-func (t *Table) SlotOf(id ID) (int, bool) {
+func (t *Table) SlotOf(id model.ID) (int, bool) {
 	for slot := range t.Size() {
-		if owner, freed := t.cell(slot + 1); ID(owner) == id && freed == 0 {
+		if owner, freed := t.cell(slot + 1); model.ID(owner) == id && freed == 0 {
 			return slot, true
 		}
 	}
@@ -152,7 +153,7 @@ type Claim struct {
 
 // Claim takes the least recently freed of the first n slots; one never used
 // counts as the oldest. It reports false if all are held.
-func (t *Table) Claim(id ID, n int) (Claim, bool, error) {
+func (t *Table) Claim(id model.ID, n int) (Claim, bool, error) {
 	c := Claim{Slot: -1}
 	var oldest uint64
 	for slot := range min(n, t.Size()) {
@@ -163,7 +164,7 @@ func (t *Table) Claim(id ID, n int) (Claim, bool, error) {
 		if c.Slot < 0 || freed < oldest {
 			c.Slot, oldest = slot, freed
 		}
-		c.Returning = c.Returning || ID(owner) == id
+		c.Returning = c.Returning || model.ID(owner) == id
 	}
 	if c.Slot < 0 {
 		return c, false, nil
@@ -172,7 +173,7 @@ func (t *Table) Claim(id ID, n int) (Claim, bool, error) {
 }
 
 // Release frees a pod's slot, if it has one.
-func (t *Table) Release(id ID) error {
+func (t *Table) Release(id model.ID) error {
 	slot, ok := t.SlotOf(id)
 	if !ok {
 		return nil
@@ -182,7 +183,7 @@ func (t *Table) Release(id ID) error {
 
 // Rebuild replaces the table with one of at least n slots, in which only the
 // given ones are held. It is left wanting repair, until [Table.Repaired].
-func (t *Table) Rebuild(n int, held map[ID]int) error {
+func (t *Table) Rebuild(n int, held map[model.ID]int) error {
 	for _, slot := range held {
 		n = max(n, slot+1)
 	}

@@ -11,6 +11,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 func must(t testing.TB, err error) {
@@ -42,7 +44,7 @@ func (s *Store) another(t testing.TB) *Store {
 
 const fingerprint = 0x1122334455667788
 
-func idOf(n int) ID { return IDOf("br0", fmt.Sprint(n), "eth0") }
+func idOf(n int) model.ID { return model.IDOf("br0", fmt.Sprint(n), "eth0") }
 
 // The model is a queue of free slots. The table is read anew for each step, as
 // each call reads it.
@@ -55,7 +57,7 @@ func TestSlotsAreReusedLeastRecentlyFreedFirst(t *testing.T) {
 		for slot := range size {
 			free = append(free, slot)
 		}
-		held, lastOwner := map[ID]int{}, make([]ID, size)
+		held, lastOwner := map[model.ID]int{}, make([]model.ID, size)
 
 		for step := range 200 {
 			table, id := s.PeekTable(), idOf(random.IntN(2*size))
@@ -113,7 +115,7 @@ func TestRebuildKeepsOnlyTheGivenHolders(t *testing.T) {
 	s := newStore(t, 2)
 	_, _, err := s.PeekTable().Claim(idOf(0), 2)
 	must(t, err)
-	beyond := map[ID]int{idOf(1): 5}
+	beyond := map[model.ID]int{idOf(1): 5}
 	must(t, s.PeekTable().Rebuild(2, beyond))
 
 	table := s.PeekTable()

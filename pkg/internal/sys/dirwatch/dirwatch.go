@@ -11,9 +11,9 @@ import (
 // A Watcher follows one folder, which need not exist yet.
 type Watcher struct {
 	Dir string
-	// Settle is the time between a change and the call, in which further
+	// Debounce is the time between a change and the call, in which further
 	// changes join it.
-	Settle time.Duration
+	Debounce time.Duration
 	// Poll is the longest time between calls. It covers what inotify cannot
 	// see: a folder that appears late, a symlink's target, a node that has
 	// run out of watches.
@@ -40,7 +40,7 @@ func (w Watcher) RunRetrying(ctx context.Context, retry time.Duration, f func() 
 
 	next := time.NewTimer(0)
 	defer next.Stop()
-	settling := true
+	debouncing := true
 	for {
 		select {
 		case <-ctx.Done():
@@ -49,7 +49,7 @@ func (w Watcher) RunRetrying(ctx context.Context, retry time.Duration, f func() 
 			if notify != nil && len(notify.WatchList()) == 0 {
 				_ = notify.Add(w.Dir) // tried again at the next poll
 			}
-			if settling = false; f() {
+			if debouncing = false; f() {
 				next.Reset(w.Poll)
 			} else {
 				next.Reset(retry)
@@ -60,9 +60,9 @@ func (w Watcher) RunRetrying(ctx context.Context, retry time.Duration, f func() 
 			_ = err // changes were missed, and the call makes up for them
 		case <-w.Wake:
 		}
-		if !settling {
-			settling = true
-			next.Reset(w.Settle)
+		if !debouncing {
+			debouncing = true
+			next.Reset(w.Debounce)
 		}
 	}
 }

@@ -88,7 +88,7 @@ func (f File) TryLock(k Key) (bool, error) {
 }
 
 // Lock waits for the lock, at no cost in CPU. After an error the File must be
-// closed: the kernel's wait cannot be called off, only left to end unheeded.
+// closed: the kernel's wait cannot be called off, only abandoned.
 func (f File) Lock(ctx context.Context, k Key) error {
 	if ok, err := f.TryLock(k); ok || err != nil {
 		return err

@@ -76,8 +76,8 @@ func TestRacingOpensOfJunkAgreeOnOneFile(t *testing.T) {
 
 func TestARingWakesASleeperWheneverItComes(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "locks")
-	ringer, sleeper := Bell{mustOpen(t, path), 8192}, Bell{mustOpen(t, path), 8192}
-	ringer.Ring(0)
+	waker, sleeper := Futex{mustOpen(t, path), 8192}, Futex{mustOpen(t, path), 8192}
+	waker.Wake(0)
 	for value := range uint32(50) {
 		woke := make(chan struct{})
 		go func() {
@@ -87,7 +87,7 @@ func TestARingWakesASleeperWheneverItComes(t *testing.T) {
 			close(woke)
 		}()
 		time.Sleep(time.Duration(value) * 20 * time.Microsecond)
-		ringer.Ring(value + 1)
+		waker.Wake(value + 1)
 		select {
 		case <-woke:
 		case <-time.After(time.Minute):

@@ -8,13 +8,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// CalmMonitor lets the runtime's monitor thread oversleep by a few milliseconds.
+// Throttle lets sysmon, the runtime's monitor thread, oversleep by a few milliseconds.
 //
 // In a young process that thread wakes every 20 µs, a hundred times in a call,
 // and each wake-up takes the CPU from another pod. All it does for us is hand
 // on the work of a thread that has blocked, which can wait that long. If this
 // fails, as it does without CAP_SYS_NICE, the call is only slower.
-func CalmMonitor() {
+func Throttle() {
 	// The monitor is the first thread that the runtime starts, and the kernel
 	// lists threads in that order.
 	dir, err := unix.Open("/proc/self/task", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)

@@ -1,0 +1,34 @@
+package agent
+
+import (
+	"errors"
+
+	"github.com/sluice-cni/sluice/pkg/agent/internal/metrics"
+	"github.com/sluice-cni/sluice/pkg/internal/install/reconcile"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
+)
+
+// state reads the node for a scrape. It takes none of the locks that pods wait for.
+func (a *agent) state() metrics.State {
+	c := a.config.Load()
+	s := metrics.State{
+		InForce:    a.health.get(partConfig) == nil,
+		BackingOff: errors.Is(a.health.get(partInstall), reconcile.ErrBackingOff),
+	}
+	if c.wrapper != nil {
+		if calls, err := admission.Calls(c.wrapper.RunDir); err != nil {
+			a.log.Warn("no queue metrics", "err", err)
+		} else {
+			s.Pool = &metrics.Pool{Workers: c.wrapper.Workers, Calls: calls}
+		}
+	}
+	if c.network != nil {
+		subnets, usageErr := c.network.Usage()
+		peers, peersErr := c.network.Peers()
+		if err := errors.Join(usageErr, peersErr); err != nil {
+			a.log.Warn("no address or peer metrics", "err", err)
+		}
+		s.OVS = &metrics.OVS{Healthy: a.health.get(partOVS) == nil, Subnets: subnets, Peers: len(peers)}
+	}
+	return s
+}

@@ -1,0 +1,65 @@
+package reconcile
+
+import (
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+)
+
+const (
+	toleratedLosses = 2 // some networks clear the folder once, when they start
+	firstWait       = time.Minute
+	longestWait     = time.Hour
+	resetAfter      = 10 * time.Minute // once our config has been in force this long, the count starts again
+)
+
+// A backoff counts how often another program has put our config out of force,
+// and spaces out our attempts to put it back.
+// A change to the wrapped config is not such a loss.
+type backoff struct {
+	path, digest string // our config as we left it, if we left one
+	since        time.Time
+	losses       int
+	until        time.Time
+}
+
+// installed notes the config that an install left, or that there is none.
+func (b *backoff) installed(path string) {
+	if b.path == "" {
+		b.since = time.Now()
+	}
+	b.path, b.digest = path, ""
+	if path == "" {
+		return
+	}
+	// If it is gone already, the next check counts that.
+	if list, err := conflist.Load(path); err == nil && list.Marker == nil {
+		b.path = "" // the operator's own config, which is theirs to change
+	} else if err == nil {
+		b.digest = list.Digest()
+	}
+}
+
+// check returns when to install again, or the zero time for now.
+func (b *backoff) check(folder *conflist.Folder) time.Time {
+	now := time.Now()
+	if b.path != "" && !b.holds(folder) {
+		if now.Sub(b.since) >= resetAfter {
+			b.losses = 0
+		}
+		b.path = ""
+		if b.losses++; b.losses > toleratedLosses {
+			b.until = now.Add(min(firstWait<<min(b.losses-toleratedLosses-1, 10), longestWait))
+		}
+	}
+	if now.Before(b.until) {
+		return b.until
+	}
+	return time.Time{}
+}
+
+func (b *backoff) holds(folder *conflist.Folder) bool {
+	ours, source := folder.Ours(), folder.Source()
+	return ours != nil && ours.Err == nil && ours.Path == b.path && ours.List.Digest() == b.digest &&
+		(source == nil || ours.Name() < source.Name())
+}
