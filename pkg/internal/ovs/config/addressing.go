@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
@@ -20,18 +21,16 @@ type Addressing struct {
 	Peers        []model.Peer
 }
 
-func (a *Addressing) get(o cni.Object) error {
-	var ipam struct {
-		Type string `json:"type"`
-	}
-	if err := cmp.Or(getPrefixes(o, "subnets", &a.Subnets), getPrefixes(o, "clusterCIDRs", &a.ClusterCIDRs), cni.Get(o, "ipam", &ipam)); err != nil {
+func (c *Config) getAddressing() (err error) {
+	a, o := &c.Addressing, c.Keys
+	if a.IPAM, err = ipamType(o); err != nil {
 		return err
 	}
-	a.IPAM = ipam.Type
+	if err := cmp.Or(getPrefixes(o, "subnets", &a.Subnets), getPrefixes(o, "clusterCIDRs", &a.ClusterCIDRs)); err != nil {
+		return err
+	}
 	slices.SortFunc(a.Subnets, netip.Prefix.Compare)
 	switch {
-	case strings.ContainsAny(a.IPAM, "/\x00"):
-		return cni.BadKey("ipam.type", "is %.80q: use the file name of a plugin, without its folder", a.IPAM)
 	case len(a.Subnets) == 0 && a.IPAM == "":
 		return cni.BadKey("subnets", `is missing: give this node's pod subnet, such as ["10.128.0.0/23"], or an "ipam" plugin`)
 	case len(a.Subnets) > 0 && a.IPAM != "":
@@ -47,52 +46,58 @@ func (a *Addressing) get(o cni.Object) error {
 			return cni.BadKey("subnets", "has %s, which pods cannot use: choose a private range, such as 10.128.0.0/23", subnet)
 		}
 	}
-	return a.getPeers(o)
+	return cmp.Or(checkCount("clusterCIDRs", len(a.ClusterCIDRs), MaxClusterCIDRs, "ranges"), c.getPeers())
 }
 
-func getPrefixes(o cni.Object, key string, dst *[]netip.Prefix) error {
+func ipamType(o cni.Object) (string, error) {
+	var ipam struct {
+		Type string `json:"type"`
+	}
+	if err := cni.Get(o, "ipam", &ipam); err != nil {
+		return "", err
+	}
+	if strings.ContainsAny(ipam.Type, "/\x00") {
+		return "", cni.BadKey("ipam.type", "is %.80q: use the file name of a plugin, without its folder", ipam.Type)
+	}
+	return ipam.Type, nil
+}
+
+func getPrefixes(o cni.Object, key string, dst *[]netip.Prefix) (err error) {
 	var texts []string
 	if err := cni.Get(o, key, &texts); err != nil {
 		return err
 	}
-	for _, text := range texts {
-		p, err := netip.ParsePrefix(text)
-		if err != nil || p.Addr().Is4In6() {
-			return cni.BadKey(key, "has %.60q: use CIDR notation, such as 10.128.0.0/23", text)
-		}
-		if p != p.Masked() {
-			return cni.BadKey(key, "has %s, which is an address within a subnet: write %s", p, p.Masked())
-		}
-		*dst = append(*dst, p)
+	if *dst, err = parsePrefixes(texts); err != nil {
+		return cni.BadKey(key, "%v", err)
 	}
 	return nil
 }
 
-func (a *Addressing) getPeers(o cni.Object) error {
-	var entries []cni.Object
-	if err := cni.Get(o, "peers", &entries); err != nil {
-		return err
+// parsePrefixes allows stray spaces, and several prefixes in one string. Its
+// error completes a sentence that starts with the key.
+func parsePrefixes(texts []string) ([]netip.Prefix, error) {
+	prefixes := slices.Grow([]netip.Prefix(nil), len(texts))
+	for _, text := range texts {
+		p, err := netip.ParsePrefix(text)
+		if err != nil {
+			if items := configkey.Split(text); len(items) > 0 && items[0] != text {
+				more, err := parsePrefixes(items)
+				if err != nil {
+					return nil, err
+				}
+				prefixes = append(prefixes, more...)
+				continue
+			}
+		}
+		if err != nil || p.Addr().Is4In6() {
+			return nil, fmt.Errorf("has %.60q: use CIDR notation, such as 10.128.0.0/23", text)
+		}
+		if p != p.Masked() {
+			return nil, fmt.Errorf("has %s, which is an address within a subnet: write %s", p, p.Masked())
+		}
+		prefixes = append(prefixes, p)
 	}
-	for i, entry := range entries {
-		key := fmt.Sprintf("peers[%d]", i)
-		var peer model.Peer
-		entry = within(key, entry)
-		if err := cmp.Or(cni.Get(entry, key+".address", &peer.Address), getPrefixes(entry, key+".subnets", &peer.Subnets)); err != nil {
-			return err
-		}
-		// Every node may be given the same list, with itself in it.
-		if slices.ContainsFunc(peer.Subnets, func(p netip.Prefix) bool { return slices.Contains(a.Subnets, p) }) {
-			continue
-		}
-		if err := a.CheckPeer(peer); err != nil {
-			return cni.BadKey(key, "is wrong: %v", err)
-		}
-		if i := slices.IndexFunc(a.Peers, func(other model.Peer) bool { return Overlap(other.Subnets, peer.Subnets) }); i >= 0 {
-			return cni.BadKey(key, "has a subnet that overlaps one of peer %s: give each node its own", a.Peers[i].Address)
-		}
-		a.Peers = append(a.Peers, peer)
-	}
-	return nil
+	return prefixes, nil
 }
 
 // CheckPeer returns the reason why a tunnel to the peer could not work.

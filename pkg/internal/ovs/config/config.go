@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
@@ -17,6 +18,23 @@ const (
 	Kernel    = "system"
 	Userspace = "netdev"
 )
+
+// The most that one entry may list. An entry with all of them, written out by
+// install, is within [cni.MaxConfigBytes].
+const (
+	MaxPeers        = 8_000
+	MaxPeerSubnets  = 16_000 // of all peers together
+	MaxClusterCIDRs = 8_000
+	MaxTenants      = 5_000
+	MaxNamespaces   = 10_000 // of all tenants together, and as many in globalNamespaces
+)
+
+func checkCount(key string, count, most int, what string) error {
+	if count > most {
+		return cni.BadKey(key, "has %d %s, and the limit is %d: list fewer", count, what, most)
+	}
+	return nil
+}
 
 // A Config is the delegate's settings, with defaults filled in.
 type Config struct {
@@ -31,7 +49,9 @@ type Config struct {
 	Masquerade bool
 	VXLANPort  int
 
-	Keys cni.Object // the entry as it was written, for an IPAM plugin
+	Keys cni.Object // the entry, with typing mistakes corrected; an IPAM plugin gets it
+	// Typos says which mistakes were corrected, and which keys were ignored.
+	Typos configkey.Warnings
 }
 
 // Parse reads an entry of type "sluice-ovs".
@@ -45,39 +65,94 @@ func Parse(entry []byte) (*Config, error) {
 
 // FromObject is [Parse] for an entry that is already split into keys.
 func FromObject(o cni.Object) (*Config, error) {
-	c := &Config{
-		Bridge: "sluice0", Datapath: Kernel, OVSRunDir: "/run/openvswitch", StateDir: "/run/sluice-ovs",
-		Masquerade: true, VXLANPort: 4789, Keys: o,
-	}
-	if err := cmp.Or(
-		c.Addressing.get(o),
-		c.Tenancy.get(o),
-		cni.Get(o, "bridge", &c.Bridge),
-		cni.Get(o, "datapath", &c.Datapath),
-		cni.GetPath(o, "ovsRunDir", &c.OVSRunDir),
-		cni.GetPath(o, "stateDir", &c.StateDir),
+	c := defaults()
+	keysErr := c.correctKeys(o)
+	o = c.Keys
+	err := cmp.Or(
+		c.getAddressing(),
+		c.getTenancy(),
+		c.getLocation(),
 		cni.GetInt(o, "mtu", &c.MTU, 576, 65535),
 		cni.Get(o, "masquerade", &c.Masquerade),
 		cni.GetInt(o, "vxlanPort", &c.VXLANPort, 1, 65535),
-		c.validate(),
-	); err != nil {
+		c.checkMTU(),
+	)
+	if err = cmp.Or(keysErr, c.Typos.Explain(err)); err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
-func (c *Config) validate() error {
+// ForDel reads only what DEL needs: Bridge, Datapath, OVSRunDir, StateDir, IPAM
+// and Keys. It never fails, since a mistake that is made in the config must not
+// keep earlier pods from being deleted. A key with a wrong value has its default.
+//
+// The other fields have their defaults, so the result must never be used to
+// set up or repair the node: it has no tenants.
+func ForDel(o cni.Object) *Config {
+	c := defaults()
+	_ = c.correctKeys(o)
+	_ = c.getLocation()
+	c.IPAM, _ = ipamType(c.Keys)
+	return c
+}
+
+func defaults() *Config {
+	return &Config{
+		Bridge: "sluice0", Datapath: Kernel, OVSRunDir: "/run/openvswitch", StateDir: "/run/sluice-ovs",
+		Masquerade: true, VXLANPort: 4789,
+	}
+}
+
+// getLocation reads the keys that say where pods are. A wrong one keeps its default.
+func (c *Config) getLocation() error {
+	return cmp.Or(
+		getChecked(c.Keys, "bridge", &c.Bridge, cni.Get, checkBridge),
+		getChecked(c.Keys, "datapath", &c.Datapath, cni.Get, checkDatapath),
+		getChecked(c.Keys, "ovsRunDir", &c.OVSRunDir, cni.GetPath, checkRunDir),
+		cni.GetPath(c.Keys, "stateDir", &c.StateDir),
+	)
+}
+
+func getChecked(o cni.Object, key string, dst *string, get func(cni.Object, string, *string) error, check func(string) error) error {
+	value := *dst
+	if err := get(o, key, &value); err != nil {
+		return err
+	}
+	err := check(value)
+	// ADD refuses "br0 " by name, but DEL must still find the pods on br0.
+	if value = strings.TrimSpace(value); check(value) == nil {
+		*dst = value
+	}
+	return err
+}
+
+func checkBridge(name string) error {
 	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 	switch {
-	case c.Bridge == "" || len(c.Bridge) > 15 || strings.Trim(c.Bridge, allowed) != "" || c.Bridge[0] == '-':
-		return cni.BadKey("bridge", "is %.40q: use 1 to 15 letters, digits, dashes and underscores", c.Bridge)
-	case strings.HasPrefix(c.Bridge, model.VethPrefix):
-		return cni.BadKey("bridge", "is %q, but names that start with %s are for pods' interfaces: choose another", c.Bridge, model.VethPrefix)
-	case c.Datapath != Kernel && c.Datapath != Userspace:
-		return cni.BadKey("datapath", "is %.40q: use %q for the kernel's, or %q for the userspace one", c.Datapath, Kernel, Userspace)
-	case len(c.OVSRunDir) > 80:
+	case name == "" || len(name) > 15 || strings.Trim(name, allowed) != "" || name[0] == '-':
+		return cni.BadKey("bridge", "is %.40q: use 1 to 15 letters, digits, dashes and underscores", name)
+	case strings.HasPrefix(name, model.VethPrefix):
+		return cni.BadKey("bridge", "is %q, but names that start with %s are for pods' interfaces: choose another", name, model.VethPrefix)
+	}
+	return nil
+}
+
+func checkDatapath(name string) error {
+	if name != Kernel && name != Userspace {
+		return cni.BadKey("datapath", "is %.40q: use %q for the kernel's, or %q for the userspace one", name, Kernel, Userspace)
+	}
+	return nil
+}
+
+func checkRunDir(path string) error {
+	if len(path) > 80 {
 		return cni.BadKey("ovsRunDir", "is too long for a socket's address: use a path of at most 80 bytes")
 	}
+	return nil
+}
+
+func (c *Config) checkMTU() error {
 	for _, subnet := range c.Subnets {
 		if subnet.Addr().Is6() && c.MTU != 0 && c.MTU < 1280 {
 			return cni.BadKey("mtu", "is %d, but IPv6 needs at least 1280: raise it", c.MTU)

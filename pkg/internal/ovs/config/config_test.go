@@ -30,7 +30,7 @@ func prefixes(texts ...string) (all []netip.Prefix) {
 	return all
 }
 
-var sameSettings = cmp.Options{cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{}), cmpopts.IgnoreFields(ovsconfig.Config{}, "Keys")}
+var sameSettings = cmp.Options{cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{}), cmpopts.IgnoreFields(ovsconfig.Config{}, "Keys", "Typos")}
 
 func TestParse(t *testing.T) {
 	defaults := ovsconfig.Config{

@@ -2,9 +2,15 @@ package config
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
 )
 
 // Tenant IDs travel in VXLAN's 24 bits. Those outside 1 to MaxTenant are Sluice's.
@@ -29,6 +35,7 @@ type Tenant struct {
 
 // TenantOf returns the tenant of a namespace's pods.
 func (t *Tenancy) TenantOf(namespace string) int {
+	namespace = strings.ToLower(namespace) // as the patterns are; only outside Kubernetes can it differ
 	if len(t.Tenants) == 0 || t.GlobalNamespaces.Match(namespace) {
 		return GlobalTenant
 	}
@@ -40,38 +47,127 @@ func (t *Tenancy) TenantOf(namespace string) int {
 	return UnlistedTenant
 }
 
-func (t *Tenancy) get(o cni.Object) error {
-	t.GlobalNamespaces = cni.Globs{"default", "kube-system"}
+// Index returns [Tenancy.TenantOf] for many pods: a call costs one lookup and a
+// pass over the globs, and not a pass over every listed namespace.
+func (t *Tenancy) Index() func(namespace string) int {
+	type rule struct {
+		pattern      string
+		rank, tenant int // the lowest rank that matches wins
+	}
+	names, globs := map[string]rule{}, []rule{}
+	for rank, tenant := range append([]Tenant{{GlobalTenant, t.GlobalNamespaces}}, t.Tenants...) {
+		for _, pattern := range tenant.Namespaces {
+			if isGlob(pattern) {
+				globs = append(globs, rule{pattern, rank, tenant.ID})
+			} else if _, listed := names[pattern]; !listed {
+				names[pattern] = rule{pattern, rank, tenant.ID}
+			}
+		}
+	}
+	unlisted := rule{rank: math.MaxInt, tenant: UnlistedTenant}
+	if len(t.Tenants) == 0 {
+		unlisted.tenant = GlobalTenant
+	}
+	return func(namespace string) int {
+		namespace = strings.ToLower(namespace)
+		best := cmp.Or(names[namespace], unlisted)
+		for _, glob := range globs {
+			if glob.rank >= best.rank {
+				break
+			}
+			if (cni.Globs{glob.pattern}).Match(namespace) {
+				return glob.tenant
+			}
+		}
+		return best.tenant
+	}
+}
+
+func isGlob(pattern string) bool { return strings.ContainsAny(pattern, `*?[\`) }
+
+var tenantKeys = configkey.Schema{{Name: "id", Kind: configkey.Number}, {Name: "namespaces", Kind: configkey.List}}
+
+func (c *Config) getTenancy() error {
+	c.GlobalNamespaces = cni.Globs{"default", "kube-system"}
 	var entries []cni.Object
 	if err := cmp.Or(
-		cni.Get(o, "globalNamespaces", &t.GlobalNamespaces), t.GlobalNamespaces.Validate("globalNamespaces"),
-		cni.Get(o, "tenants", &entries),
+		c.getNamespaces(c.Keys, "", "globalNamespaces", &c.GlobalNamespaces),
+		checkCount("globalNamespaces", len(c.GlobalNamespaces), MaxNamespaces, "namespaces"),
+		cni.Get(c.Keys, "tenants", &entries),
+		checkCount("tenants", len(entries), MaxTenants, "tenants"),
 	); err != nil {
 		return err
 	}
-	for i, entry := range entries {
-		key := fmt.Sprintf("tenants[%d]", i)
-		var tenant Tenant
-		entry = within(key, entry)
-		if err := cmp.Or(
-			cni.GetInt(entry, key+".id", &tenant.ID, 1, MaxTenant),
-			cni.Get(entry, key+".namespaces", &tenant.Namespaces), tenant.Namespaces.Validate(key+".namespaces"),
-		); err != nil {
+	typos, namespaces := len(c.Typos), 0
+	indexOf := make(map[int]int, len(entries))
+	for i := range entries {
+		key := "tenants[" + strconv.Itoa(i) + "]"
+		tenant, err := c.getTenant(key, &entries[i])
+		if err != nil {
 			return err
 		}
-		if tenant.ID == 0 || len(tenant.Namespaces) == 0 {
-			return cni.BadKey(key, `needs an id and namespaces, such as {"id": 10, "namespaces": ["shop"]}`)
+		// An entry that was copied and keeps its ID joins what should be two tenants.
+		if first, taken := indexOf[tenant.ID]; taken && !slices.Equal(c.Tenants[first].Namespaces, tenant.Namespaces) {
+			return cni.BadKey(key+".id", "is %d, as in tenants[%d], so their pods would reach each other: give it an id of its own, or list all of the namespaces in one entry", tenant.ID, first)
 		}
-		t.Tenants = append(t.Tenants, tenant)
+		indexOf[tenant.ID] = i
+		namespaces += len(tenant.Namespaces)
+		c.Tenants = append(c.Tenants, tenant)
 	}
-	return nil
+	if len(c.Typos) > typos {
+		c.Keys["tenants"], _ = json.Marshal(entries) // all of it was parsed as JSON
+	}
+	return checkCount("tenants", namespaces, MaxNamespaces, "namespaces")
 }
 
-// within gives the keys of a nested object their full names, for errors to use.
-func within(key string, o cni.Object) cni.Object {
-	named := cni.Object{}
-	for name, value := range o {
-		named[key+"."+name] = value
+// getTenant reads an entry, and corrects it.
+func (c *Config) getTenant(key string, entry *cni.Object) (tenant Tenant, err error) {
+	if *entry, err = c.correctNested(tenantKeys, key+".", *entry); err != nil {
+		return tenant, err
 	}
-	return named
+	if err := cmp.Or(
+		cni.GetInt(only(*entry, key+".", "id"), key+".id", &tenant.ID, 1, MaxTenant),
+		c.getNamespaces(*entry, key+".", "namespaces", &tenant.Namespaces),
+	); err != nil {
+		return tenant, err
+	}
+	if tenant.ID == 0 || len(tenant.Namespaces) == 0 {
+		return tenant, cni.BadKey(key, `needs an id and namespaces, such as {"id": 10, "namespaces": ["shop"]}`)
+	}
+	return tenant, nil
+}
+
+// getNamespaces reads a list of namespaces, and corrects it in o.
+func (c *Config) getNamespaces(o cni.Object, prefix, name string, dst *cni.Globs) (err error) {
+	if !o.Has(name) {
+		return nil
+	}
+	var written []string
+	if err := cni.Get(only(o, prefix, name), prefix+name, &written); err != nil {
+		return err
+	}
+	if *dst, err = configkey.Namespaces(prefix+name, written, &c.Typos); err == nil && !slices.Equal(*dst, written) {
+		o[name], _ = json.Marshal(*dst) // strings always encode
+	}
+	return err
+}
+
+// Warnings returns Typos, and the namespaces that a tenant lists in vain because an
+// earlier rule takes them. It is for people, and too slow to run for each pod.
+func (c *Config) Warnings() configkey.Warnings {
+	w, tenantOf := slices.Clone(c.Typos), c.Index()
+	for i, tenant := range c.Tenants {
+		key := fmt.Sprintf("tenants[%d].namespaces", i)
+		for _, pattern := range tenant.Namespaces {
+			// Taken as a name, "shop-db-*" is matched by the globs that cover it, such as "shop-*".
+			switch got := tenantOf(pattern); {
+			case got == tenant.ID || strings.ContainsAny(pattern, `[\`):
+			case got == GlobalTenant:
+				w.Addf(key, "has %q, which every tenant reaches all the same: take it out of globalNamespaces, which is now %.80q", pattern, []string(c.GlobalNamespaces[:min(5, len(c.GlobalNamespaces))]))
+			default:
+				w.Addf(key, "has %q, which tenant %d takes, since the first match wins: remove it there, or put this tenant first", pattern, got)
+			}
+		}
+	}
+	return w
 }
