@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# Usage: boot.sh TEST-BINARY PATTERN
+# Usage: boot.sh PATTERN PACKAGE...
 #
-# Runs the matching tests under the kernel that fetch.sh unpacked, and fails
-# unless some ran and all passed. The guest has no disk and no network device.
-# It sees /usr and the checkout, read-only. KERNEL_CPUS sets its processors.
+# Runs the matching tests of the packages, each built as bin/kernel/NAME.test,
+# under the kernel that fetch.sh unpacked. It fails unless some ran and all
+# passed. The guest has no disk and no network device, and has cgroup v2. It
+# sees /usr and the checkout, read-only. KERNEL_CPUS sets its processors.
 set -euo pipefail
-binary=$(realpath "$1") pattern=$2
+pattern=$1
+shift
 cd -P "$(dirname "$0")/../.."
 dir=$PWD/bin/kernel
 busybox=$dir/root/usr/bin/busybox
@@ -38,7 +40,7 @@ for file in $(needed virtio_ring virtio_pci 9pnet_virtio 9p | awk '!seen[$0]++')
 	cp "$modules/$file" "$stage/guest/"
 	echo "/guest/${file##*/}"
 done >"$stage/guest/modules"
-printf '%s\n' "$PWD" "$binary" "$pattern" >"$stage/guest/job"
+printf '%s\n' "$PWD" "$*" "$pattern" >"$stage/guest/job"
 for file in /etc/{alternatives,iproute2,ld.so.cache,protocols}; do
 	[ ! -e "$file" ] || cp -a "$file" "$stage/etc/"
 done

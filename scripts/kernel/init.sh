@@ -6,7 +6,7 @@ set -eu
 export PATH=/guest
 {
 	read -r checkout
-	read -r binary
+	read -r packages
 	read -r pattern
 } </guest/job
 
@@ -18,6 +18,7 @@ done
 mount -t devtmpfs dev /dev
 mount -t proc proc /proc
 mount -t sysfs sys /sys
+mount -t cgroup2 cgroup /sys/fs/cgroup
 mount -t tmpfs tmp /tmp
 ln -s /proc/self/fd /dev/fd
 
@@ -42,10 +43,12 @@ echo /guest/load >/proc/sys/kernel/modprobe
 
 exec >/dev/ttyS1 2>&1
 stty -F /dev/ttyS1 -onlcr
-cd "$checkout/test/ovs"
 status=0
-PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin SLUICE_TEST_DATAPATH=system \
-	"$binary" -test.v -test.timeout 45m -test.run "$pattern" </dev/null || status=$?
+for package in $packages; do
+	cd "$checkout/$package"
+	PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin SLUICE_TEST_DATAPATH=system \
+		"$checkout/bin/kernel/${package##*/}.test" -test.v -test.timeout 45m -test.run "$pattern" </dev/null || status=$?
+done
 echo "guest: the tests exited with $status"
 stty -F /dev/ttyS1 -onlcr # returns once the port has sent it all
 reboot -f
