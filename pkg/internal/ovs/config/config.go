@@ -3,6 +3,7 @@ package config
 
 import (
 	"cmp"
+	"net/netip"
 	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
@@ -48,6 +49,8 @@ type Config struct {
 	MTU        int // 0 to take it from the uplink
 	Masquerade bool
 	VXLANPort  int
+	// NodeAddress is this node's own in "peers", or the zero Addr if it is not listed.
+	NodeAddress netip.Addr
 
 	Keys cni.Object // the entry, with typing mistakes corrected; an IPAM plugin gets it
 	// Typos says which mistakes were corrected, and which keys were ignored.

@@ -43,6 +43,7 @@ func TestParse(t *testing.T) {
 
 	for entry, want := range map[string]ovsconfig.Config{
 		least: defaults,
+		`{"subnets": ["10.128.0.0/23"], "peers": [{"address": "127.0.0.1", "subnets": ["10.128.0.0/23"]}]}`: defaults,
 		`{"subnets": ["10.128.0.0/23"], "ipam": {}, "mtu": null, "bridge": null, "globalNamespaces": null}`: defaults,
 
 		`{"ipam": {"type": "host-local", "subnet": "10.1.0.0/24"}}`: withIPAM,
@@ -56,6 +57,7 @@ func TestParse(t *testing.T) {
 				GlobalNamespaces: cni.Globs{"shop-ingress"},
 			},
 			Bridge: "br-pods_1", Datapath: "netdev", OVSRunDir: "/var/run/ovs", StateDir: "/run/b", MTU: 1280, VXLANPort: 8472,
+			NodeAddress: netip.MustParseAddr("192.0.2.1"),
 		},
 	} {
 		got, err := ovsconfig.Parse([]byte(entry))

@@ -30,7 +30,6 @@ func (c *Config) getPeers() error {
 	if err != nil {
 		return err
 	}
-	c.Peers = slices.Grow(c.Peers, len(entries))
 	claims := make([]claim, 0, len(entries))
 	for i, entry := range entries {
 		var peer model.Peer
@@ -42,6 +41,9 @@ func (c *Config) getPeers() error {
 		}
 		// Every node may be given the same list, with itself in it.
 		if slices.ContainsFunc(peer.Subnets, func(p netip.Prefix) bool { return slices.Contains(c.Subnets, p) }) {
+			if !c.NodeAddress.IsValid() && isNodeAddress(peer.Address) {
+				c.NodeAddress = peer.Address
+			}
 			continue
 		}
 		if err := c.CheckPeer(peer); err != nil {
