@@ -83,6 +83,13 @@ spec:
             - name: log
               mountPath: /var/log/sluice
               readOnly: true
+            # These two tell whether containerd gives each pod more than one config.
+            - name: containerd-conf
+              mountPath: /etc/containerd
+              readOnly: true
+            - name: cni-cache
+              mountPath: /var/lib/cni
+              readOnly: true
       volumes:
         - name: settings
           configMap:
@@ -102,4 +109,12 @@ spec:
         - name: log
           hostPath:
             path: /var/log/sluice
+            type: DirectoryOrCreate
+        - name: containerd-conf
+          hostPath:
+            path: /etc/containerd
+            type: DirectoryOrCreate
+        - name: cni-cache
+          hostPath:
+            path: /var/lib/cni
             type: DirectoryOrCreate

@@ -1,15 +1,12 @@
 package cli
 
 import (
-	"encoding/json"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/install"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 )
@@ -59,23 +56,4 @@ func parseTime(flag, text string, now time.Time) (time.Time, error) {
 		}
 	}
 	return time.Time{}, usagef("%s is %q: use an age such as 90s, 1h or 2d, or a time such as '2026-01-02 15:04' (UTC) or 2026-01-02T15:04:05+01:00", flag, text)
-}
-
-// parseKeys reads KEY=VALUE pairs. A value that is not JSON is a string.
-func parseKeys(flag string, pairs, known []string) (cni.Object, error) {
-	keys := cni.Object{}
-	for _, pair := range pairs {
-		key, value, ok := strings.Cut(pair, "=")
-		switch {
-		case !ok || !slices.Contains(known, key):
-			return nil, usagef("%s is %q: use KEY=VALUE with one of the keys %s", flag, pair, strings.Join(known, ", "))
-		case json.Valid([]byte(value)):
-			keys[key] = json.RawMessage(value)
-		case strings.HasPrefix(value, "[") || strings.HasPrefix(value, "{"):
-			return nil, usagef("%s %s is not valid JSON: quote it for the shell, as in %s='[\"a\", \"b\"]'", flag, pair, key)
-		default:
-			keys[key] = cni.Quote(value)
-		}
-	}
-	return keys, nil
 }

@@ -6,19 +6,14 @@ import (
 	"fmt"
 	"net/netip"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
 	"github.com/sluice-cni/sluice/pkg/internal/install"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
-)
-
-// The keys that --set and --ovs-set take. Plugins ignore keys that they don't
-// know, so a misspelt one has to be caught here.
-var (
-	wrapperKeys = []string{"workers", "queueTimeout", "delegateTimeout", "deleteTimeout", "runDir", "logFile", "logMaxBytes", "logMaxFiles", "criticalNamespaces", "maxClass"}
-	ovsKeys     = []string{"subnets", "ipam", "bridge", "datapath", "ovsRunDir", "stateDir", "mtu", "clusterCIDRs", "masquerade", "tenants", "globalNamespaces", "vxlanPort", "peers"}
 )
 
 type installFlags struct {
@@ -58,7 +53,7 @@ to change a setting; the settings that you leave out stay as they are.`,
 	addNodeFlags(cmd, &f.ConfDir, &f.BinDir, &f.asJSON)
 	flags := cmd.Flags()
 	flags.BoolVar(&f.DryRun, "dry-run", false, "show the changes without making them")
-	flags.BoolVar(&f.Force, "force", false, "install although Cilium has renamed configs before")
+	flags.BoolVar(&f.Force, "force", false, "install although Cilium has renamed configs before, or the runtime seems set up for something else")
 	flags.IntVar(&f.workers, "workers", 0, "let `N` ADDs run at once (default: the larger of 16 and twice the CPUs)")
 	flags.StringArrayVar(&f.set, "set", nil, "give the sluice plugin a `KEY=VALUE`; repeatable")
 	flags.BoolVar(&f.ovs, "ovs", false, "set up the Open vSwitch network instead of wrapping")
@@ -68,8 +63,8 @@ to change a setting; the settings that you leave out stay as they are.`,
 	flags.StringVar(&f.name, "name", "", "with --ovs: the network's `NAME` (default \""+install.DefaultNetwork+"\")")
 	flags.StringArrayVar(&f.ovsSet, "ovs-set", nil, "with --ovs: give the sluice-ovs plugin a `KEY=VALUE`; repeatable")
 	suggest(cmd, "datapath", "system", "netdev")
-	suggestKeys(cmd, "set", wrapperKeys)
-	suggestKeys(cmd, "ovs-set", ovsKeys)
+	suggestKeys(cmd, "set", metaconfig.Settings.Names())
+	suggestKeys(cmd, "ovs-set", configkey.OVS.Names())
 	return cmd
 }
 
@@ -83,7 +78,7 @@ func suggestKeys(cmd *cobra.Command, flag string, keys []string) {
 }
 
 func (f *installFlags) run(cmd *cobra.Command, _ []string) error {
-	settings, err := parseKeys("--set", f.set, wrapperKeys)
+	settings, err := parseKeys("--set", f.set, metaconfig.Settings)
 	if err != nil {
 		return err
 	}
@@ -111,6 +106,8 @@ func (f *installFlags) run(cmd *cobra.Command, _ []string) error {
 	switch {
 	case errors.Is(err, install.ErrNoSource):
 		err = fmt.Errorf("%w.\nInstall a network first, name the runtime's folder with --conf-dir (k3s has its own), or set up ours with --ovs --subnet CIDR", err)
+	case errors.Is(err, install.ErrRuntime):
+		err = fmt.Errorf("%w.\nIf that is not so on this node, install with --force", err)
 	case errors.Is(err, install.ErrBadSettings):
 		err = usageError{err}
 	}
@@ -123,18 +120,22 @@ func (f *installFlags) network(cmd *cobra.Command) (install.Network, error) {
 			return install.Network{}, usagef("--%s is for the Open vSwitch network: add --ovs", flag)
 		}
 	}
-	keys, err := parseKeys("--ovs-set", f.ovsSet, ovsKeys)
+	keys, err := parseKeys("--ovs-set", f.ovsSet, configkey.OVS)
 	if err != nil {
 		return install.Network{}, err
 	}
 	for key, cidrs := range map[string][]string{"subnets": f.subnets, "clusterCIDRs": f.cluster} {
-		for _, cidr := range cidrs {
-			if _, err := netip.ParsePrefix(cidr); err != nil {
+		for i, cidr := range cidrs {
+			cidrs[i] = strings.TrimSpace(cidr)
+			if _, err := netip.ParsePrefix(cidrs[i]); err != nil {
 				return install.Network{}, usagef("%q is not a CIDR: write an address and a prefix length, such as 10.128.0.0/23", cidr)
 			}
 		}
 		if len(cidrs) > 0 {
-			keys[key], _ = json.Marshal(cidrs) // strings always encode
+			list, _ := json.Marshal(cidrs) // strings always encode
+			if err := setKey(keys, key, list); err != nil {
+				return install.Network{}, err
+			}
 		}
 	}
 	if f.datapath != "" {

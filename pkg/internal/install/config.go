@@ -2,11 +2,11 @@ package install
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
@@ -35,8 +35,16 @@ func (p *plan) configure(list conflist.List, chain []conflist.Plugin, marker con
 	if err := p.checkCilium(); err != nil {
 		return err
 	}
+	p.Network, p.Config = list.Name, filepath.Join(p.ConfDir, p.configName())
 	entry, err := p.entry(chain)
 	if err != nil {
+		return fmt.Errorf("%w: %w", ErrBadSettings, err)
+	}
+	list.Plugins, list.Marker = []conflist.Plugin{{Type: metaconfig.Type, JSON: entry}}, &marker
+	if err := p.review(&list); err != nil {
+		return fmt.Errorf("%s: %w", cmp.Or(list.Path, p.Config), err)
+	}
+	if err := p.checkContainerd(); err != nil {
 		return err
 	}
 	marker.V = conflist.MarkerVersion
@@ -48,8 +56,10 @@ func (p *plan) configure(list conflist.List, chain []conflist.Plugin, marker con
 		return err
 	}
 	text.WriteByte('\n')
+	if text.Len() > cni.MaxConfigBytes {
+		return fmt.Errorf("%w: the config would be larger than %d MiB, which plugins refuse: shorten its lists", ErrBadSettings, cni.MaxConfigBytes>>20)
+	}
 
-	p.Network, p.Config = list.Name, filepath.Join(p.ConfDir, p.configName())
 	if err := p.copyPlugins(); err != nil {
 		return err
 	}
@@ -69,35 +79,12 @@ func (p *plan) configure(list conflist.List, chain []conflist.Plugin, marker con
 	return nil
 }
 
-// entry returns the sluice entry for a chain.
-func (p *plan) entry(chain []conflist.Plugin) (json.RawMessage, error) {
-	var installed json.RawMessage
-	if ours := p.folder.Ours(); ours != nil && p.KeepSettings {
-		installed = ours.List.Entry(metaconfig.Type)
-	}
-	keys, err := overlay(installed, p.Settings)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrBadSettings, err)
-	}
-	// The runtime sends only the capabilities that our entry declares.
-	capabilities := map[string]bool{"cgroupPath": true}
-	for _, plugin := range chain {
-		for name, wanted := range plugin.Capabilities {
-			if wanted {
-				capabilities[name] = true
-			}
-		}
-	}
-	keys["type"] = cni.Quote(metaconfig.Type)
-	keys["capabilities"], _ = json.Marshal(capabilities) // strings and booleans always encode
-	delete(keys, "delegates")
-	settings := slices.Sorted(maps.Keys(keys))
-	keys["delegates"] = conflist.Array((&conflist.List{Plugins: chain}).Entries())
-	entry := ordered(keys, append([]string{"type"}, settings...)...)
-	if _, err := metaconfig.Parse(entry); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrBadSettings, err)
-	}
-	return entry, nil
+// review refuses a config that no plugin would take, or that has a mistake which
+// would cost pods their isolation.
+func (p *plan) review(list *conflist.List) error {
+	warnings, err := list.Review()
+	p.warnOfKeys(warnings)
+	return err
 }
 
 // configName returns a name that sorts before every network's config, yet
@@ -127,34 +114,4 @@ func (p *plan) removeConfigs(keep string) {
 			p.remove(path)
 		}
 	}
-}
-
-// overlay merges JSON objects, of which any may be empty. Later keys win, and a null takes one out.
-func overlay(layers ...json.RawMessage) (cni.Object, error) {
-	merged := cni.Object{}
-	for _, layer := range layers {
-		if len(layer) == 0 {
-			continue
-		}
-		keys, err := cni.ParseObject(layer)
-		if err != nil {
-			return nil, err
-		}
-		maps.Copy(merged, keys)
-	}
-	maps.DeleteFunc(merged, func(key string, _ json.RawMessage) bool { return !merged.Has(key) })
-	return merged, nil
-}
-
-// ordered writes an object for people to read: the given keys first, then the rest by name.
-func ordered(o cni.Object, first ...string) json.RawMessage {
-	var members [][]byte
-	seen := map[string]bool{}
-	for _, key := range append(first, slices.Sorted(maps.Keys(o))...) {
-		if value, ok := o[key]; ok && !seen[key] {
-			seen[key] = true
-			members = append(members, slices.Concat(cni.Quote(key), []byte(":"), value))
-		}
-	}
-	return slices.Concat([]byte("{"), bytes.Join(members, []byte(",")), []byte("}"))
 }

@@ -1,9 +1,3 @@
-// Package install puts Sluice on a node and takes it off again.
-//
-// Each operation works out all of its changes before it makes one, and makes
-// them by renames in an order that leaves a working node after every step. It
-// changes nothing that is already right, so it can be called again and again.
-// Operations on one config folder take turns, across processes.
 package install
 
 import (
@@ -14,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -55,8 +50,8 @@ type Options struct {
 	// installed. Without it they replace them.
 	KeepSettings bool
 
-	// Force goes on in spite of [ErrCiliumExclusive], and lets [Uninstall] remove
-	// the OVS network's config while it has pods.
+	// Force goes on in spite of [ErrCiliumExclusive] and [ErrRuntime], and lets
+	// [Uninstall] remove the OVS network's config while it has pods.
 	Force bool
 	// DryRun returns the changes without making them.
 	DryRun bool
@@ -121,19 +116,9 @@ func (p *plan) binDir() string {
 }
 
 func (p *plan) warnf(format string, args ...any) {
-	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
-}
-
-// FindPlugin returns the path of a plugin that can be run from one of the
-// folders in binDir, or "".
-func FindPlugin(binDir, name string) string {
-	for _, dir := range filepath.SplitList(binDir) {
-		path := filepath.Join(dir, name)
-		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
-			return path
-		}
+	if warning := fmt.Sprintf(format, args...); !slices.Contains(p.Warnings, warning) {
+		p.Warnings = append(p.Warnings, warning)
 	}
-	return ""
 }
 
 // OwnDir returns the folder of the running program, behind any symbolic links.

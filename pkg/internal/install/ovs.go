@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
@@ -41,16 +44,12 @@ func OVS(ctx context.Context, o Options, n Network) (Result, error) {
 		if err != nil {
 			return err
 		}
-		list := conflist.List{Name: DefaultNetwork, Mode: 0o644, Keys: cni.Object{
-			// containerd before 2.0 fails on a higher cniVersion, and ignores cniVersions.
-			"cniVersion":  cni.Quote("1.0.0"),
-			"cniVersions": json.RawMessage(`["1.0.0", "1.1.0"]`),
-		}}
+		list := conflist.List{Name: DefaultNetwork, Mode: 0o644, Keys: cni.Object{}}
 		var kept conflist.List
 		if installed == nil || installed.Marker.Source != "" {
 			p.warnOfTakeover()
 		} else if p.KeepSettings {
-			list, kept.Plugins = *installed, installed.Chain()
+			list, kept.Plugins = *installed, installed.WrittenChain()
 		}
 		list.Name = cmp.Or(n.Name, list.Name)
 		if err := checkName(list.Name); err != nil {
@@ -60,23 +59,45 @@ func OVS(ctx context.Context, o Options, n Network) (Result, error) {
 		// Drop-ins under this name would be another network's.
 		list.Keys[conflist.OnlyInlinedKey] = json.RawMessage("true")
 
-		chain, err := p.ovsChain(kept, n.Keys)
+		config, err := ovsSettings(kept.Entry(ovsconfig.Type), n.Keys)
 		if err != nil {
+			return fmt.Errorf("%w: %w", ErrBadSettings, err)
+		}
+		p.warnOfKeys(config.Typos)
+		if err := p.probe(ctx, list.Name, config); err != nil {
 			return err
 		}
-		if err := p.probe(ctx, list.Name, chain[0].JSON); err != nil {
-			return err
+		chain, err := p.ovsChain(config, kept)
+		if err != nil {
+			return fmt.Errorf("%w: %w", ErrBadSettings, err)
 		}
-		return p.configure(list, chain, conflist.Marker{})
+		return p.configureOVS(ctx, list, chain)
 	})
 }
 
-// ovsChain returns sluice-ovs, the other plugins of kept, and the companions that kept lacks.
-func (p *plan) ovsChain(kept conflist.List, given json.RawMessage) ([]conflist.Plugin, error) {
-	keys, err := overlay(kept.Entry(ovsconfig.Type), given)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrBadSettings, err)
+func (p *plan) configureOVS(ctx context.Context, list conflist.List, chain []conflist.Plugin) error {
+	if err := p.chooseVersions(ctx, &list, chain); err != nil {
+		return err
 	}
+	return p.configure(list, chain, conflist.Marker{})
+}
+
+// ovsSettings reads the keys that are given, laid over those that are kept.
+func ovsSettings(kept, given json.RawMessage) (*ovsconfig.Config, error) {
+	keys, err := overlay(configkey.OVS, kept, given)
+	if err != nil {
+		return nil, err
+	}
+	keys["type"] = cni.Quote(ovsconfig.Type)
+	config, err := ovsconfig.FromObject(keys)
+	if corrected := ovsconfig.ForDel(keys).Keys; err != nil && !corrected.Has("subnets") && !corrected.Has("ipam") {
+		return nil, errors.New(`the OVS network needs this node's pod subnet: give --subnet (the key "subnets"), such as 10.128.0.0/23`)
+	}
+	return config, err
+}
+
+// ovsChain returns sluice-ovs, the other plugins of kept, and the companions that kept lacks.
+func (p *plan) ovsChain(config *ovsconfig.Config, kept conflist.List) ([]conflist.Plugin, error) {
 	rest := conflist.List{Plugins: slices.DeleteFunc(kept.Plugins, func(d conflist.Plugin) bool { return d.Type == ovsconfig.Type })}
 	for _, c := range companions {
 		switch {
@@ -91,18 +112,14 @@ func (p *plan) ovsChain(kept conflist.List, given json.RawMessage) ([]conflist.P
 		}
 	}
 
-	ovs := conflist.Plugin{Type: ovsconfig.Type}
+	ovs, keys := conflist.Plugin{Type: ovsconfig.Type}, maps.Clone(config.Keys)
 	// On this datapath the bandwidth plugin cannot limit what a pod sends, so sluice-ovs does.
-	if string(keys["datapath"]) == string(cni.Quote(ovsconfig.Userspace)) && rest.Has("bandwidth") && !keys.Has("capabilities") {
+	if config.Datapath == ovsconfig.Userspace && rest.Has("bandwidth") && !keys.Has("capabilities") {
 		keys["capabilities"] = json.RawMessage(`{"bandwidth": true}`)
 	}
 	if err := cni.Get(keys, "capabilities", &ovs.Capabilities); err != nil {
 		return nil, err
 	}
-	if !keys.Has("subnets") && !keys.Has("ipam") {
-		return nil, fmt.Errorf(`%w: the OVS network needs this node's pod subnet: give --subnet (the key "subnets"), such as 10.128.0.0/23`, ErrBadSettings)
-	}
-	keys["type"] = cni.Quote(ovs.Type)
 	ovs.JSON = ordered(keys, "type", "subnets")
 	return append([]conflist.Plugin{ovs}, rest.Plugins...), nil
 }
@@ -124,12 +141,8 @@ func (p *plan) warnOfMove(next *ovsconfig.Config) {
 	}
 }
 
-// probe checks the sluice-ovs entry, and that Open vSwitch could serve it.
-func (p *plan) probe(ctx context.Context, name string, entry json.RawMessage) error {
-	config, err := ovsconfig.Parse(entry)
-	if err != nil {
-		return fmt.Errorf("%w: %w", ErrBadSettings, err)
-	}
+// probe checks that Open vSwitch could serve the network.
+func (p *plan) probe(ctx context.Context, name string, config *ovsconfig.Config) error {
 	p.warnOfMove(config)
 	if config.IPAM != "" && FindPlugin(p.BinDir, config.IPAM) == "" {
 		p.warnf("No pod starts until the IPAM plugin %q is in %s.", config.IPAM, p.BinDir)

@@ -6,12 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"github.com/containernetworking/cni/pkg/utils"
 
-	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 )
@@ -29,7 +26,7 @@ func Wrap(ctx context.Context, o Options) (Result, error) {
 			return err
 		}
 		if installed != nil && installed.Marker.Source == "" {
-			return p.configure(*installed, installed.Chain(), conflist.Marker{})
+			return p.configureOVS(ctx, *installed, installed.WrittenChain())
 		}
 		source := p.folder.Source()
 		switch {
@@ -40,13 +37,13 @@ func Wrap(ctx context.Context, o Options) (Result, error) {
 		case source.Err != nil:
 			return source.Err
 		case conflist.Names(conflist.Array(source.List.Entries()), metaconfig.Type):
-			return p.leave(source.List)
+			return p.copyPluginsOnly(source.List)
 		}
-		return p.wrap(*source.List)
+		return p.wrap(ctx, *source.List)
 	})
 }
 
-func (p *plan) wrap(source conflist.List) error {
+func (p *plan) wrap(ctx context.Context, source conflist.List) error {
 	p.Source = source.Path
 	if err := checkVersions(source); err != nil {
 		return err
@@ -55,17 +52,26 @@ func (p *plan) wrap(source conflist.List) error {
 		return fmt.Errorf("%s: %w", source.Path, err)
 	}
 	marker := conflist.Marker{Source: filepath.Base(source.Path), SHA256: source.Digest()}
+	if err := p.checkLeftover(ctx, &source); err != nil {
+		return err
+	}
+	source.Keys = maps.Clone(source.Keys)
+	if err := p.fitVersions(ctx, &source); err != nil {
+		return err
+	}
 	if len(source.DropIns) > 0 {
 		// They become delegates, and would run twice if the runtime appended them too.
-		source.Keys = maps.Clone(source.Keys)
 		source.Keys[conflist.OnlyInlinedKey] = json.RawMessage("true")
 		p.warnf("The chain includes the files in %s, which older runtimes, such as containerd 1.6, ignored until now.", filepath.Dir(source.DropIns[0]))
 	}
 	return p.configure(source, source.Plugins, marker)
 }
 
-// leave installs only the plugins, for a config that runs the meta-plugin already.
-func (p *plan) leave(source *conflist.List) error {
+// copyPluginsOnly is for a config that runs the meta-plugin already.
+func (p *plan) copyPluginsOnly(source *conflist.List) error {
+	if err := p.review(source); err != nil {
+		return fmt.Errorf("%s: %w", source.Path, err)
+	}
 	p.Network, p.Config = source.Name, source.Path
 	p.warnf("%s runs sluice already, so it is not wrapped. To change its settings, edit it.", source.Path)
 	if err := p.copyPlugins(); err != nil {
@@ -78,22 +84,6 @@ func (p *plan) leave(source *conflist.List) error {
 func checkName(network string) error {
 	if utils.ValidateNetworkName(network) != nil {
 		return fmt.Errorf("the network's name is %q, to which runtimes add no pod: use letters, digits, '_', '.' and '-'", network)
-	}
-	return nil
-}
-
-// checkVersions looks at the version that a recent runtime picks, and at the
-// one for those that know nothing of "cniVersions".
-func checkVersions(source conflist.List) error {
-	plain := source.Version
-	if err := cni.Get(source.Keys, "cniVersion", &plain); err != nil {
-		return fmt.Errorf("%s: %w", source.Path, err)
-	}
-	for _, version := range []string{source.Version, plain} {
-		if !slices.Contains(cni.Versions, version) {
-			return fmt.Errorf("%s has cniVersion %q, but Sluice speaks %s: set one of those that its plugins support",
-				source.Path, version, strings.Join(cni.Versions, ", "))
-		}
 	}
 	return nil
 }

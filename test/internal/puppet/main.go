@@ -28,6 +28,10 @@ func main() {
 	if len(os.Args) > 1 {
 		work(os.Args[1])
 	}
+	if os.Getenv("CNI_COMMAND") == "VERSION" { // install asks, and that is no call of a pod's
+		fmt.Println(`{"cniVersion": "1.1.0", "supportedVersions": ["0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"]}`)
+		return
+	}
 	stdin, err := io.ReadAll(os.Stdin)
 	check(err)
 	var c config

@@ -80,6 +80,15 @@ func (w *Warnings) Addf(key, format string, args ...any) {
 // Ignored adds the warning for a key that is like none of ours.
 func (w *Warnings) Ignored(key string) { w.Addf(key, "is not known, and is ignored") }
 
+// Few returns the first warnings, and a count of the rest if there are many.
+func (w Warnings) Few() []string {
+	const most = 20
+	if len(w) <= most {
+		return w
+	}
+	return append(slices.Clone(w[:most]), fmt.Sprintf("config has %d more keys like these", len(w)-most))
+}
+
 // Explain adds to an error the corrections that may have led to it, since its
 // words are about the corrected keys and not those in the file.
 func (w Warnings) Explain(err error) error {

@@ -11,7 +11,8 @@ import (
 
 // CheckRepeats returns an error if an object, at any depth of well-formed JSON,
 // has one key twice with different values. Runtimes keep only the last, so a plugin
-// never learns of it: this is for the programs that read the file.
+// never learns of it: this is for the programs that read the file. It does not look
+// into "delegates", which may be other people's entries.
 func CheckRepeats(data json.RawMessage) error { return checkRepeats("", bytes.TrimSpace(data)) }
 
 func checkRepeats(path string, data json.RawMessage) error {
@@ -43,7 +44,9 @@ func checkRepeats(path string, data json.RawMessage) error {
 		if first, again := seen[inner]; again && !Equal(first, value) {
 			return cni.BadKey(inner, "is there twice, and only the last would count: merge the two")
 		}
-		seen[inner] = value
+		if seen[inner] = value; inner == "delegates" {
+			continue
+		}
 		if err := checkRepeats(inner, value); err != nil {
 			return err
 		}

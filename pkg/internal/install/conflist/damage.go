@@ -48,12 +48,10 @@ func damaged(path string, err error) error {
 	return &DamagedError{Path: path, Err: err}
 }
 
-// checkSyntax is as strict as the runtimes. To wrap a file that they cannot
-// read would leave its pods with no config to be deleted by after an uninstall.
-func checkSyntax(path string, data []byte) error {
-	fault := func(offset int, err error) error {
-		return &DamagedError{Path: path, Line: 1 + bytes.Count(data[:offset], []byte("\n")), Err: err}
-	}
+// CheckSyntax says what keeps data from being one JSON object, and on which line
+// if the fault is on one. It is as strict as the runtimes.
+func CheckSyntax(data []byte) (line int, err error) {
+	fault := func(offset int, err error) (int, error) { return 1 + bytes.Count(data[:offset], []byte("\n")), err }
 	var value json.RawMessage
 	if err := json.NewDecoder(bytes.NewReader(data)).Decode(&value); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return fault(len(trimEnd(data)), ErrIncomplete)
@@ -61,15 +59,17 @@ func checkSyntax(path string, data []byte) error {
 	syntax, bad := errors.AsType[*json.SyntaxError](json.Unmarshal(data, &value))
 	if !bad {
 		if value[0] != '{' {
-			return damaged(path, errors.New("it is not a JSON object"))
+			return 0, errors.New("it is not a JSON object")
 		}
-		return nil
+		return 0, nil
 	}
 	at := max(0, int(syntax.Offset)-1)
 	before := trimEnd(data[:at])
 	switch c := data[at]; {
 	case at == 0 && c >= utf8.RuneSelf:
 		return fault(at, errors.New("it starts with a byte-order mark or other text that is not JSON (save it as UTF-8 without a BOM)"))
+	case c == '/' || c == '#':
+		return fault(at, errors.New("a comment, which JSON does not have"))
 	case c >= utf8.RuneSelf:
 		r, _ := utf8.DecodeRune(data[at:])
 		return fault(at, fmt.Errorf("the character %#U is not JSON", r))

@@ -137,7 +137,18 @@ func readJSON(path string) ([]byte, fs.FileMode, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	return data, info.Mode().Perm(), checkSyntax(path, data)
+	// A file that runtimes cannot read must not be wrapped: after an uninstall, its
+	// pods would have no config to be deleted by. So a byte-order mark is an error here.
+	if line, err := CheckSyntax(data); err != nil {
+		return nil, 0, &DamagedError{Path: path, Line: line, Err: err}
+	}
+	return data, info.Mode().Perm(), nil
+}
+
+// Versions returns the list's "cniVersion", which older runtimes use, and its "cniVersions".
+func (l *List) Versions() (plain string, offered []string) {
+	_, _ = cni.Get(l.Keys, "cniVersion", &plain), cni.Get(l.Keys, "cniVersions", &offered) // libcni has checked both
+	return plain, offered
 }
 
 // Digest identifies what the list says, whatever its white space.

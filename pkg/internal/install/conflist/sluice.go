@@ -66,6 +66,53 @@ func (l *List) Chain() []Plugin {
 	return chain
 }
 
+// WrittenChain is [List.Chain] with each delegate as it is in the file, whatever
+// else is wrong with the sluice entry. It is for those who rewrite or review the file.
+func (l *List) WrittenChain() []Plugin {
+	var chain []Plugin
+	for _, p := range l.Plugins {
+		if delegates := p.delegates(); len(delegates) > 0 {
+			chain = append(chain, delegates...)
+		} else {
+			chain = append(chain, p)
+		}
+	}
+	return chain
+}
+
+// delegates returns nil unless p is a sluice entry whose delegates can all be read.
+func (p Plugin) delegates() (delegates []Plugin) {
+	var entry struct{ Delegates []json.RawMessage }
+	if p.Type != metaconfig.Type || json.Unmarshal(p.JSON, &entry) != nil {
+		return nil
+	}
+	for _, data := range entry.Delegates {
+		var d struct {
+			Type         string
+			Capabilities map[string]bool
+		}
+		if json.Unmarshal(data, &d) != nil {
+			return nil
+		}
+		delegates = append(delegates, Plugin{d.Type, d.Capabilities, data})
+	}
+	return delegates
+}
+
+// Programs returns the names of the plugins and IPAM plugins that a chain runs, each once.
+func Programs(chain []Plugin) (names []string) {
+	for _, p := range chain {
+		var keys struct{ IPAM struct{ Type string } }
+		_ = json.Unmarshal(p.JSON, &keys) // an ipam of another shape names no plugin
+		for _, name := range []string{p.Type, keys.IPAM.Type} {
+			if name != "" && !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
 // OVS returns the list's sluice-ovs entry, wrapped or not, or nil.
 func (l *List) OVS() json.RawMessage { return (&List{Plugins: l.Chain()}).Entry(ovsconfig.Type) }
 

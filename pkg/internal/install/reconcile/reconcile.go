@@ -4,23 +4,20 @@ package reconcile
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"os"
 	"slices"
 	"time"
 
-	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/install"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 )
 
 // ErrBackingOff means that our config is left out for now, because something
-// keeps removing it. Each write makes the runtime reload, and pods start
-// without us, so giving way costs less than winning.
+// keeps removing it. Each write makes the runtime reload, whereas pods start
+// well enough without us.
 var ErrBackingOff = errors.New("backing off")
 
 // A Reconciler installs Sluice again whenever it is called on. It is not safe for
@@ -57,6 +54,8 @@ func (r *Reconciler) Sync(ctx context.Context) error {
 		r.backoff.installed(result.Config)
 	case errors.Is(err, install.ErrCiliumExclusive):
 		return fmt.Errorf("%w: %w", ErrBackingOff, err)
+	case r.Subnets == nil && errors.Is(err, install.ErrRuntime):
+		err = errors.Join(err, r.Unwrap(ctx)) // the node works without us, and not with us
 	case r.Subnets == nil && ctx.Err() == nil:
 		err = errors.Join(err, r.unwrap(ctx, stale))
 	}
@@ -65,33 +64,19 @@ func (r *Reconciler) Sync(ctx context.Context) error {
 
 func (r *Reconciler) install(ctx context.Context) (install.Result, error) {
 	options := r.Options
-	settings, err := readObject(r.SettingsFile)
-	if err == nil {
-		options.Settings, err = json.Marshal(settings)
-	}
+	settings, err := readSettings(r.SettingsFile)
 	if err != nil {
 		return install.Result{}, err
 	}
+	options.Settings = settings.JSON()
 	if r.Subnets == nil {
 		return install.Wrap(ctx, options)
 	}
-
-	keys, err := readObject(r.OVSFile)
+	keys, err := ovsKeys(r.OVSFile, r.Subnets)
 	if err != nil {
 		return install.Result{}, err
 	}
-	for _, key := range []string{"subnets", "ipam"} {
-		if keys.Has(key) {
-			return install.Result{}, fmt.Errorf("%s has %q, but each node takes its addresses from its Node object: remove the key", r.OVSFile, key)
-		}
-	}
-	subnets, err := r.Subnets()
-	if err != nil {
-		return install.Result{}, err
-	}
-	keys["subnets"], _ = json.Marshal(subnets) // prefixes always encode
-	entry, _ := json.Marshal(keys)             // and so does what was just parsed
-	return install.OVS(ctx, options, install.Network{Keys: entry})
+	return install.OVS(ctx, options, install.Network{Keys: keys})
 }
 
 // Unwrap takes away the config that wraps the node's network. It leaves the
@@ -133,19 +118,4 @@ func (r *Reconciler) report(result install.Result) {
 		}
 	}
 	r.warnings = result.Warnings
-}
-
-func readObject(path string) (cni.Object, error) {
-	if path == "" {
-		return cni.Object{}, nil
-	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	keys, err := cni.ParseObject(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return keys, nil
 }

@@ -30,10 +30,16 @@ func (s *Status) checkConfig(dir string) *conflist.List {
 	}
 	list := file.List
 	s.Network = list.Name
-	if through, err := inForce(folder, file); err != nil {
+	warnings, err := list.Review()
+	if err != nil {
+		s.addf("config", Failed, "%s: %v", file.Path, err)
+	} else if through, err := inForce(folder, file); err != nil {
 		s.addf("config", Failed, "%s", explain(err))
 	} else {
 		s.addf("config", OK, "%s is in force%s, for the network %q", file.Path, through, list.Name)
+	}
+	for _, warning := range warnings.Few() {
+		s.addf("keys", Warning, "%s", warning)
 	}
 	if list.Marker != nil && list.Marker.Source != "" {
 		s.checkSource(folder, list)

@@ -61,6 +61,7 @@ func TestCorrectRefusesWhatIsAmbiguous(t *testing.T) {
 		{`"criticalNamespaces": ["kube_system"]`, ``, `"kube_system"`},
 		{`"maxClass": {"trial.*": "besteffort"}`, ``, `"trial.*"`},
 		{`"tenants": [1]`, `"tenants": [2]`, `"tenants"`},
+		{`"ovs": {"tenants": [1]}`, ``, `"ovs.tenants"`},
 		{`"bridge": "br1"`, ``, `"bridge"`},
 		{`"namespaces": ["shop"]`, ``, `"namespaces"`},
 		{`"delegates": [{"type": "bridge"}], "tenants": [1]`, ``, `"tenants"`},

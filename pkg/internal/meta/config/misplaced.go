@@ -33,6 +33,7 @@ func (c *Config) moveKeys(o cni.Object, unknown []string, w *configkey.Warnings)
 			delete(o, name)
 			w.Addf(name, "is read as %q of the %s delegate", key.Name, ovsType)
 		case string(o[name]) != "{}": // some programs write "ipam": {} into every entry
+			err = cmp.Or(err, configkey.CheckBuried(name, o[name]))
 			w.Ignored(name)
 		}
 	}

@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
 	"slices"
 
@@ -25,12 +24,8 @@ func (c *Config) correctKeys(o cni.Object) error {
 		}
 		c.Typos.Ignored(name)
 	}
-	// Other programs read these objects, so only a key of ours is a mistake in them.
-	for _, name := range []string{"ipam", "dns", "capabilities"} {
-		var inner cni.Object
-		if c.Keys.Has(name) && json.Unmarshal(c.Keys[name], &inner) == nil {
-			err = cmp.Or(err, refuseMisplaced(name+".", inner, slices.Sorted(maps.Keys(inner))))
-		}
+	for _, name := range append(unknown, "ipam", "dns", "capabilities") {
+		err = cmp.Or(err, configkey.CheckBuried(name, c.Keys[name]))
 	}
 	return err
 }
@@ -41,18 +36,7 @@ func (c *Config) correctNested(schema configkey.Schema, prefix string, o cni.Obj
 	for _, name := range unknown {
 		c.Typos.Ignored(prefix + name)
 	}
-	return corrected, cmp.Or(err, refuseMisplaced(prefix, o, unknown))
-}
-
-// refuseMisplaced looks among some keys of a nested object for one that isolates
-// pods only at the top of the entry.
-func refuseMisplaced(prefix string, o cni.Object, names []string) error {
-	for _, name := range names {
-		if key, match := configkey.OVS.Find(name, o[name]); match == configkey.Same && key.Isolates && configkey.KindOf(o[name]) == key.Kind {
-			return cni.BadKey(prefix+name, `has no effect there: move it out, next to "type": %q`, Type)
-		}
-	}
-	return nil
+	return corrected, cmp.Or(err, configkey.CheckMisplaced(prefix, o, unknown))
 }
 
 // only returns one key of a nested object under its full name, for errors to use.

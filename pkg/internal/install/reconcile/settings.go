@@ -1,0 +1,57 @@
+package reconcile
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"slices"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+)
+
+// readSettings reads a JSON object of keys, as any editor may have saved it. No path is no keys.
+func readSettings(path string) (cni.Object, error) {
+	if path == "" {
+		return cni.Object{}, nil
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if line, err := conflist.CheckSyntax(data); err != nil {
+		return nil, fmt.Errorf("%s, line %d: %w: it must hold one JSON object, or {} for no settings", path, max(line, 1), err)
+	}
+	if err := configkey.CheckRepeats(data); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return cni.ParseObject(data)
+}
+
+// ovsKeys returns the keys of this node's sluice-ovs entry.
+func ovsKeys(path string, nodeSubnets func() ([]netip.Prefix, error)) (json.RawMessage, error) {
+	keys, err := readSettings(path)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(keys)) {
+		if key, match := configkey.OVS.Find(name, keys[name]); match == configkey.Same && keys.Has(name) && (key.Name == "subnets" || key.Name == "ipam") {
+			return nil, fmt.Errorf("%s has %q, but each node takes its addresses from its Node object: remove the key", path, name)
+		}
+	}
+	subnets, err := nodeSubnets()
+	if err != nil {
+		return nil, err
+	}
+	keys["subnets"], _ = json.Marshal(subnets) // prefixes always encode
+	return keys.JSON(), nil
+}

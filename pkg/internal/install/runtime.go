@@ -1,0 +1,172 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/containernetworking/cni/libcni"
+
+	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/install/containerd"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+)
+
+// ErrRuntime means that our config would break the node, because of how its
+// runtime chooses configs or finds plugins. [Options.Force] goes on in spite of it.
+var ErrRuntime = errors.New("the runtime would not run the network as it should")
+
+// checkLeftover refuses a source that CRI-O passes over for a later config. Our
+// copy would pass CRI-O's test, which looks only at the sluice entry, and so take
+// the place of a network that works. containerd has no such test, and fails every
+// pod either way.
+func (p *plan) checkLeftover(ctx context.Context, source *conflist.List) error {
+	reason := p.whyCRIOSkips(ctx, source)
+	if reason == "" || p.Force {
+		return nil
+	}
+	for _, file := range p.laterNetworks(source.Path) {
+		if p.whyCRIOSkips(ctx, file.List) == "" {
+			return fmt.Errorf("%w: %s sorts first, but %s. CRI-O passes over such a config and uses %s, and containerd starts no pod. "+
+				"If it is left over, move it out of the folder. If its plugins are elsewhere, list that folder too in --bin-dir, joined by ':'",
+				ErrRuntime, source.Path, reason, file.Name())
+		}
+	}
+	return nil
+}
+
+func (p *plan) whyCRIOSkips(ctx context.Context, list *conflist.List) string {
+	for _, plugin := range list.Plugins {
+		if slices.Contains(Plugins(), plugin.Type) {
+			continue // about to be installed
+		}
+		switch a := Ask(ctx, p.BinDir, plugin.Type); {
+		case a.Path == "":
+			return fmt.Sprintf("its plugin %q is not in %s", a.Name, p.BinDir)
+		case a.Broken():
+			return a.Err.Error()
+		case a.Lacks(list.Version):
+			return a.Mismatch(list.Version)
+		}
+	}
+	return ""
+}
+
+// laterNetworks returns the configs after path that could connect a pod.
+func (p *plan) laterNetworks(path string) []conflist.File {
+	return slices.DeleteFunc(slices.Clone(p.folder.Files), func(f conflist.File) bool {
+		return f.Path <= path || f.Ours || f.Err != nil || len(f.List.Plugins) == 1 && f.List.Has("loopback")
+	})
+}
+
+// checkContainerd refuses to write p.Config where containerd would then do harm.
+func (p *plan) checkContainerd() error {
+	known, unread, err := CheckContainerd(p.folder, p.binDir(), p.Config, p.Source)
+	switch source := p.folder.Source(); {
+	case err != nil && !p.Force:
+		return err
+	case err != nil:
+		p.warnf("Installed by force, although %v.", err)
+	case unread != nil:
+		p.warnf("containerd's max_conf_num was not checked: %v.", unread)
+	case !known && p.folder.Ours() == nil && p.folder.Multus() == nil && source != nil && len(p.laterNetworks(source.Path)) > 0:
+		p.warnf("%s has other networks too. If the runtime gives each pod several, as containerd does with max_conf_num above 1, uninstall: ours would take the place of one.", p.ConfDir)
+	}
+	return nil
+}
+
+// CheckContainerd returns [ErrRuntime] if the config at path, which wraps source if
+// that is not "", does harm under this node's containerd. The config need not exist
+// yet. known is false if nothing was found out, and unread says which file was in the way.
+func CheckContainerd(folder *conflist.Folder, binDir, path, source string) (known bool, unread, err error) {
+	found, unread := containerd.Find(folder.Dir)
+	for _, s := range found {
+		if s.Running && len(s.BinDirs) > 0 && !slices.ContainsFunc(s.BinDirs, func(dir string) bool { return containerd.SameDir(dir, binDir) || hasSluice(dir) }) {
+			return true, unread, fmt.Errorf("%w: containerd looks for plugins in %s, as %s says, and not in %s: give that as --bin-dir",
+				ErrRuntime, strings.Join(s.BinDirs, ":"), s.File, binDir)
+		}
+		if harm := harmOfOneMore(folder, path, source, s.MaxConfNum); harm != "" {
+			return true, unread, fmt.Errorf("%w: max_conf_num in %s has containerd give each pod several configs, so %s. %s", ErrRuntime, s.File, harm, byHand)
+		}
+	}
+	if len(found) > 0 {
+		return true, unread, nil
+	}
+	// The agent may not see containerd's config, but the pods show its effect.
+	count, pod := attachedConfigs(folder)
+	if harm := harmOfOneMore(folder, path, source, count); harm != "" {
+		return true, unread, fmt.Errorf("%w: the pod %s has %d of the configs in %s, as with containerd's max_conf_num, so %s. %s",
+			ErrRuntime, pod, count, folder.Dir, harm, byHand)
+	}
+	return false, unread, nil
+}
+
+const byHand = `Write the sluice entry into the first network's own config instead, with its plugins as "delegates"; or go back to max_conf_num = 1`
+
+func hasSluice(dir string) bool { return FindPlugin(dir, metaconfig.Type) != "" }
+
+// harmOfOneMore says what pods suffer from our config when they get the first
+// count configs of the folder, or returns "".
+func harmOfOneMore(folder *conflist.Folder, path, source string, count int) string {
+	var without []string
+	for _, file := range folder.Files {
+		if !file.Ours {
+			without = append(without, file.Path)
+		}
+	}
+	with := slices.Sorted(slices.Values(append(slices.Clone(without), path)))
+	without, with = without[:min(count, len(without))], with[:min(count, len(with))]
+
+	var harms []string
+	if slices.Contains(with, source) {
+		harms = append(harms, fmt.Sprintf("pods get the network of %s twice", filepath.Base(source)))
+	}
+	// The OVS network is meant to replace the first. Once it is there, the folder is as its owner wants it.
+	ours := folder.Ours()
+	settled := source == "" && ours != nil && (ours.Err != nil || ours.List.Marker.Source == "")
+	if count > 1 && len(without) == count && !settled {
+		if last := without[count-1]; !slices.Contains(with, last) && last != sourcePath(folder) {
+			harms = append(harms, fmt.Sprintf("pods lose the network of %s", filepath.Base(last)))
+		}
+	}
+	if len(harms) == 0 {
+		return ""
+	}
+	return "with ours beside them " + strings.Join(harms, " and ")
+}
+
+func sourcePath(folder *conflist.Folder) string {
+	if source := folder.Source(); source != nil {
+		return source.Path
+	}
+	return ""
+}
+
+// attachedConfigs returns how many of the folder's configs the runtime's cache
+// shows on one pod, and that pod. containerd names the interfaces eth0, eth1 and
+// so on, whereas Multus names its own net1 and up.
+func attachedConfigs(folder *conflist.Folder) (count int, pod string) {
+	count = 1
+	picked := folder.Picked()
+	if len(folder.Files) < 2 || picked.Err != nil {
+		return count, ""
+	}
+	attachments, _ := libcni.NewCNIConfigWithCacheDir(nil, DefaultCacheDir, nil).GetCachedAttachments("") // no cache, no evidence
+	onFirst := map[string]bool{}
+	for _, a := range attachments {
+		onFirst[a.ContainerID] = onFirst[a.ContainerID] || a.IfName == "eth0" && a.Network == picked.List.Name
+	}
+	for _, a := range attachments {
+		number, isEth := strings.CutPrefix(a.IfName, "eth")
+		index, _ := strconv.Atoi(number)
+		if isEth && index >= count && onFirst[a.ContainerID] &&
+			slices.ContainsFunc(folder.Files, func(f conflist.File) bool { return f.Err == nil && f.List.Name == a.Network }) {
+			count, pod = index+1, podName(a)
+		}
+	}
+	return count, pod
+}
