@@ -86,3 +86,16 @@ func TestInstallWritesWhatWasMeant(t *testing.T) {
 		t.Errorf("the tenants are not in the delegate:\n%s", text)
 	}
 }
+
+func TestTyposInTheTypeAndTheName(t *testing.T) {
+	h := newHost(t, node.Options{})
+	for _, tc := range []struct{ from, to, words string }{
+		{`"sluice"`, `"Sluice "`, `write "sluice"`},
+		{`"sluice-ovs"`, `"sluice_ovs"`, `write "sluice-ovs"`},
+		{`"pods"`, `"pods "`, `name is "pods "`},
+	} {
+		h.byHand("", "", "")
+		h.edit("10-pods.conflist", tc.from, tc.to)
+		h.refuses([]string{"install"}, "10-pods.conflist", tc.words)
+	}
+}

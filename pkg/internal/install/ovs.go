@@ -52,7 +52,7 @@ func OVS(ctx context.Context, o Options, n Network) (Result, error) {
 			list, kept.Plugins = *installed, installed.WrittenChain()
 		}
 		list.Name = cmp.Or(n.Name, list.Name)
-		if err := checkName(list.Name); err != nil {
+		if err := conflist.CheckName(list.Name); err != nil {
 			return fmt.Errorf("%w: %w", ErrBadSettings, err)
 		}
 		list.Keys["name"] = cni.Quote(list.Name)

@@ -7,8 +7,6 @@ import (
 	"maps"
 	"path/filepath"
 
-	"github.com/containernetworking/cni/pkg/utils"
-
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 )
@@ -48,9 +46,6 @@ func (p *plan) wrap(ctx context.Context, source conflist.List) error {
 	if err := checkVersions(source); err != nil {
 		return err
 	}
-	if err := checkName(source.Name); err != nil {
-		return fmt.Errorf("%s: %w", source.Path, err)
-	}
 	marker := conflist.Marker{Source: filepath.Base(source.Path), SHA256: source.Digest()}
 	if err := p.checkLeftover(ctx, &source); err != nil {
 		return err
@@ -78,13 +73,6 @@ func (p *plan) copyPluginsOnly(source *conflist.List) error {
 		return err
 	}
 	p.removeConfigs("")
-	return nil
-}
-
-func checkName(network string) error {
-	if utils.ValidateNetworkName(network) != nil {
-		return fmt.Errorf("the network's name is %q, to which runtimes add no pod: use letters, digits, '_', '.' and '-'", network)
-	}
 	return nil
 }
 

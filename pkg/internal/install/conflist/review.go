@@ -1,9 +1,12 @@
 package conflist
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/containernetworking/cni/pkg/utils"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
@@ -16,9 +19,16 @@ import (
 // is there twice, one on the list itself, and a misspelt capability.
 func (l *List) Review() (configkey.Warnings, error) {
 	var w configkey.Warnings
+	if err := CheckName(l.Name); err != nil {
+		return nil, err
+	}
 	for _, p := range slices.Concat(l.Plugins, l.WrittenChain()) {
-		if p.Type != metaconfig.Type && p.Type != ovsconfig.Type {
+		ours, match := ourTypes.Find(p.Type, cni.Quote(p.Type))
+		if match != configkey.Same {
 			continue
+		}
+		if p.Type != ours.Name {
+			return nil, cni.BadKey("type", "is %+.40q, which names no plugin: write %q", p.Type, ours.Name)
 		}
 		if err := configkey.CheckRepeats(p.JSON); err != nil {
 			return nil, err
@@ -57,7 +67,16 @@ func (l *List) Review() (configkey.Warnings, error) {
 	return slices.Compact(w), nil
 }
 
+// CheckName returns an error for a name that runtimes accept in a file, yet add no pod under.
+func CheckName(network string) error {
+	if utils.ValidateNetworkName(network) != nil {
+		return fmt.Errorf("the network's name is %q, to which runtimes add no pod: use letters, digits, '_', '.' and '-'", network)
+	}
+	return nil
+}
+
 var (
+	ourTypes = configkey.Schema{{Name: metaconfig.Type}, {Name: ovsconfig.Type}}
 	listKeys = []string{"cniVersion", "cniVersions", "name", "disableCheck", "disableGC", OnlyInlinedKey, MarkerKey}
 	// Those that our plugins, and the companions of sluice-ovs, act on.
 	capabilities = configkey.Schema{{Name: "cgroupPath"}, {Name: "portMappings"}, {Name: "bandwidth"}, {Name: "ips"}, {Name: "mac"}}
