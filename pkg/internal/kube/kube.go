@@ -1,6 +1,3 @@
-// Package kube connects to the Kubernetes API server. It knows only the few
-// kinds that the agent uses: client-go's clientset would link every API group
-// and more than double the agent's size.
 package kube
 
 import (

@@ -1,5 +1,3 @@
-// Package timinglog appends timing records to a file that many processes share,
-// and follows that file as it grows and is rotated.
 package timinglog
 
 import (
@@ -22,8 +20,16 @@ import (
 )
 
 // lockLimit bounds what a stopped writer can cost a pod. Past it the record is
-// appended without the lock, which only rotation, and closing a half-written line, need.
+// appended without the lock, which is needed only to rotate and to end a half-written line.
 const lockLimit = 2 * time.Second
+
+// writeLock is the lock that a writer takes on the log itself. It is a byte lock, not
+// a flock: the two kinds do not exclude each other, and during an upgrade the calls of
+// earlier releases, which take this one, write to the same file.
+const writeLock lockfile.Key = 0
+
+// maxRotated is the highest "logMaxFiles".
+const maxRotated = 1000
 
 // A Log is a timing log. Any number of processes may append to it at once.
 type Log struct {
@@ -56,7 +62,7 @@ func (l Log) tryAppend(ctx context.Context, line []byte) (bool, error) {
 	}
 	defer f.Release()
 
-	locked := ctx.Err() == nil && f.Lock(ctx, 0) == nil
+	locked := ctx.Err() == nil && f.Lock(ctx, writeLock) == nil
 	info, err := f.Stat()
 	if err != nil {
 		return false, err
@@ -138,7 +144,7 @@ func rotated(path string) []int {
 	var numbers []int
 	for _, entry := range entries {
 		suffix, ok := strings.CutPrefix(entry.Name(), filepath.Base(path)+".")
-		if n, _ := strconv.Atoi(suffix); ok && n > 0 && n <= 1000 && suffix == strconv.Itoa(n) {
+		if n, _ := strconv.Atoi(suffix); ok && n > 0 && n <= maxRotated && suffix == strconv.Itoa(n) {
 			numbers = append(numbers, n)
 		}
 	}

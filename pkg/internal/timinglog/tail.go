@@ -77,7 +77,7 @@ func (t *Tail) scan() ([]*file, error) {
 	for i := range t.MaxFiles + 1 {
 		name := t.Path
 		if i > 0 {
-			name = fmt.Sprintf("%s.%d", t.Path, i)
+			name = numbered(t.Path, i)
 		}
 		f, err := t.open(name)
 		if errors.Is(err, fs.ErrNotExist) {

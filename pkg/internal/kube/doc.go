@@ -1,0 +1,16 @@
+// Package kube is the group that talks to the Kubernetes API server, and the only one
+// that may use client-go. No CNI call depends on it: pods start while the API server
+// is down.
+//
+// This package makes the connection. It knows only the few kinds that the agent uses,
+// because client-go's clientset would link every API group and more than double the
+// agent's size. The packages below it are:
+//
+//	nodes   follows the Node objects, for this node's subnets and its peers
+//	events  puts an Event on a pod whose set-up was slow or failed
+//
+// # Locks
+//
+// The group takes no file lock itself. A mutex in it guards only data in memory, and
+// is never held across a request to the API server or a change to the network.
+package kube
