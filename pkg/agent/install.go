@@ -35,13 +35,13 @@ func (a *agent) keepInstalled(ctx context.Context) error {
 	if a.daemonSet == "" {
 		return nil
 	}
-	return a.leave(reconciler)
+	return a.unwrapIfWithdrawn(reconciler)
 }
 
-// leave unwraps the node if no agent will come after this one, since a copy of
-// the network's config that nobody follows goes stale. Across an upgrade, a
+// unwrapIfWithdrawn unwraps the node if no agent will come after this one, since our
+// copy of the network's config would go stale. Across an upgrade, a
 // reboot or an outage of the API server, the node stays wrapped.
-func (a *agent) leave(reconciler *reconcile.Reconciler) error {
+func (a *agent) unwrapIfWithdrawn(reconciler *reconcile.Reconciler) error {
 	asking, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	namespace, name, _ := strings.Cut(a.daemonSet, "/")

@@ -47,7 +47,7 @@ func (f *statusFlags) run(cmd *cobra.Command, _ []string) (err error) {
 		return err
 	}
 	ctx := cmd.Context()
-	// A watch ends as its last whole look did.
+	// An interrupted watch exits with the status of its last complete check.
 	verdict := errShown
 	for {
 		s := status.Take(ctx, f.Options)

@@ -16,7 +16,8 @@ const (
 	readyLine = "ready\n"
 )
 
-// init is the node's first process. When it exits, the kernel kills the rest.
+// init turns this program into the node's PID 1 if it was started as that. It runs
+// until its standard input closes, and the kernel then kills the node's other processes.
 func init() {
 	if len(os.Args) == 0 || os.Args[0] != firstName || os.Getpid() != 1 {
 		return
@@ -82,11 +83,15 @@ func setReadOnly(dir string, readOnly bool) error {
 	if readOnly {
 		attr, flags = unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}, unix.MS_RDONLY
 	}
-	if unix.MountSetattr(unix.AT_FDCWD, dir, unix.AT_RECURSIVE, &attr) == nil {
+	err := unix.MountSetattr(unix.AT_FDCWD, dir, unix.AT_RECURSIVE, &attr)
+	if err == nil {
 		return nil
 	}
-	// Before Linux 5.12 it can be done only for one mount at a time.
-	return mount("", dir, "", unix.MS_REMOUNT|unix.MS_BIND|flags)
+	// Linux 5.2 to 5.11, which Sluice supports, lack that call. A remount covers only the top mount.
+	if remountErr := mount("", dir, "", unix.MS_REMOUNT|unix.MS_BIND|flags); remountErr != nil {
+		return fmt.Errorf("%w, after mount_setattr: %w", remountErr, err)
+	}
+	return nil
 }
 
 func loopbackUp() error {

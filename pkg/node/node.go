@@ -41,12 +41,12 @@ type Options struct {
 
 // A Node is a running throwaway node. It is safe for concurrent use.
 type Node struct {
-	options  Options
-	first    *exec.Cmd
-	lifeline io.Closer // the first process exits when this closes
-	proc     *os.File  // the machine's /proc, in which our own threads can be found
-	spaces   []*os.File
-	closing  sync.Once
+	options    Options
+	first      *exec.Cmd
+	stdin      io.Closer // the first process exits when this closes
+	proc       *os.File  // the machine's /proc, in which our own threads can be found
+	namespaces []*os.File
+	closing    sync.Once
 }
 
 // Start makes a node. ctx bounds only the start.
@@ -78,21 +78,23 @@ func (n *Node) startFirst() error {
 		Setsid:     true, // Ctrl-C is for this process to act on
 		Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC,
 	}}
-	lifeline, err := first.StdinPipe()
+	stdin, err := first.StdinPipe()
 	if err != nil {
 		return err
 	}
-	said, err := first.StdoutPipe()
+	stdout, err := first.StdoutPipe()
 	if err != nil {
 		return err
 	}
 	if err := first.Start(); errors.Is(err, unix.EPERM) {
-		return fmt.Errorf("making namespaces: %w; run as root, and in a container with --privileged", unix.EPERM)
+		return fmt.Errorf("making namespaces: %w; run as root, and in a container with --privileged", err)
 	} else if err != nil {
 		return err
 	}
-	n.first, n.lifeline = first, lifeline
-	if line, _ := bufio.NewReader(said).ReadString('\n'); line != readyLine {
+	n.first, n.stdin = first, stdin
+	if line, err := bufio.NewReader(stdout).ReadString('\n'); err != nil {
+		return fmt.Errorf("its first process ended early: %w", err)
+	} else if line != readyLine {
 		return fmt.Errorf("its first process failed: %s", strings.TrimSpace(line))
 	}
 
@@ -100,11 +102,11 @@ func (n *Node) startFirst() error {
 		return err
 	}
 	for _, kind := range []string{"net", "uts", "ipc", "pid", "mnt"} {
-		space, err := os.Open(fmt.Sprintf("/proc/%d/ns/%s", first.Process.Pid, kind))
+		ns, err := os.Open(fmt.Sprintf("/proc/%d/ns/%s", first.Process.Pid, kind))
 		if err != nil {
 			return err
 		}
-		n.spaces = append(n.spaces, space)
+		n.namespaces = append(n.namespaces, ns)
 	}
 	return nil
 }
@@ -113,16 +115,16 @@ func (n *Node) startFirst() error {
 // must be waited for as usual, or the kernel cannot finish with the node.
 func (n *Node) Close() {
 	n.closing.Do(func() {
-		for _, f := range append(n.spaces, n.proc) {
+		for _, f := range append(n.namespaces, n.proc) {
 			_ = f.Close()
 		}
 		if n.first == nil {
 			return
 		}
-		_ = n.lifeline.Close()
+		_ = n.stdin.Close()
 		ended := make(chan struct{})
 		go func() {
-			_ = n.first.Wait() // however it ended, it has
+			_ = n.first.Wait() // its exit status does not matter
 			close(ended)
 		}()
 		select {
@@ -148,8 +150,8 @@ func (n *Node) Do(f func() error) error {
 		if err := unix.Unshare(unix.CLONE_FS); err != nil {
 			return fmt.Errorf("entering the node: %w", err)
 		}
-		for _, space := range n.spaces {
-			if err := unix.Setns(int(space.Fd()), 0); err != nil {
+		for _, ns := range n.namespaces {
+			if err := unix.Setns(int(ns.Fd()), 0); err != nil {
 				return fmt.Errorf("entering the node: %w", err)
 			}
 		}

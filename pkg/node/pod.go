@@ -49,12 +49,12 @@ func (p *Pod) NetNS() string { return p.path }
 // Do is [Node.Do] in the pod's network namespace.
 func (p *Pod) Do(f func() error) error {
 	return p.node.Do(func() error {
-		space, err := os.Open(p.path)
+		ns, err := os.Open(p.path)
 		if err != nil {
 			return err
 		}
-		err = unix.Setns(int(space.Fd()), unix.CLONE_NEWNET)
-		_ = space.Close()
+		err = unix.Setns(int(ns.Fd()), unix.CLONE_NEWNET)
+		_ = ns.Close()
 		if err != nil {
 			return fmt.Errorf("entering %s: %w", p.path, err)
 		}
@@ -67,7 +67,7 @@ func (p *Pod) Run(ctx context.Context, program string, args ...string) (string, 
 	return run(ctx, p.Do, program, args)
 }
 
-// Remove lets go of the namespace. The kernel frees it, and its interfaces,
+// Remove unmounts the namespace. The kernel frees it, and its interfaces,
 // soon after its last socket is closed.
 func (p *Pod) Remove() error {
 	return p.node.Do(func() error { return errors.Join(unix.Unmount(p.path, unix.MNT_DETACH), os.Remove(p.path)) })

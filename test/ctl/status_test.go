@@ -57,7 +57,7 @@ func TestStatusFindsEachFault(t *testing.T) {
 		name         string
 		fault        func(*host)
 		check, words string
-		installMends bool
+		installFixes bool
 	}{
 		{"uninstalled", func(h *host) { h.ctl(0, "uninstall") }, "config", "not installed", true},
 		{"outranked", other("00-a.conf"), "config", "00-a.conf sorts before it", true},
@@ -79,7 +79,7 @@ func TestStatusFindsEachFault(t *testing.T) {
 			h.wantCheck(tc.check, "ok")
 			tc.fault(h)
 			h.unchanged(func() { h.wantCheck(tc.check, "failed", tc.words) })
-			if tc.installMends {
+			if tc.installFixes {
 				h.ctl(0, "install")
 				h.wantCheck(tc.check, "ok")
 			}

@@ -74,8 +74,8 @@ func (p *plan) remove(path string) {
 	p.Changes = append(p.Changes, change)
 }
 
-// sweep plans to remove the temporary files of an operation that was killed.
-func (p *plan) sweep() {
+// removeTemporaryFiles plans to remove the temporary files of an operation that was killed.
+func (p *plan) removeTemporaryFiles() {
 	for _, dir := range slices.Compact([]string{p.ConfDir, p.binDir()}) {
 		entries, _ := os.ReadDir(dir) // a later step reports a folder that is needed
 		for _, entry := range entries {

@@ -24,7 +24,7 @@ const DefaultBinDir = "/opt/cni/bin"
 // Plugins returns the names of our programs that go in the plugin folder.
 func Plugins() []string { return []string{ovsconfig.Type, metaconfig.Type} }
 
-// Errors that a caller may want to wait out. A damaged config is a
+// Errors that may pass by themselves, so that a caller may try again. A damaged config is a
 // [*conflist.DamagedError].
 var (
 	ErrNoSource        = errors.New("there is no network config to wrap")
@@ -74,8 +74,8 @@ type plan struct {
 	made   int // how many of Changes are done
 }
 
-// run has prepare add changes to a plan, under the folder's lock, and makes them.
-// After an error the result holds those that were made.
+// run locks the config folder, calls prepare to plan the changes, and makes them.
+// After an error the result holds only the changes that were made.
 func run(ctx context.Context, o Options, prepare func(*plan) error) (Result, error) {
 	p := &plan{Options: o, Result: Result{Changes: []Change{}, Warnings: []string{}}}
 	if o.ConfDir == "" || p.binDir() == "" {
@@ -89,7 +89,7 @@ func run(ctx context.Context, o Options, prepare func(*plan) error) (Result, err
 	if p.folder, err = conflist.Read(o.ConfDir); err != nil {
 		return p.Result, fmt.Errorf("reading the config folder: %w", err)
 	}
-	p.sweep()
+	p.removeTemporaryFiles()
 	if err = prepare(p); err == nil {
 		err = p.apply(ctx)
 	}

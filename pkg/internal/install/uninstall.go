@@ -43,7 +43,7 @@ func Uninstall(ctx context.Context, o Options, r Removal) (Result, error) {
 		if err := p.unconfigure(r.CacheDir); err != nil || !r.Purge {
 			return err
 		}
-		// An ADD may have begun between the first look and the removal of the config.
+		// An ADD may have begun between the first check and the removal of the config.
 		if err := p.apply(ctx); err != nil {
 			return err
 		}
@@ -86,7 +86,7 @@ func (p *plan) unconfigure(cacheDir string) error {
 	if p.Force {
 		return nil
 	}
-	// containerd deletes a pod with the config of the day, and no other runs sluice-ovs.
+	// containerd deletes a pod with the current config, which without ours would not run sluice-ovs.
 	pods, err := cachedPods(cacheDir, ovsconfig.Type)
 	if err == nil && len(pods) > 0 {
 		err = fmt.Errorf("the OVS network is %w by %s, which containerd could not delete without its config: drain the node first, or use --force", ErrInUse, some(pods))

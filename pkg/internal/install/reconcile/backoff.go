@@ -13,9 +13,9 @@ const (
 	resetAfter      = 10 * time.Minute // once our config has been in force this long, the count starts again
 )
 
-// A backoff counts how often another program has put our config out of force,
-// and spaces out our attempts to put it back.
-// A change to the wrapped config is not such a loss.
+// A backoff counts losses, and makes the Reconciler wait longer after each. A loss is
+// when another program removes or edits our config, or adds one that sorts before it.
+// A change to the wrapped config is not one.
 type backoff struct {
 	path, digest string // our config as we left it, if we left one
 	since        time.Time
@@ -43,7 +43,7 @@ func (b *backoff) installed(path string) {
 // check returns when to install again, or the zero time for now.
 func (b *backoff) check(folder *conflist.Folder) time.Time {
 	now := time.Now()
-	if b.path != "" && !b.holds(folder) {
+	if b.path != "" && !b.stillInForce(folder) {
 		if now.Sub(b.since) >= resetAfter {
 			b.losses = 0
 		}
@@ -58,7 +58,7 @@ func (b *backoff) check(folder *conflist.Folder) time.Time {
 	return time.Time{}
 }
 
-func (b *backoff) holds(folder *conflist.Folder) bool {
+func (b *backoff) stillInForce(folder *conflist.Folder) bool {
 	ours, source := folder.Ours(), folder.Source()
 	return ours != nil && ours.Err == nil && ours.Path == b.path && ours.List.Digest() == b.digest &&
 		(source == nil || ours.Name() < source.Name())

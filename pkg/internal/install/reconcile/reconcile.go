@@ -20,7 +20,7 @@ import (
 // well enough without us.
 var ErrBackingOff = errors.New("backing off")
 
-// A Reconciler installs Sluice again whenever it is called on. It is not safe for
+// A Reconciler installs Sluice again at each [Reconciler.Sync]. It is not safe for
 // concurrent use.
 type Reconciler struct {
 	Options install.Options // its Settings come from SettingsFile
@@ -43,7 +43,7 @@ func (r *Reconciler) Sync(ctx context.Context) error {
 		return err
 	}
 	if until := r.backoff.check(before); !until.IsZero() {
-		return fmt.Errorf("%w until %s: another program keeps removing, changing or outranking our config in %s; find it, and set it to leave other configs alone",
+		return fmt.Errorf("%w until %s: another program keeps removing or changing our config in %s, or adding one that sorts before it; find it, and set it to leave other configs alone",
 			ErrBackingOff, until.Format(time.RFC3339), r.Options.ConfDir)
 	}
 

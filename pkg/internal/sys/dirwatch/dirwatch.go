@@ -11,14 +11,14 @@ import (
 // A Watcher follows one folder, which need not exist yet.
 type Watcher struct {
 	Dir string
-	// Debounce is the time between a change and the call, in which further
-	// changes join it.
+	// Debounce is the delay from a change to the call. Changes within it
+	// share that one call.
 	Debounce time.Duration
 	// Poll is the longest time between calls. It covers what inotify cannot
 	// see: a folder that appears late, a symlink's target, a node that has
 	// run out of watches.
 	Poll time.Duration
-	// Wake, if not nil, brings on a call just as a change does.
+	// Wake, if not nil, causes a call just as a change does.
 	Wake <-chan struct{}
 }
 
@@ -28,7 +28,8 @@ func (w Watcher) Run(ctx context.Context, f func()) {
 	w.RunRetrying(ctx, w.Poll, func() bool { f(); return true })
 }
 
-// RunRetrying is [Watcher.Run] for work that can fail, and is then due again sooner.
+// RunRetrying is [Watcher.Run] for work that can fail: when f reports false, the
+// next call comes after retry and not after Poll.
 func (w Watcher) RunRetrying(ctx context.Context, retry time.Duration, f func() (ok bool)) {
 	var changes <-chan fsnotify.Event
 	var overflows <-chan error
@@ -56,8 +57,7 @@ func (w Watcher) RunRetrying(ctx context.Context, retry time.Duration, f func() 
 			}
 			continue
 		case <-changes:
-		case err := <-overflows:
-			_ = err // changes were missed, and the call makes up for them
+		case <-overflows: // changes were missed, and the call makes up for them
 		case <-w.Wake:
 		}
 		if !debouncing {

@@ -4,6 +4,10 @@
 //
 // They are open file description locks: two Files exclude each other within a
 // process too, and waiters sleep in the kernel in near arrival order.
+//
+// Where one lock for a whole file is enough, use gofrs/flock instead. It cannot
+// stand in for these: a file for each lock would have to be unlinked, which can
+// give a lock two holders, and flock(2) cannot test a lock without taking it.
 package lockfile
 
 import (
@@ -12,12 +16,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
+	"github.com/gofrs/flock"
 	"golang.org/x/sys/unix"
 )
 
-// A File is one holder of locks. Its contents are the caller's to use. It is
-// safe for concurrent use.
+// A File is an open lock file, and the holder of the locks taken through it.
+// Its contents are the caller's to use. It is safe for concurrent use.
 type File struct{ *os.File }
 
 // A Key names a lock. Only the low 60 bits count.
@@ -37,10 +43,14 @@ func Open(path string) (File, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return File{}, err
 	}
+	var removeErr error
 	if !errors.Is(err, unix.ENOENT) {
-		removeJunk(path)
+		removeErr = removeJunk(path)
 	}
-	return open(path, unix.O_RDWR|unix.O_CREAT)
+	if f, err = open(path, unix.O_RDWR|unix.O_CREAT); err != nil {
+		return File{}, errors.Join(err, removeErr)
+	}
+	return f, nil
 }
 
 // OpenToRead opens an existing file for [File.Held] and for its contents.
@@ -52,30 +62,33 @@ func open(path string, flags int) (File, error) {
 		return File{}, &os.PathError{Op: "open", Path: path, Err: err}
 	}
 	var st unix.Stat_t
-	if err := unix.Fstat(fd, &st); err != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
+	if err = unix.Fstat(fd, &st); err == nil && st.Mode&unix.S_IFMT != unix.S_IFREG {
+		err = errors.New("not a plain file")
+	}
+	if err != nil {
 		_ = unix.Close(fd)
-		return File{}, fmt.Errorf("%s is not a plain file", path)
+		return File{}, &os.PathError{Op: "open", Path: path, Err: err}
 	}
 	return File{os.NewFile(uintptr(fd), path)}, nil
 }
 
-// removeJunk looks again under the folder's lock, since another process may
-// have put the real file there by now.
-func removeJunk(path string) {
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return
+// removeJunk removes whatever is at path unless it is a plain file. It checks under
+// a lock on the folder, since another process may have put the real file there by now.
+func removeJunk(path string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	folder := flock.New(filepath.Dir(path), flock.SetFlag(os.O_RDONLY))
+	defer func() { _ = folder.Close() }()
+	if _, err := folder.TryLockContext(ctx, 5*time.Millisecond); err != nil {
+		return fmt.Errorf("locking the folder of %s: %w", path, err)
 	}
-	defer func() { _ = dir.Close() }()
-	if retry(func() error { return unix.Flock(int(dir.Fd()), unix.LOCK_EX) }) != nil {
-		return
+	if info, err := os.Lstat(path); err != nil || info.Mode().IsRegular() {
+		return nil
 	}
-	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		aside := path + ".junk"
-		_ = os.RemoveAll(aside)
-		_ = os.Rename(path, aside)
-		_ = os.RemoveAll(aside)
-	}
+	// The rename frees the name at once, even if what has it cannot be removed whole.
+	aside := path + ".junk"
+	_ = os.RemoveAll(aside)
+	return errors.Join(os.Rename(path, aside), os.RemoveAll(aside))
 }
 
 // TryLock takes the lock if it is free.
@@ -115,8 +128,8 @@ func (f File) Unlock(k Key) {
 	_ = f.fcntl(unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK, Start: k.offset(), Len: 1})
 }
 
-// Held returns some lock from first to last that another File holds. It
-// disturbs nobody.
+// Held returns one of the locks from first to last that another File holds. It
+// takes no lock itself.
 func (f File) Held(first, last Key) (Key, bool) {
 	probe := unix.Flock_t{Type: unix.F_WRLCK, Start: first.offset(), Len: last.offset() - first.offset() + 1}
 	if first > last || f.fcntl(unix.F_OFD_GETLK, &probe) != nil || probe.Type == unix.F_UNLCK {
@@ -141,7 +154,7 @@ func (f File) fcntl(command int, lock *unix.Flock_t) error {
 		return err
 	}
 	if closed := raw.Control(func(fd uintptr) {
-		err = retry(func() error { return unix.FcntlFlock(fd, command, lock) })
+		err = retryEINTR(func() error { return unix.FcntlFlock(fd, command, lock) })
 	}); closed != nil {
 		err = closed
 	}
@@ -151,7 +164,7 @@ func (f File) fcntl(command int, lock *unix.Flock_t) error {
 	return nil
 }
 
-func retry(call func() error) error {
+func retryEINTR(call func() error) error {
 	for {
 		if err := call(); !errors.Is(err, unix.EINTR) {
 			return err
