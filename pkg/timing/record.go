@@ -18,8 +18,8 @@ const (
 	Timeout Outcome = "timeout"
 )
 
-// A Record says where one ADD, DEL, CHECK or GC spent its time. Its parts add
-// up to no more than TotalMs.
+// A Record says where one ADD, DEL, CHECK or GC spent its time. LockMs, QueueMs,
+// Delegates and RollbackMs add up to no more than TotalMs.
 type Record struct {
 	V            int       `json:"v"`
 	Time         time.Time `json:"time"` // the call's start
@@ -33,15 +33,25 @@ type Record struct {
 	Class        string    `json:"class,omitempty"`
 
 	LockMs     float64    `json:"lockMs"`               // waiting for another call in the same sandbox
-	QueueMs    float64    `json:"queueMs"`              // waiting for a worker
+	QueueMs    float64    `json:"queueMs"`              // waiting for pacing and for a worker
+	PaceMs     float64    `json:"paceMs,omitempty"`     // the part of QueueMs in which the pod was held while others started
 	Delegates  []Delegate `json:"delegates"`            // those that ran, in that order
 	RollbackMs float64    `json:"rollbackMs,omitempty"` // undoing a failed ADD
 	TotalMs    float64    `json:"totalMs"`
+
+	Workers int `json:"workers,omitempty"` // the size of the call's pool when it got a worker, or last looked for one
 
 	Outcome Outcome `json:"outcome"`
 	Code    uint    `json:"code,omitempty"` // the CNI error code
 	Error   string  `json:"error,omitempty"`
 }
+
+// UnpacedMs returns the call's time apart from pacing. That is the figure to judge the
+// network by: a pod is held on purpose, so that the pods ahead of it start sooner.
+func (r Record) UnpacedMs() float64 { return max(0, r.TotalMs-r.PaceMs) }
+
+// WorkerWaitMs returns the part of QueueMs that was not pacing.
+func (r Record) WorkerWaitMs() float64 { return max(0, r.QueueMs-r.PaceMs) }
 
 // A Delegate is the time that one plugin of the chain took.
 type Delegate struct {

@@ -24,11 +24,11 @@ func (c *call) record(err error, stderr io.Writer) {
 		V: timing.Version, Time: c.start.UTC().Truncate(time.Microsecond), Command: req.Command,
 		Network: clip(req.Network, maxName), ContainerID: clip(req.ContainerID, maxName), IfName: clip(req.IfName, maxName),
 		PodNamespace: clip(req.Pod.Namespace, maxName), PodName: clip(req.Pod.Name, maxName), PodUID: clip(req.Pod.UID, maxName),
-		LockMs: ms(c.lockWait), QueueMs: ms(c.queueWait), RollbackMs: ms(c.Rollback),
+		LockMs: ms(c.waits.Lock), QueueMs: ms(c.waits.Queue), PaceMs: ms(c.waits.Pace), RollbackMs: ms(c.Rollback), Workers: c.workers,
 		Delegates: []timing.Delegate{}, Outcome: timing.OK,
 	}
 	if c.inSandbox() {
-		r.Class = c.Config.Class(req.Pod.Namespace).String()
+		r.Class = c.class().String()
 	}
 	for _, step := range c.Steps {
 		r.Delegates = append(r.Delegates, timing.Delegate{Type: clip(step.Type, maxName), Ms: ms(step.Took)})

@@ -13,8 +13,12 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/chain"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/podcgroup"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/qos"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/sizing"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/sysmon"
 )
 
@@ -27,7 +31,7 @@ func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	if cni.Introduce(req, metaconfig.Type, stdout, stderr) {
 		return 0
 	}
-	config, configErr := metaconfig.FromObject(req.Config)
+	config, configErr := readConfig(req)
 	var diagnostics heldOutput
 	defer diagnostics.flush(stderr)
 	c.Chain = chain.Chain{Request: req, Config: config, Caller: invoke.Caller{Stderr: &diagnostics}, Builtins: builtins}
@@ -41,12 +45,22 @@ func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	return cni.Reply(req, stdout, result, err)
 }
 
+// readConfig is lenient for DEL and GC, since pods must stay deletable after a bad edit.
+func readConfig(req *cni.Request) (*metaconfig.Config, error) {
+	if req.Command == cni.Del || req.Command == cni.GC {
+		return metaconfig.ForDel(req.Config)
+	}
+	return metaconfig.FromObject(req.Config)
+}
+
 var builtins = map[string]chain.Builtin{ovsconfig.Type: network.Serve}
 
 type call struct {
 	chain.Chain
-	start               time.Time
-	lockWait, queueWait time.Duration
+	start   time.Time
+	cgroup  string // the pod's, if it was found
+	waits   admission.Waits
+	workers int
 }
 
 // refuse returns the reason why a well-formed call must not go on.
@@ -70,17 +84,51 @@ func (c *call) run(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	pass, err := admission.Enter(ctx, admission.Request{
-		Call: c.Request, NetNS: netns, Class: c.Config.Class(c.Request.Pod.Namespace),
-		RunDir: c.Config.RunDir, Workers: c.Config.Workers, Limit: c.waitLimit(),
-	})
+	c.cgroup = podcgroup.Find(c.Config.CgroupPath(), c.Request.Pod.UID)
+	request := c.admissionRequest(netns)
+	if c.Config.AutoWorkers {
+		request.Sizer = sizing.Open(c.Config.RunDir, c.workKey())
+		defer request.Sizer.Close()
+	}
+	pass, err := admission.Enter(ctx, request)
 	defer pass.Leave()
-	c.lockWait, c.queueWait = pass.LockWait, pass.QueueWait
+	c.waits, c.workers = pass.Waits, pass.Workers
 	if err != nil {
 		return nil, err
 	}
 	c.Caller.Track = pass.Track
-	return c.Run(ctx)
+	result, err := c.Run(ctx)
+	if err == nil {
+		pass.Succeeded()
+	}
+	if request.Sizer != nil {
+		request.Sizer.Learn()
+	}
+	return result, err
+}
+
+func (c *call) admissionRequest(netns string) admission.Request {
+	r := admission.Request{
+		Call: c.Request, NetNS: netns, Class: c.class(),
+		RunDir: c.Config.RunDir, Limit: c.waitLimit(), Workers: c.Config.Workers,
+	}
+	if c.Config.Pace {
+		r.Cgroup, r.MaxStarting = c.cgroup, c.Config.MaxStarting
+	}
+	return r
+}
+
+func (c *call) class() qos.Class {
+	return c.Config.Class(c.Request.Pod.Namespace, cmp.Or(c.cgroup, c.Config.CgroupPath()))
+}
+
+// workKey is the same for calls that run the same verb of the same delegates.
+func (c *call) workKey() uint64 {
+	work := []string{c.Request.Command}
+	for _, d := range c.Config.Delegates {
+		work = append(work, string(d.JSON))
+	}
+	return digest.Of(work...)
 }
 
 func (c *call) inSandbox() bool {

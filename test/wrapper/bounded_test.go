@@ -3,7 +3,6 @@ package wrapper_test
 import (
 	"fmt"
 	"os"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -14,9 +13,11 @@ import (
 
 func TestExactlyTheWorkersRunAtPeak(t *testing.T) {
 	t.Parallel()
-	for want, keys := range map[int]object{1: {"workers": 1}, 4: {"workers": 4}, max(16, 2*runtime.NumCPU()): nil} {
+	for want, keys := range map[int]object{1: {"workers": 1}, 4: {"workers": 4}, usualWorkers: nil} {
 		t.Run(fmt.Sprint(want), func(t *testing.T) {
 			n := newNode(t)
+			n.setMemory(90_000)
+			n.setRunnable(9999) // so that a pool which sizes itself does not grow
 			config := wrap(keys, puppet("a", acts{"ADD": {Sleep: 20 * time.Millisecond, Hold: true}}))
 			var calls []*call
 			for i := range want + 20 {
@@ -66,9 +67,12 @@ func TestDelAndCheckShareASecondPoolButRunAnyway(t *testing.T) {
 	late := []*call{n.start("CHECK", crowd("late", 0), config), n.start("DEL", crowd("late", 1), config).blocks(aWorker)}
 	late = append(late, n.start("DEL", crowd("late", 1), config))
 	allSucceed(late...)
-	for _, c := range late {
-		if c.took < 15*time.Second || c.took >= 29*time.Second {
-			t.Errorf("%s ran after %v, want 15 s", c.name, c.took)
+	for _, r := range n.Records() {
+		if r.Command != "ADD" && r.TotalMs < 15_000 {
+			t.Errorf("the %s of %s ran without a worker before its 15 s were up: %+v", r.Command, r.ContainerID, r)
+		}
+		if r.Command == "DEL" && r.LockMs > 5000 && r.QueueMs >= 14_990 {
+			t.Errorf("a DEL waited 15 s for a worker on top of its wait for the lock: %+v", r)
 		}
 	}
 	n.releaseAll()

@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -71,8 +72,9 @@ func marshal(v any) []byte {
 
 // A sandbox is the variables of a call.
 type sandbox struct {
-	id, netns, namespace, ifName string
-	env                          []string // these win over the rest
+	id, netns, namespace, ifName, uid string
+	program                           []string // the command line, if it is not just our wrapper
+	env                               []string // these win over the rest
 }
 
 // A call is one run of the wrapper.
@@ -91,11 +93,14 @@ func (n *testNode) start(command string, s sandbox, config object) *call {
 
 // startRaw may be called from any goroutine.
 func (n *testNode) startRaw(command string, s sandbox, stdin []byte) *call {
-	c := &call{t: n.t, name: fmt.Sprintf("%s %.40q", command, s.id), cmd: exec.Command(wrapperPath()), done: make(chan struct{})}
+	if s.program == nil {
+		s.program = []string{wrapperPath()}
+	}
+	c := &call{t: n.t, name: fmt.Sprintf("%s %.40q", command, s.id), cmd: exec.Command(s.program[0], s.program[1:]...), done: make(chan struct{})}
 	c.cmd.Env = append([]string{
 		"PATH=" + os.Getenv("PATH"), "CNI_PATH=" + rig.ToolDir() + ":" + rig.BinDir(),
 		"CNI_COMMAND=" + command, "CNI_CONTAINERID=" + s.id, "CNI_NETNS=" + s.netns, "CNI_IFNAME=" + cmp.Or(s.ifName, "eth0"),
-		fmt.Sprintf("CNI_ARGS=K8S_POD_NAMESPACE=%s;K8S_POD_NAME=%s;K8S_POD_UID=uid", cmp.Or(s.namespace, "shop"), s.id),
+		fmt.Sprintf("CNI_ARGS=K8S_POD_NAMESPACE=%s;K8S_POD_NAME=%s;K8S_POD_UID=%s", cmp.Or(s.namespace, "shop"), s.id, cmp.Or(s.uid, "uid")),
 	}, s.env...)
 	c.cmd.Stdin, c.cmd.Stdout, c.cmd.Stderr = bytes.NewReader(stdin), &c.stdout, &c.stderr
 	start := time.Now()
@@ -169,6 +174,7 @@ func (c *call) failsWith(code uint, words ...string) string {
 const (
 	aLock   = "its sandbox's lock"
 	aWorker = "a worker"
+	pacing  = "other pods to start"
 )
 
 func (c *call) proc(pattern string) []string {
@@ -187,7 +193,7 @@ func (c *call) waitsFor() string {
 		text, _ := os.ReadFile(path)
 		var number, fd, command int
 		if _, _ = fmt.Sscan(string(text), &number, &fd, &command); number == unix.SYS_FCNTL && command == unix.F_OFD_SETLKW {
-			return map[string]string{"sandboxes.v1": aLock, "queue.v1": aWorker}[file(fmt.Sprintf("/proc/%d/fd/%d", c.cmd.Process.Pid, fd))]
+			return map[string]string{"sandboxes.v1": aLock, "queue.v1": aWorker, "pace.v1": pacing}[file(fmt.Sprintf("/proc/%d/fd/%d", c.cmd.Process.Pid, fd))]
 		}
 	}
 	opened := 0
@@ -211,6 +217,19 @@ func (c *call) blocks(on string) *call {
 		}
 		if got := c.waitsFor(); got != on {
 			return fmt.Errorf("it waits for %q", got)
+		}
+		return nil
+	})
+	return c
+}
+
+// awaitsWakeUp returns once a waiting ADD has stopped looking for a DEL by itself, and sleeps
+// on its futex in the table of calls. Only for that does it map the file.
+func (c *call) awaitsWakeUp() *call {
+	c.t.Helper()
+	rig.Eventually(c.t, c.name+" to sleep on its futex", func() error {
+		if maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", c.cmd.Process.Pid)); !bytes.Contains(maps, []byte("calls.v1")) {
+			return cmp.Or(err, errors.New("it does not"))
 		}
 		return nil
 	})

@@ -46,6 +46,8 @@ func TestABadConfigIsRefusedBeforeAnythingIsTouched(t *testing.T) {
 		{"capabilities", []any{[]any{"portMappings"}, object{"portMappings": "true"}}},
 		{"runtimeConfig", []any{"none"}},
 		{"workers", []any{0, -1, 1.5, "4", 4097, 1e30}},
+		{"pace", []any{"on", "", false, 2}},
+		{"maxStarting", []any{0, -1, 1.5, 4097}},
 		{"queueTimeout", []any{60, "60", "0s", "-1s", "soon"}},
 		{"delegateTimeout", []any{true, "25h"}},
 		{"deleteTimeout", []any{""}},
@@ -57,7 +59,7 @@ func TestABadConfigIsRefusedBeforeAnythingIsTouched(t *testing.T) {
 		{"maxClass", []any{[]any{}, object{"a": "gold"}, object{"a[": "burstable"}, object{"a": 1}}},
 	} {
 		for _, value := range tc.values {
-			command := []string{"ADD", "DEL", "CHECK", "GC"}[calls%4]
+			command := []string{"ADD", "CHECK"}[calls%2] // DEL and GC go on, so that pods stay deletable
 			n.start(command, s, with(good, object{tc.key: value})).failsWith(7, `"`+tc.key)
 			calls++
 		}
@@ -125,7 +127,7 @@ func TestOddNamesStayText(t *testing.T) {
 		}
 	}
 
-	want := []string{runDir + "/calls.v1", runDir + "/queue.v1", runDir + "/sandboxes.v1", logFile}
+	want := []string{runDir + "/calls.v1", runDir + "/memory.v1", runDir + "/queue.v1", runDir + "/sandboxes.v1", logFile}
 	if diff := cmp.Diff(want, n.files()); diff != "" {
 		t.Errorf("the node's files (-want +got):\n%s", diff)
 	}

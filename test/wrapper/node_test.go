@@ -24,12 +24,12 @@ type testNode struct {
 	t *testing.T
 }
 
-func newNode(t *testing.T) *testNode {
+func newNode(t *testing.T, shared ...string) *testNode {
 	t.Helper()
 	if _, err := os.Stat(filepath.Join(rig.ToolDir(), "puppet")); err != nil {
 		t.Fatalf("%v; run make tools", err)
 	}
-	n := &testNode{Node: rig.NewNode(t, node.Options{}), t: t}
+	n := &testNode{Node: rig.NewNode(t, node.Options{Shared: shared}), t: t}
 	n.must(os.Mkdir(n.Path(script.Dir), 0o755))
 	n.forget()
 	return n

@@ -19,6 +19,7 @@ import (
 func TestEachCallLeavesOneRecord(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
+	n.setMemory(90_000)
 	s, start := n.sandbox("web-0"), time.Now().Truncate(time.Microsecond)
 	good, no := wrap(nil, puppet("a", nil), puppet("b", nil)), fails(42, "no luck")
 	bad := wrap(nil, puppet("a", acts{"ADD": no, "CHECK": no, "DEL": no, "GC": no, "STATUS": no}))
@@ -32,10 +33,13 @@ func TestEachCallLeavesOneRecord(t *testing.T) {
 		}
 		n.start(command, s, good).succeeds()
 		n.start(command, s, bad).failsWith(42)
-		n.start(command, s, with(good, object{"workers": 0})).failsWith(7)
+		n.start(command, s, with(good, object{"delegates": nil})).failsWith(7)
 		ok, failed, refused := r, r, r
 		ok.Outcome, ok.Delegates = timing.OK, []timing.Delegate{{Type: "puppet"}, {Type: "puppet"}}
 		failed.Outcome, failed.Code, failed.Delegates = timing.Error, 42, []timing.Delegate{{Type: "puppet"}}
+		if r.Class != "" {
+			ok.Workers, failed.Workers = usualWorkers, usualWorkers
+		}
 		refused.Outcome, refused.Code, refused.Delegates = timing.Error, 7, []timing.Delegate{}
 		if command != "STATUS" {
 			want = append(want, ok, failed, refused)

@@ -8,13 +8,12 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
 )
 
-var runFiles = []string{"calls.v1", "queue.v1", "sandboxes.v1"}
+var runFiles = []string{"calls.v1", "memory.v1", "pace.v1", "queue.v1", "sandboxes.v1", "starting.v1"}
 
 // list returns the names in a folder of the node, and the bytes in its files.
 func (n *testNode) list(dir string) (names []string, size int64) {
@@ -30,7 +29,7 @@ func (n *testNode) list(dir string) (names []string, size int64) {
 }
 
 // wantWorkingPool races ADDs for two workers, and withdraws a queued one.
-func (n *testNode) wantWorkingPool() {
+func (n *testNode) wantWorkingPool(diskIsFull bool) {
 	n.t.Helper()
 	config := wrap(object{"workers": 2}, puppet("a", acts{"ADD": hold}))
 	var calls []*call
@@ -39,7 +38,9 @@ func (n *testNode) wantWorkingPool() {
 	}
 	n.awaitRuns(2)
 	unwanted := n.start("ADD", crowd("unwanted", 0), config).blocks(aWorker)
-	time.Sleep(200 * time.Millisecond) // it looks for a DEL once by itself; after that it must be woken
+	if !diskIsFull { // where it has no futex, and polls
+		unwanted.awaitsWakeUp()
+	}
 	n.start("DEL", crowd("unwanted", 0), config).succeeds()
 	unwanted.failsWith(11)
 	n.releaseAll()
@@ -49,11 +50,11 @@ func (n *testNode) wantWorkingPool() {
 	}
 }
 
-func TestJunkInTheRunFolderDoesNoHarm(t *testing.T) {
-	t.Parallel()
+// junk returns ways to put something wrong at a path.
+func junk() map[string]func(path string) error {
 	noise := make([]byte, 100_001)
 	_, _ = rand.NewChaCha8([32]byte{1}).Read(noise)
-	for name, put := range map[string]func(path string) error{
+	return map[string]func(path string) error{
 		"noise":      func(path string) error { return os.WriteFile(path, noise, 0o600) },
 		"ones":       func(path string) error { return os.WriteFile(path, bytes.Repeat([]byte{0xff}, 9999), 0) },
 		"a terabyte": func(path string) error { return errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, 1<<40)) },
@@ -62,18 +63,31 @@ func TestJunkInTheRunFolderDoesNoHarm(t *testing.T) {
 		"a socket":   func(path string) error { return unix.Mknod(path, unix.S_IFSOCK|0o600, 0) },
 		"a link":     func(path string) error { return os.Symlink("/run/precious", path) },
 		"a loop":     func(path string) error { return os.Symlink(filepath.Base(path), path) },
-	} {
+	}
+}
+
+// putJunk fills the run folder, and checks after the test that no link led out of it.
+func (n *testNode) putJunk(put func(path string) error) {
+	n.t.Helper()
+	n.write("/run/precious", []byte("untouched"))
+	n.must(os.Mkdir(n.Path(runDir), 0o700))
+	for _, file := range append([]string{"stranger"}, runFiles...) {
+		n.must(put(n.Path(filepath.Join(runDir, file))))
+	}
+	n.t.Cleanup(func() {
+		if got, _ := os.ReadFile(n.Path("/run/precious")); string(got) != "untouched" {
+			n.t.Errorf("a file outside the run folder now holds %.40q", got)
+		}
+	})
+}
+
+func TestJunkInTheRunFolderDoesNoHarm(t *testing.T) {
+	t.Parallel()
+	for name, put := range junk() {
 		t.Run(name, func(t *testing.T) {
 			n := newNode(t)
-			n.write("/run/precious", []byte("untouched"))
-			n.must(os.Mkdir(n.Path(runDir), 0o700))
-			for _, file := range append([]string{"stranger"}, runFiles...) {
-				n.must(put(n.Path(filepath.Join(runDir, file))))
-			}
-			n.wantWorkingPool()
-			if got, _ := os.ReadFile(n.Path("/run/precious")); string(got) != "untouched" {
-				t.Errorf("a file outside the run folder now holds %.40q", got)
-			}
+			n.putJunk(put)
+			n.wantWorkingPool(false)
 		})
 	}
 }
@@ -83,19 +97,21 @@ func TestTheRunFolderMayBeRemovedWhenIdle(t *testing.T) {
 	n := newNode(t)
 	n.start("ADD", n.sandbox("first"), wrap(nil, puppet("a", nil))).succeeds()
 	n.must(os.RemoveAll(n.Path(runDir)))
-	n.wantWorkingPool()
+	n.wantWorkingPool(false)
 }
 
 func TestTheRunFolderDoesNotGrowWithPodsOrNamespaces(t *testing.T) {
 	t.Parallel()
-	n := newNode(t)
-	for i := range 150 {
-		s := crowd(fmt.Sprint("ns", i), i)
-		n.start([]string{"ADD", "DEL"}[i%2], s, wrap(nil, puppet("a", nil))).succeeds()
+	n := newPacedNode(t)
+	for i := range 75 {
+		p := n.pod(fmt.Sprint("ns", i), "burstable")
+		n.add(p)
+		n.delete(p)
 	}
-	// One call at a time uses one of the first four entries of the table, and one note a pool.
+	// One call at a time uses one of the first four tickets, one note a pool and one entry for
+	// a starting pod. The delegates' memory takes less than 2 kB.
 	names, size := n.list(runDir)
-	if diff := cmp.Diff(runFiles, names); diff != "" || size > 2500 {
+	if diff := cmp.Diff(runFiles, names); diff != "" || size > 5000 {
 		t.Errorf("the run folder holds %d bytes, in (-want +got):\n%s", size, diff)
 	}
 }
@@ -115,7 +131,7 @@ func TestOnAFullDiskThePoolWorksAndNoDelWaits(t *testing.T) {
 	n := newNode(t)
 	n.fill(runDir, "nr_inodes=100")
 	n.fill(filepath.Dir(logFile), "nr_inodes=100")
-	n.wantWorkingPool()
+	n.wantWorkingPool(true)
 }
 
 func TestWithNoRoomForALockOnlyDelGoesOn(t *testing.T) {

@@ -188,7 +188,7 @@ func TestADelThatMustBeRetriedNeverReadsAsDone(t *testing.T) {
 	}{
 		"not installed":       {wrap(nil, object{"type": "absent"}), 999},
 		"no interpreter":      {wrap(nil, object{"type": "orphan"}), 999},
-		"bad config":          {wrap(object{"queueTimeout": "not found"}, puppet("a", nil)), 7},
+		"bad config":          {wrap(nil, object{"type": "not found/"}), 7},
 		"killed":              {wrap(nil, shell("DEL", "echo not found >&2; kill -9 $$")), 999},
 		"out of time":         {wrap(object{"deleteTimeout": "1s"}, shell("DEL", "echo not found; sleep 1000")), 11},
 		"hides a failure":     {wrap(nil, says(5, "busy"), says(3, "link not found")), 3},

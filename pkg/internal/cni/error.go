@@ -10,8 +10,8 @@ import (
 
 // The codes with which STATUS says that no ADD can succeed.
 const (
-	ErrNotAvailable        uint = 50 // running pods are not affected
-	ErrLimitedConnectivity uint = 51 // running pods may be cut off too
+	ErrNotAvailable        = types.ErrPluginNotAvailable  // running pods are not affected
+	ErrLimitedConnectivity = types.ErrLimitedConnectivity // running pods may be cut off too
 )
 
 // An Error is a failure with a CNI error code.

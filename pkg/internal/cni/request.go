@@ -1,13 +1,6 @@
-// Package cni is the plugin's side of the CNI protocol: reading a call, and
-// answering it with a result or an error.
-//
-// It stands in for the CNI project's skel package, which reads input of any
-// size, looks for the host's namespace only after the call has run, and cannot
-// serve a call that never left the process.
 package cni
 
 import (
-	"encoding/json"
 	"errors"
 	"io"
 	"path/filepath"
@@ -122,11 +115,4 @@ func (r *Request) validate() error {
 // AtLeast reports whether the call uses the given supported version or a later one.
 func (r *Request) AtLeast(version string) bool {
 	return slices.Index(Versions, r.Version) >= slices.Index(Versions, version)
-}
-
-// RuntimeConfig returns the capability arguments that the runtime sent.
-func (r *Request) RuntimeConfig() (map[string]json.RawMessage, error) {
-	var args map[string]json.RawMessage
-	err := Get(r.Config, "runtimeConfig", &args)
-	return args, err
 }

@@ -1,9 +1,10 @@
 // Package admission decides when a CNI call may run: one at a time in each
-// sandbox, and a bounded number on the node, in a fair order.
+// sandbox, a few starting pods at a time, and a bounded number of calls on the
+// node, in a fair order.
 //
-// The kernel is the queue. All that matters is held as locks on three files in
-// the run folder, so there is no daemon and a killed process leaves nothing to
-// clean up. What the files contain is advice, checked before it is believed.
+// The kernel is the queue. All that matters is held as locks on files in the run
+// folder, so there is no daemon and a killed process leaves nothing to clean up.
+// What the files contain is only a hint, and is checked before it is used.
 package admission
 
 import (
@@ -16,7 +17,9 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/cni/process"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/pace"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/qos"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/sizing"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
 )
@@ -26,12 +29,9 @@ import (
 const (
 	sandboxFile = "sandboxes.v1"
 	queueFile   = "queue.v1"
+	paceFile    = "pace.v1"
 	ticketFile  = "calls.v1"
 )
-
-// overflowAfter is how long after its start a DEL or CHECK runs without a worker. A
-// DEL that the runtime gives up on is a leak.
-const overflowAfter = 15 * time.Second
 
 // A Request asks to run an ADD, DEL or CHECK.
 type Request struct {
@@ -39,13 +39,25 @@ type Request struct {
 	NetNS   string // the namespace's identity, if it has one
 	Class   qos.Class
 	RunDir  string
-	Workers int
-	Limit   time.Duration // for the whole wait
+	Limit   time.Duration // for the whole wait, apart from pacing
+	Workers int           // a hard bound, or with a Sizer the pool's usual size
+	Sizer   *sizing.Sizer // optional
+
+	Cgroup      string // the pod's; without one the call takes no part in pacing
+	MaxStarting int    // 0 for the machine's default
+}
+
+// Waits says where a call's time went before it could run.
+type Waits struct {
+	Lock  time.Duration // for another call in the same sandbox
+	Queue time.Duration // for pacing and for a worker
+	Pace  time.Duration // the part of Queue that was for pacing
 }
 
 // A Pass is the right to run. It is not safe for concurrent use.
 type Pass struct {
-	LockWait, QueueWait time.Duration
+	Waits   Waits
+	Workers int // the pool's size when the call got a worker, or last looked for one
 
 	req           Request
 	start         time.Time
@@ -53,7 +65,8 @@ type Pass struct {
 	attachmentKey lockfile.Key
 	ticket        *ticket
 	sandbox       lockfile.File
-	attachment    lockfile.File // apart, since it is kept when the others are let go
+	attachment    lockfile.File // a File of its own, since it is kept when the others are released
+	starting      *pace.Table   // nil unless the call takes part in pacing
 	worker        *worker
 }
 
@@ -63,8 +76,8 @@ func (k sandboxKeys) overlaps(other sandboxKeys) bool {
 	return k.container == other.container || (k.netns != 0 && k.netns == other.netns)
 }
 
-// Enter waits for the sandbox's locks and then for a worker. The Pass is never
-// nil, so that the waits can be recorded and Leave deferred in any case.
+// Enter waits for pacing, for the sandbox's locks and then for a worker. The Pass is
+// never nil, so that the waits can be recorded and Leave deferred in any case.
 func Enter(ctx context.Context, r Request) (*Pass, error) {
 	p := &Pass{
 		req: r, start: time.Now(), keys: sandboxKeys{container: lockfile.Key(digest.Of("container", r.Call.ContainerID))},
@@ -73,16 +86,13 @@ func Enter(ctx context.Context, r Request) (*Pass, error) {
 	if r.NetNS != "" {
 		p.keys.netns = lockfile.Key(digest.Of("netns", r.NetNS))
 	}
-	ctx, cancel := context.WithTimeout(ctx, r.Limit)
-	defer cancel()
-
 	p.ticket = takeTicket(r, p.keys)
-	err := p.attempt(ctx)
-	for errors.Is(err, errPreempted) {
-		p.sandbox.Release()
-		time.Sleep(preemptAfter) // or we might take the lock straight back
-		p.QueueWait += preemptAfter
-		err = p.attempt(ctx)
+	err := p.awaitLock(ctx, p.lockAttachment)
+	if err == nil {
+		err = p.pace(ctx)
+	}
+	if err == nil {
+		err = p.lockAndQueue(ctx)
 	}
 	if _, coded := errors.AsType[*cni.Error](err); err != nil && !coded {
 		if r.Call.Command != cni.Del {
@@ -97,65 +107,57 @@ func Enter(ctx context.Context, r Request) (*Pass, error) {
 	return p, err
 }
 
-func (p *Pass) attempt(ctx context.Context) error {
+// withinLimit leaves out the time that pacing took, which must never be why a pod fails.
+func (p *Pass) withinLimit(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithDeadline(ctx, p.start.Add(p.req.Limit+p.Waits.Pace))
+}
+
+func (p *Pass) lockAndQueue(ctx context.Context) error {
+	for {
+		err := p.awaitLock(ctx, p.lockSandbox)
+		if err == nil {
+			err = p.awaitWorker(ctx)
+		}
+		if !errors.Is(err, errPreempted) {
+			return err
+		}
+		p.sandbox.Release()
+		time.Sleep(preemptAfter) // or we might take the lock straight back
+		p.Waits.Queue += preemptAfter
+	}
+}
+
+func (p *Pass) awaitLock(ctx context.Context, lock func(context.Context) error) error {
+	ctx, cancel := p.withinLimit(ctx)
+	defer cancel()
 	start := time.Now()
 	p.ticket.set(Locking)
-	err := p.lockSandbox(ctx)
-	p.LockWait += time.Since(start)
+	err := lock(ctx)
+	p.Waits.Lock += time.Since(start)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return cni.Timeoutf("another call for this sandbox was still running after %v: see sluicectl status, and try again", p.req.Limit)
-	}
-	if err != nil {
-		return err
-	}
-
-	start = time.Now()
-	err = p.takeWorker(ctx)
-	p.QueueWait += time.Since(start)
-	if errors.Is(err, context.DeadlineExceeded) {
-		return cni.Timeoutf("none of the %d workers came free within queueTimeout (%v): see sluicectl status for what holds them, or raise workers", p.req.Workers, p.req.Limit)
 	}
 	return err
 }
 
-func (p *Pass) lockSandbox(ctx context.Context) (err error) {
-	path := filepath.Join(p.req.RunDir, sandboxFile)
-	if p.attachment.File == nil && p.req.Call.Command != cni.Check {
-		if p.attachment, err = lockfile.Open(path); err != nil {
-			return err
-		}
-		if err := p.lock(ctx, p.attachment, p.attachmentKey); err != nil {
-			return err
-		}
+func (p *Pass) lockAttachment(ctx context.Context) (err error) {
+	if p.req.Call.Command == cni.Check { // it must not withdraw the ADD
+		return nil
 	}
-	if p.sandbox, err = lockfile.Open(path); err != nil {
+	if p.attachment, err = lockfile.Open(filepath.Join(p.req.RunDir, sandboxFile)); err != nil {
+		return err
+	}
+	return p.lock(ctx, p.attachment, p.attachmentKey)
+}
+
+func (p *Pass) lockSandbox(ctx context.Context) (err error) {
+	if p.sandbox, err = lockfile.Open(filepath.Join(p.req.RunDir, sandboxFile)); err != nil {
 		return err
 	}
 	if err := p.lock(ctx, p.sandbox, p.keys.container, p.attachmentKey); err != nil || p.keys.netns == 0 {
 		return err
 	}
 	return p.lock(ctx, p.sandbox, p.keys.netns, p.attachmentKey, p.keys.container)
-}
-
-func (p *Pass) takeWorker(ctx context.Context) (err error) {
-	q := queue{path: filepath.Join(p.req.RunDir, queueFile), request: p.req, ticket: p.ticket}
-	p.ticket.set(Queued)
-	if p.req.Call.Command == cni.Add {
-		ctx, stop := p.preemptible(ctx, p.attachmentKey, p.keys.container, p.keys.netns)
-		defer stop()
-		p.worker, err = q.wait(ctx)
-	} else {
-		q.pool = deletePool
-		ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), p.start.Add(overflowAfter))
-		defer cancel()
-		if p.worker, err = q.wait(ctx); errors.Is(err, context.DeadlineExceeded) {
-			p.worker, err = q.overflow()
-		}
-	}
-	if err == nil {
-		p.worker.killOrphans(p.keys)
-	}
-	return err
 }
 
 // Track notes the running delegate's process group, for whoever next gets this
@@ -166,9 +168,19 @@ func (p *Pass) Track(g process.Group) {
 	}
 }
 
+// Succeeded says that the delegates did. The pod of such an ADD goes on starting after Leave.
+func (p *Pass) Succeeded() {
+	if p.starting != nil {
+		p.starting.Added()
+	}
+}
+
 // Leave gives up the worker and the locks.
 func (p *Pass) Leave() {
 	p.ticket.release()
+	if p.starting != nil {
+		p.starting.Close()
+	}
 	if p.worker != nil {
 		p.worker.release()
 	}

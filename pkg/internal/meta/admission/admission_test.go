@@ -30,7 +30,7 @@ func awaitCalls(t *testing.T, dir string, want ...Call) {
 	t.Helper()
 	for giveUp := time.Now().Add(time.Minute); ; time.Sleep(5 * time.Millisecond) {
 		got, err := Calls(dir)
-		diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.IgnoreTypes(time.Time{}))
+		diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.IgnoreTypes(time.Time{}), cmpopts.IgnoreFields(Call{}, "Workers"))
 		if err == nil && diff == "" {
 			return
 		}
@@ -113,6 +113,27 @@ func TestLastHeldFindsTheHighestLock(t *testing.T) {
 		within := slices.DeleteFunc(slices.Clone(held), func(k lockfile.Key) bool { return k < low || k > high })
 		if got, ok := lastHeld(f, low, high); ok != (len(within) > 0) || (ok && got != slices.Max(within)) {
 			t.Fatalf("from %d to %d it found %d, %v among %v", low, high, got, ok, within)
+		}
+	}
+}
+
+func TestPoolSize(t *testing.T) {
+	call := func(command string, state State, second int64, workers int) Call {
+		return Call{Command: command, State: state, Since: time.Unix(second, 0), Workers: workers}
+	}
+	for name, tc := range map[string]struct {
+		calls []Call
+		want  int
+	}{
+		"idle":                {nil, 16},
+		"only DELs":           {[]Call{call(cni.Del, Running, 1, 2)}, 16},
+		"the first release":   {[]Call{call(cni.Add, Running, 1, 0)}, 16},
+		"grown":               {slices.Repeat([]Call{call(cni.Add, Running, 1, 16)}, 40), 40},
+		"shrunk":              {[]Call{call(cni.Add, Running, 2, 3), call(cni.Add, Running, 1, 16)}, 3},
+		"the head knows best": {[]Call{call(cni.Add, Queued, 1, 2), call(cni.Add, Running, 2, 5), call(cni.Add, Queued, 3, 0)}, 2},
+	} {
+		if got := PoolSize(tc.calls, 16); got != tc.want {
+			t.Errorf("%s: %d workers, want %d", name, got, tc.want)
 		}
 	}
 }

@@ -2,7 +2,6 @@ package admission
 
 import (
 	"context"
-	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/meta/qos"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
@@ -25,8 +24,11 @@ const (
 	mergeGate
 	turnLock
 	mergeTurnstile
+	overflowGate // held by the one DEL or CHECK that is waiting for memory to overflow into
 )
 
+// key places a lock in the file. From the top bit down, it has the pool, the kind of lock,
+// and which one of that kind: a slot's number, a lane's digest, a class or a time of arrival.
 func (p pool) key(kind int, n uint64) lockfile.Key {
 	return lockfile.Key(uint64(p)<<59 | uint64(kind)<<56 | n&(1<<56-1))
 }
@@ -34,12 +36,8 @@ func (p pool) key(kind int, n uint64) lockfile.Key {
 // head is the gate whose holder may look for a free worker.
 func (p pool) head() lockfile.Key { return p.key(mergeGate, uint64(qos.Critical)) }
 
-// recheckEvery is how often the head looks for a worker that was freed by a
-// kill, which wakes nobody.
-const recheckEvery = 50 * time.Millisecond
-
-// A queue leads to one pool. A call climbs from its lane to the head, keeping
-// each lock until it has a worker:
+// A queue puts calls in a fair order. A call climbs from its lane to the head, and
+// keeps each lock until it has what it is queueing for:
 //
 //	lanes ─ class gate, critical ──────────────────────────────┐
 //	lanes ─ class gate, guaranteed ──────────────────┐         ├─ head
@@ -50,36 +48,39 @@ const recheckEvery = 50 * time.Millisecond
 // first call lines up at its class gate, so namespaces take turns. At most two
 // calls meet at a merge gate, so a class gets half of what those above leave.
 type queue struct {
-	path    string
-	pool    pool
-	request Request
-	ticket  *ticket
+	path      string
+	pool      pool
+	class     qos.Class
+	namespace string
 }
 
-func (q queue) wait(ctx context.Context) (*worker, error) {
-	// The gates have a File of their own, to be let go in one step.
+func (p *Pass) queue(path string) queue {
+	return queue{path: path, pool: p.pool(), class: p.req.Class, namespace: p.req.Call.Pod.Namespace}
+}
+
+// climb waits until the call is the head. Releasing the File, which is needed after an
+// error too, lets the next call up.
+func (q queue) climb(ctx context.Context) (lockfile.File, error) {
 	gates, err := lockfile.Open(q.path)
 	if err != nil {
-		return nil, err
+		return gates, err
 	}
-	defer gates.Release()
-
-	class := uint64(q.request.Class)
-	if err := gates.Lock(ctx, q.pool.key(laneLock, digest.Of(q.request.Class.String(), q.request.Call.Pod.Namespace))); err != nil {
-		return nil, err
+	class := uint64(q.class)
+	if err := gates.Lock(ctx, q.pool.key(laneLock, digest.Of(q.class.String(), q.namespace))); err != nil {
+		return gates, err
 	}
 	if err := awaitTurn(ctx, gates, q.pool.key(turnLock, class*turnsPerClass)); err != nil {
-		return nil, err
+		return gates, err
 	}
 	if err := gates.Lock(ctx, q.pool.key(classGate, class)); err != nil {
-		return nil, err
+		return gates, err
 	}
 	for level := class; level <= uint64(qos.Critical); level++ {
 		if err := pass(ctx, gates, q.pool.key(mergeTurnstile, level), q.pool.key(mergeGate, level)); err != nil {
-			return nil, err
+			return gates, err
 		}
 	}
-	return q.waitAtHead(ctx)
+	return gates, nil
 }
 
 // pass takes a merge gate by way of its turnstile. The kernel only wakes a waiter and does
@@ -91,44 +92,4 @@ func pass(ctx context.Context, f lockfile.File, turnstile, gate lockfile.Key) er
 	}
 	defer f.Unlock(turnstile)
 	return f.Lock(ctx, gate)
-}
-
-func (q queue) waitAtHead(ctx context.Context) (*worker, error) {
-	f, err := lockfile.Open(q.path)
-	if err != nil {
-		return nil, err
-	}
-	w := &worker{file: f, pool: q.pool}
-	for {
-		seen := w.futex().Value()
-		ok, err := w.claim(0, q.request.Workers)
-		if !ok && err == nil {
-			ok, err = w.claim(q.request.Workers, q.ticket.largestPool())
-		}
-		if ok {
-			return w, nil
-		}
-		if err == nil {
-			w.futex().Wait(seen, recheckEvery)
-			err = context.Cause(ctx)
-		}
-		if err != nil {
-			f.Release()
-			return nil, err
-		}
-	}
-}
-
-// overflow takes a slot beyond the pool, for the sake of its note.
-func (q queue) overflow() (*worker, error) {
-	f, err := lockfile.Open(q.path)
-	if err != nil {
-		return nil, err
-	}
-	w := &worker{file: f, pool: q.pool}
-	if _, err := w.claim(q.request.Workers, maxSlots); err != nil {
-		f.Release()
-		return nil, err
-	}
-	return w, nil
 }

@@ -1,9 +1,7 @@
 package admission
 
 import (
-	"errors"
 	"io"
-	"io/fs"
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
@@ -20,6 +18,7 @@ type State = string
 // The states of a call, in order.
 const (
 	Locking State = "locking" // behind another call in its sandbox
+	Pacing  State = "pacing"  // held while other pods start
 	Queued  State = "queued"  // waiting for a worker
 	Running State = "running"
 )
@@ -34,15 +33,20 @@ type Call struct {
 	ContainerID  string
 	Started      time.Time
 	Since        time.Time // when it reached State
+	Workers      int       // the size that it found its pool to have, short of any growth; 0 if it has not looked
 }
 
-// The ticket file is a table of entries, each of which counts only while the
-// lock with its index is held. An entry starts with its holder's futex.
+// The ticket file is a table of entries, each of which counts only while the lock with
+// its index is held. An entry has its holder's futex, two sandbox keys, two times, the
+// texts, and the pool's size, where the first release wrote zeros.
 const (
-	entrySize  = 512
-	maxTickets = 1 << 16
-	sizeLocks  = lockfile.Key(1 << 32) // plus a pool size: shared by the calls configured with it
+	entrySize     = 512
+	workersOffset = 456
+	maxTickets    = 1 << 16
 )
+
+// configuredWith is the lock that is shared by the calls whose pool has that size.
+func configuredWith(workers int) lockfile.Key { return 1<<32 + lockfile.Key(workers) }
 
 type entry struct {
 	Call
@@ -71,7 +75,7 @@ func takeTicket(r Request, keys sandboxKeys) *ticket {
 		if ok, _ := f.TryLock(lockfile.Key(index)); !ok {
 			continue
 		}
-		_ = f.Share(sizeLocks + lockfile.Key(r.Workers))
+		_ = f.Share(configuredWith(r.Workers))
 		c := r.Call
 		return &ticket{file: f, workers: r.Workers, entry: entry{
 			index: index, keys: keys,
@@ -86,10 +90,18 @@ func takeTicket(r Request, keys sandboxKeys) *ticket {
 }
 
 func (t *ticket) set(state State) {
-	if t != nil {
+	if t != nil && t.State != state {
 		t.State, t.Since = state, time.Now()
 		_, err := t.file.WriteAt(t.encode(), int64(t.index)*entrySize)
 		t.written = err == nil
+	}
+}
+
+// setWorkers writes only its own field, since a DEL may be writing the futex.
+func (t *ticket) setWorkers(workers int) {
+	if t != nil && t.Workers != workers {
+		t.Workers = workers
+		_, _ = t.file.WriteAt(order.AppendUint32(nil, uint32(workers)), int64(t.index)*entrySize+workersOffset)
 	}
 }
 
@@ -106,11 +118,11 @@ func (t *ticket) largestPool() int {
 	if t == nil {
 		return 0
 	}
-	largest := sizeLocks + lockfile.Key(t.workers)
+	largest := configuredWith(t.workers)
 	for {
-		larger, ok := t.file.Held(largest+1, sizeLocks+maxSlots)
+		larger, ok := t.file.Held(largest+1, configuredWith(maxSlots))
 		if !ok || larger <= largest {
-			return int(largest - sizeLocks)
+			return int(largest - configuredWith(0))
 		}
 		largest = larger
 	}
@@ -131,13 +143,14 @@ func (e *entry) encode() []byte {
 		copy(b[len(b):len(b)+textWidths[i]], *text)
 		b = b[:len(b)+textWidths[i]]
 	}
-	return b[:entrySize]
+	return order.AppendUint32(b, uint32(e.Workers))[:entrySize]
 }
 
 func decodeEntry(index int, b []byte) entry {
 	e := entry{index: index}
 	e.keys = sandboxKeys{lockfile.Key(order.Uint64(b[8:])), lockfile.Key(order.Uint64(b[16:]))}
 	e.Started, e.Since = time.Unix(0, int64(order.Uint64(b[24:]))), time.Unix(0, int64(order.Uint64(b[32:])))
+	e.Workers = int(min(order.Uint32(b[workersOffset:]), maxSlots))
 	b = b[40:]
 	for i, text := range e.texts() {
 		*text, b = strings.TrimRight(string(b[:textWidths[i]]), "\x00"), b[textWidths[i]:]
@@ -159,23 +172,4 @@ func entries(f lockfile.File, keep func(entry) bool) ([]entry, error) {
 		}
 	}
 	return live, err
-}
-
-// Calls lists the calls under way, oldest first. It takes no lock and writes nothing.
-func Calls(runDir string) ([]Call, error) {
-	f, err := lockfile.OpenToRead(filepath.Join(runDir, ticketFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	defer f.Release()
-	live, err := entries(f, func(entry) bool { return true })
-	calls := make([]Call, len(live))
-	for i, e := range live {
-		calls[i] = e.Call
-	}
-	slices.SortFunc(calls, func(a, b Call) int { return a.Started.Compare(b.Started) })
-	return calls, err
 }

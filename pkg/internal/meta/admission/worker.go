@@ -84,13 +84,18 @@ func decodeNote(note []byte) (sandboxKeys, process.Group, bool) {
 		PIDSpace: word(2), Token: word(3), Since: word(4), Until: word(5),
 		ID: int32(order.Uint32(note[48:])), Session: int32(order.Uint32(note[52:])),
 	}
-	return sandboxKeys{lockfile.Key(word(0)), lockfile.Key(word(1))}, group, word(7) == digest.Of(string(note[:56]))
+	return sandboxKeys{lockfile.Key(word(0)), lockfile.Key(word(1))}, group, word(7) != 0 && word(7) == digest.Of(string(note[:56]))
 }
 
 func (w *worker) release() {
 	w.file.Unlock(w.pool.key(slotLock, uint64(w.slot)))
-	if _, waiting := w.file.Held(w.pool.head(), w.pool.head()); waiting {
+	if w.isHeld(w.pool.head()) || (w.pool == deletePool && w.isHeld(w.pool.key(overflowGate, 0))) {
 		w.futex().Wake(rand.Uint32())
 	}
 	w.file.Release()
+}
+
+func (w *worker) isHeld(k lockfile.Key) bool {
+	_, held := w.file.Held(k, k)
+	return held
 }

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/containernetworking/cni/pkg/types"
+
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/cni/invoke"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
@@ -129,7 +131,7 @@ func (c *Chain) status(ctx context.Context) error {
 	defer cancel()
 	err := c.untilError(ctx, nil)
 	if err != nil && cni.AsError(err).Timeout {
-		return cni.Errorf(cni.ErrNotAvailable, "%w", err)
+		return cni.Errorf(types.ErrPluginNotAvailable, "%w", err)
 	}
 	return err
 }

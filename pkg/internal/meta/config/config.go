@@ -24,7 +24,11 @@ type Config struct {
 	Delegates    []Delegate
 	Capabilities map[string]bool
 
-	Workers         int
+	Workers     int  // a hard bound, or with AutoWorkers the pool's usual size
+	AutoWorkers bool // no number is set, so the pool sizes itself
+	Pace        bool
+	MaxStarting int // 0 for the machine's default
+
 	QueueTimeout    time.Duration
 	DelegateTimeout time.Duration
 	DeleteTimeout   time.Duration
@@ -40,7 +44,7 @@ type Config struct {
 	runtimeConfig map[string]json.RawMessage
 }
 
-// DefaultWorkers is the size of the pool on this machine when none is set.
+// DefaultWorkers is the usual size, on this machine, of a pool that sizes itself.
 func DefaultWorkers() int { return max(16, 2*runtime.NumCPU()) }
 
 // Parse reads an entry of type "sluice".
@@ -62,6 +66,8 @@ func Parse(entry []byte) (*Config, error) {
 func FromObject(o cni.Object) (*Config, error) {
 	c := &Config{
 		Workers:            DefaultWorkers(),
+		AutoWorkers:        true,
+		Pace:               true,
 		QueueTimeout:       time.Minute,
 		DelegateTimeout:    90 * time.Second,
 		DeleteTimeout:      30 * time.Second,
@@ -71,11 +77,16 @@ func FromObject(o cni.Object) (*Config, error) {
 		LogMaxFiles:        3,
 		CriticalNamespaces: cni.Globs{"kube-system"},
 	}
+	delegatesErr := c.getDelegates(o)
+	o, _, keysErr := c.correct(o)
 	return c, cmp.Or(
-		c.getDelegates(o),
+		delegatesErr,
+		keysErr,
 		cni.Get(o, "capabilities", &c.Capabilities),
 		cni.Get(o, "runtimeConfig", &c.runtimeConfig),
-		cni.GetInt(o, "workers", &c.Workers, 1, MaxWorkers),
+		c.getWorkers(o),
+		c.getPace(o),
+		cni.GetInt(o, "maxStarting", &c.MaxStarting, 1, MaxWorkers),
 		getDuration(o, "queueTimeout", &c.QueueTimeout),
 		getDuration(o, "delegateTimeout", &c.DelegateTimeout),
 		getDuration(o, "deleteTimeout", &c.DeleteTimeout),
@@ -87,6 +98,21 @@ func FromObject(o cni.Object) (*Config, error) {
 		c.CriticalNamespaces.Validate("criticalNamespaces"),
 		c.getMaxClass(o),
 	)
+}
+
+func (c *Config) getWorkers(o cni.Object) error {
+	err := cni.GetInt(o, "workers", &c.Workers, 1, MaxWorkers)
+	c.AutoWorkers = err != nil || !o.Has("workers")
+	return err
+}
+
+func (c *Config) getPace(o cni.Object) error {
+	pace := "auto"
+	if cni.Get(o, "pace", &pace) != nil || (pace != "auto" && pace != "off") {
+		return cni.BadKey("pace", `is %.40s: use "auto" or "off"`, o["pace"])
+	}
+	c.Pace = pace == "auto"
+	return nil
 }
 
 func getDuration(o cni.Object, key string, dst *time.Duration) error {
@@ -122,12 +148,16 @@ func (c *Config) getMaxClass(o cni.Object) error {
 	return nil
 }
 
-// Class ranks the pod of this call, which is in the given Kubernetes namespace.
-func (c *Config) Class(namespace string) qos.Class {
-	var cgroup string
+// CgroupPath returns the pod's cgroup as the runtime named it for this call, if it did.
+func (c *Config) CgroupPath() (cgroup string) {
 	if raw, ok := c.runtimeConfig["cgroupPath"]; ok {
 		_ = json.Unmarshal(raw, &cgroup) // an odd hint must not fail a pod
 	}
+	return cgroup
+}
+
+// Class ranks a pod by its Kubernetes namespace and its cgroup.
+func (c *Config) Class(namespace, cgroup string) qos.Class {
 	class := qos.FromCgroup(cgroup)
 	if c.CriticalNamespaces.Match(namespace) {
 		class = qos.Critical

@@ -14,20 +14,20 @@ import (
 )
 
 const everyKey = `{"type":"sluice","delegates":[{"type":"a","capabilities":{"ips":true}}],"capabilities":{"ips":true},"workers":2,
-"queueTimeout":"1s","delegateTimeout":"2s","deleteTimeout":"3s","runDir":"/a/","logFile":"/b","logMaxBytes":2048,"logMaxFiles":5,
+"pace":"off","maxStarting":3,"queueTimeout":"1s","delegateTimeout":"2s","deleteTimeout":"3s","runDir":"/a/","logFile":"/b","logMaxBytes":2048,"logMaxFiles":5,
 "criticalNamespaces":[],"maxClass":{"trial-*":"BestEffort"},"runtimeConfig":{"cgroupPath":"/kubepods/pod1"}}`
 
 func TestParse(t *testing.T) {
 	ips := map[string]bool{"ips": true}
 	for entry, want := range map[string]Config{
 		`{"delegates":[{"type":"a"}],"workers":null,"unknown":1}`: {
-			Delegates: []Delegate{{Type: "a"}}, Workers: DefaultWorkers(),
+			Delegates: []Delegate{{Type: "a"}}, Workers: DefaultWorkers(), AutoWorkers: true, Pace: true,
 			QueueTimeout: time.Minute, DelegateTimeout: 90 * time.Second, DeleteTimeout: 30 * time.Second,
 			RunDir: "/run/sluice", LogFile: "/var/log/sluice/timing.jsonl", LogMaxBytes: 10 << 20, LogMaxFiles: 3,
 			CriticalNamespaces: cni.Globs{"kube-system"},
 		},
 		everyKey: {
-			Delegates: []Delegate{{Type: "a", Capabilities: ips}}, Capabilities: ips, Workers: 2,
+			Delegates: []Delegate{{Type: "a", Capabilities: ips}}, Capabilities: ips, Workers: 2, MaxStarting: 3,
 			QueueTimeout: time.Second, DelegateTimeout: 2 * time.Second, DeleteTimeout: 3 * time.Second,
 			RunDir: "/a", LogFile: "/b", LogMaxBytes: 2048, LogMaxFiles: 5, MaxClass: map[string]qos.Class{"trial-*": qos.BestEffort},
 		},
@@ -61,7 +61,7 @@ func FuzzParse(f *testing.F) {
 			}
 		}
 		for pattern, highest := range c.MaxClass {
-			if class := c.Class(namespace); (cni.Globs{pattern}).Match(namespace) && class > highest {
+			if class := c.Class(namespace, c.CgroupPath()); (cni.Globs{pattern}).Match(namespace) && class > highest {
 				t.Fatalf("%q is %v despite %q", namespace, class, pattern)
 			}
 		}

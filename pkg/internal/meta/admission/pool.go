@@ -1,0 +1,154 @@
+package admission
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/sizing"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
+)
+
+// A DEL that the runtime gives up on is a leak, and containerd may do so after a minute. So
+// a DEL or CHECK runs without a worker this long after it began.
+const (
+	overflowAfter       = 15 * time.Second
+	overflowAnywayAfter = 45 * time.Second // even if a pool that sizes itself has no memory for it
+)
+
+// recheckEvery is how often the head looks for what wakes nobody: a worker that was freed
+// by a kill, or memory. It looks for an idle CPU sooner at first, and backs off to this.
+const recheckEvery = 50 * time.Millisecond
+
+func (p *Pass) pool() pool {
+	if p.req.Call.Command == cni.Add {
+		return addPool
+	}
+	return deletePool
+}
+
+func (p *Pass) awaitWorker(ctx context.Context) error {
+	start := time.Now()
+	p.ticket.set(Queued)
+	var err error
+	if p.pool() == addPool {
+		err = p.takeAddWorker(ctx)
+	} else {
+		err = p.takeDeleteWorker(context.WithoutCancel(ctx))
+	}
+	if err == nil {
+		p.worker.killOrphans(p.keys)
+	}
+	p.Waits.Queue += time.Since(start)
+	switch {
+	case !errors.Is(err, context.DeadlineExceeded):
+		return err
+	case p.req.Sizer == nil:
+		return cni.Timeoutf("none of the %d workers came free within queueTimeout (%v): see sluicectl status for what holds them, or raise workers", p.req.Workers, p.req.Limit)
+	case p.req.Sizer.MemoryLimit() < p.req.Workers:
+		return cni.Timeoutf("no worker came free within queueTimeout (%v), and there is memory for only %d: see sluicectl status for what holds them, or free memory on the node or in the runtime's cgroup", p.req.Limit, p.req.Sizer.MemoryLimit())
+	default:
+		return cni.Timeoutf("no worker came free within queueTimeout (%v): see sluicectl status for what holds them", p.req.Limit)
+	}
+}
+
+func (p *Pass) takeAddWorker(ctx context.Context) error {
+	ctx, cancel := p.withinLimit(ctx)
+	defer cancel()
+	ctx, stop := p.preemptible(ctx, p.attachmentKey, p.keys.container, p.keys.netns)
+	defer stop()
+	return p.queueForWorker(ctx)
+}
+
+func (p *Pass) takeDeleteWorker(ctx context.Context) error {
+	queueing, cancel := context.WithDeadline(ctx, p.start.Add(overflowAfter))
+	defer cancel()
+	err := p.queueForWorker(queueing)
+	if errors.Is(err, context.DeadlineExceeded) && p.req.Sizer != nil {
+		// Were a burst of DELs all to overflow at once, the kernel would kill something.
+		queueing, cancel := context.WithDeadline(ctx, p.start.Add(overflowAnywayAfter))
+		defer cancel()
+		err = p.overflowWithinMemory(queueing)
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		// It still takes a slot, beyond the pool, for the sake of the slot's note.
+		return p.claimWorker(ctx, func(w *worker) (bool, error) { return w.claim(p.req.Workers, maxSlots) })
+	}
+	return err
+}
+
+func (p *Pass) queuePath() string { return filepath.Join(p.req.RunDir, queueFile) }
+
+func (p *Pass) queueForWorker(ctx context.Context) error {
+	gates, err := p.queue(p.queuePath()).climb(ctx)
+	defer gates.Release()
+	if err != nil {
+		return err
+	}
+	return p.claimWorker(ctx, p.claimWithinPool)
+}
+
+func (p *Pass) overflowWithinMemory(ctx context.Context) error {
+	gate, err := lockfile.Open(p.queuePath())
+	if err != nil {
+		return err
+	}
+	defer gate.Release()
+	if err := gate.Lock(ctx, p.pool().key(overflowGate, 0)); err != nil {
+		return err
+	}
+	return p.claimWorker(ctx, func(w *worker) (bool, error) {
+		limit := min(p.req.Sizer.MemoryLimit(), maxSlots)
+		return w.claim(0, limit)
+	})
+}
+
+// claimWorker calls claim until it succeeds, again whenever a worker is released.
+func (p *Pass) claimWorker(ctx context.Context, claim func(*worker) (bool, error)) error {
+	f, err := lockfile.Open(p.queuePath())
+	if err != nil {
+		return err
+	}
+	w := &worker{file: f, pool: p.pool()}
+	sleep := recheckEvery
+	if p.req.Sizer != nil {
+		sleep = time.Millisecond
+	}
+	for ; ; sleep = min(2*sleep, recheckEvery) {
+		seen := w.futex().Value()
+		ok, err := claim(w)
+		if ok {
+			p.worker, p.Workers = w, max(p.Workers, w.slot+1)
+			return nil
+		}
+		if err == nil {
+			w.futex().Wait(seen, sleep)
+			err = context.Cause(ctx)
+		}
+		if err != nil {
+			f.Release()
+			return err
+		}
+	}
+}
+
+// claimWithinPool takes a free slot below the pool's present size. When the pool shrinks,
+// the calls in the slots above that finish, and are not replaced.
+func (p *Pass) claimWithinPool(w *worker) (bool, error) {
+	limit := maxSlots
+	if p.req.Sizer != nil {
+		limit = p.req.Sizer.MemoryLimit()
+	}
+	p.Workers = min(p.req.Workers, limit)
+	p.ticket.setWorkers(p.Workers)
+	if ok, err := w.claim(0, p.Workers); ok || err != nil {
+		return ok, err
+	}
+	size := p.ticket.largestPool()
+	if p.req.Sizer != nil && sizing.CPUIsSpare() {
+		size = max(size, sizing.Ceiling)
+	}
+	return w.claim(p.Workers, min(size, limit))
+}

@@ -1,0 +1,54 @@
+// Package pace lets a burst of pods start a few at a time. Pods that start all at
+// once share the CPU and all finish late; a few at a time finish in turn.
+//
+// A pod starts after its ADD has returned, when no process of ours is left to watch
+// it. So each ADD writes its pod's cgroup in a [Table], and the next ADD in line reads
+// those cgroups to see which pods are still starting. Package admission keeps the line.
+//
+// Whatever cannot be read or written means that the pod is not held.
+package pace
+
+import (
+	"context"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/sys/usage"
+)
+
+// pollEvery is how often the pod at the head of the line looks at the node.
+const pollEvery = 20 * time.Millisecond
+
+// spareCPU is the idle time, summed over the CPUs, that lets one more pod in. A start
+// takes several hundred milliseconds of CPU, so this keeps the node within a few percent
+// of busy, while an idle node lets a pod in at every poll.
+const spareCPU = 20 * time.Millisecond
+
+// DefaultMaxStarting is maxStarting on this machine when none is set.
+func DefaultMaxStarting() int { return max(2, usage.CPUs()) }
+
+// Wait holds the pod while maxStarting others are starting and no CPU is spare, or until
+// ctx ends. If it has to hold the pod, it asks giveWay for the time at which to stop.
+// Only one process may wait at a time.
+func (t *Table) Wait(ctx context.Context, maxStarting int, giveWay func() time.Time) {
+	if t.starting() < maxStarting {
+		return
+	}
+	idleBefore, ok := usage.IdleCPU()
+	if !ok {
+		return
+	}
+	ctx, cancel := context.WithDeadline(ctx, giveWay())
+	defer cancel()
+	for {
+		t.markHeld()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pollEvery):
+		}
+		if idle, _ := usage.IdleCPU(); idle-idleBefore >= spareCPU || t.starting() < maxStarting {
+			t.markHeld()
+			return
+		}
+	}
+}

@@ -1,0 +1,130 @@
+package wrapper_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sluice-cni/sluice/pkg/timing"
+)
+
+var usualWorkers = max(16, 2*runtime.NumCPU())
+
+func (n *testNode) setMemory(megabytes int) {
+	n.replace("/proc/meminfo", fmt.Sprintf("MemTotal:       99999999 kB\nMemAvailable:   %08d kB\n", megabytes<<10))
+}
+
+func (n *testNode) wantWorkers(want int) {
+	n.t.Helper()
+	if s, text := n.status(nil); s.Workers != want || !strings.Contains(text, fmt.Sprintf("workers: %d now", want)) {
+		n.t.Errorf("want %d workers, and the status is %+v:\n%s", want, s, text)
+	}
+}
+
+func TestThePoolGrowsWhileDelegatesWaitAndTheCPUIsIdle(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.setMemory(90_000)
+	n.setRunnable(9999)
+	calls := n.occupy("ADD", usualWorkers, nil)
+	for i := range 20 {
+		calls = append(calls, n.start("ADD", crowd("more", i), wrap(nil, puppet("a", acts{"ADD": hold}))).blocks(aWorker))
+	}
+	n.wantWorkers(usualWorkers)
+
+	n.setRunnable(1)
+	n.awaitRuns(len(calls))
+	n.wantWorkers(len(calls))
+	bounded := n.start("ADD", crowd("bounded", 0), wrap(object{"workers": 2}, puppet("a", nil))).blocks(aWorker)
+	n.releaseAll()
+	allSucceed(append(calls, bounded)...)
+	n.wantWorkers(usualWorkers)
+	if largest := slices.MaxFunc(n.Records(), func(a, b timing.Record) int { return a.Workers - b.Workers }); largest.Workers != len(calls) {
+		t.Errorf("the records show at most %d workers, want %d", largest.Workers, len(calls))
+	}
+}
+
+func TestThePoolShrinksToTheNodesMemory(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.setRunnable(1)
+	n.setMemory(800) // half of it is for three delegates that have never been measured
+	calls := n.occupy("ADD", 3, nil)
+	held := puppet("a", acts{"ADD": hold})
+	n.start("ADD", crowd("late", 0), wrap(object{"queueTimeout": "2s"}, held)).failsWith(11, "memory for only 3")
+	n.wantWorkers(3)
+
+	// Once one has been seen to take little, there is room for more.
+	for i := range 5 {
+		calls = append(calls, n.start("ADD", crowd("more", i), wrap(nil, held)).blocks(aWorker))
+	}
+	n.release(crowd("busyADD", 0).id)
+	n.awaitRuns(len(calls))
+	n.releaseAll()
+	allSucceed(calls...)
+
+	n.setMemory(0)
+	n.start("ADD", crowd("last", 0), wrap(nil, held)).succeeds() // one call may always run
+}
+
+func TestDelsOverflowWithinTheMemoryButRunInTheEnd(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.setMemory(0)
+	busy := n.occupy("DEL", 1, nil)
+	late := crowd("late", 0)
+	n.start("DEL", late, wrap(nil, puppet("a", nil))).succeeds()
+	if r := n.record("DEL", late.id); r.LockMs+r.QueueMs < 44_000 {
+		t.Errorf("with no memory for it, a DEL ran after %v ms, want 45 s", r.QueueMs)
+	}
+	n.releaseAll()
+	allSucceed(busy...)
+}
+
+// The guest of make test-kernel runs this too, on cgroup v2.
+func TestCgroupMemoryOfTheRuntimeIsNotExhausted(t *testing.T) {
+	const pods, limit = 24, "268435456" // the usual 16 workers would need three times this
+	h := hierarchies(t, "memory")[0]
+	parent, limitFile, eventsFile := h.own, "memory.limit_in_bytes", "memory.oom_control"
+	if h.version == 2 {
+		limitFile, eventsFile = "memory.max", "memory.events"
+		// A cgroup that has processes, as ours does, passes no controller down.
+		for ; ; parent = filepath.Dir(parent) {
+			if passed, _ := os.ReadFile(parent + "/cgroup.subtree_control"); slices.Contains(strings.Fields(string(passed)), "memory") {
+				break
+			} else if parent == h.top {
+				t.Fatal("no cgroup above this process passes the memory controller down")
+			}
+		}
+	}
+	dir := tempCgroup(t, parent)
+	n := newNode(t, cgroupMount)
+	// As under systemd, the limit is on a cgroup above the runtime's own.
+	n.must(os.WriteFile(filepath.Join(dir, limitFile), []byte(limit), 0))
+	n.must(os.Mkdir(dir+"/runtime", 0o755))
+
+	config := wrap(nil, object{"type": "sluice-standin", "memoryMB": 50, "waitMs": 300})
+	for _, command := range []string{"ADD", "DEL"} {
+		var calls []*call
+		for i := range pods {
+			s := crowd("pod", i)
+			s.program = append(inCgroup(dir+"/runtime"), wrapperPath())
+			calls = append(calls, n.start(command, s, config))
+		}
+		allSucceed(calls...)
+	}
+	for _, cgroup := range []string{dir, dir + "/runtime"} {
+		if events, _ := os.ReadFile(filepath.Join(cgroup, eventsFile)); !strings.Contains(string(events), "oom_kill 0\n") && (cgroup == dir || h.version == 1) {
+			t.Errorf("the kernel killed something in %s:\n%s", cgroup, events)
+		}
+	}
+	for _, r := range n.Records() {
+		if r.Workers < 1 || r.Workers > 2 {
+			t.Errorf("the %s of %s found %d workers; half of the memory is enough for 2", r.Command, r.ContainerID, r.Workers)
+		}
+	}
+}
