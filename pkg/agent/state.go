@@ -20,6 +20,9 @@ func (a *agent) state() metrics.State {
 			a.log.Warn("no queue metrics", "err", err)
 		} else {
 			s.Pool = &metrics.Pool{Workers: c.wrapper.Workers, Calls: calls}
+			if c.wrapper.AutoWorkers {
+				s.Pool.Workers = admission.PoolSize(calls, c.wrapper.Workers)
+			}
 		}
 	}
 	if c.network != nil {

@@ -28,6 +28,7 @@ type Metrics struct {
 	registry                     *prometheus.Registry
 	calls, repairs, events       *prometheus.CounterVec
 	lock, queue, delegate, total *prometheus.HistogramVec
+	pace                         *prometheus.HistogramVec
 	damaged                      prometheus.Counter
 }
 
@@ -45,7 +46,8 @@ func New(state func() State, eventResults ...string) *Metrics {
 	m.calls = counter("sluice_calls_total", "CNI calls that have ended.", "command", "outcome")
 	m.total = histogram("sluice_call_duration_seconds", "Whole time of a CNI call.", "command")
 	m.lock = histogram("sluice_lock_wait_seconds", "Time that a call waited for another call in its sandbox.", "command")
-	m.queue = histogram("sluice_queue_wait_seconds", "Time that a call waited for a worker.", "command", "class")
+	m.queue = histogram("sluice_queue_wait_seconds", "Time that a call waited for a worker, apart from pacing.", "command", "class")
+	m.pace = histogram("sluice_pace_wait_seconds", "Time that an ADD was held while other pods started.", "class")
 	m.delegate = histogram("sluice_delegate_duration_seconds", "Time that one plugin of the chain took.", "command", "delegate")
 	m.repairs = counter("sluice_repairs_total", "Times that the agent restored the Open vSwitch network, or tried to.", "outcome")
 	m.events = counter("sluice_events_total", "Kubernetes Events for slow or failed pods, by what became of them.", "result")
@@ -66,6 +68,7 @@ func New(state func() State, eventResults ...string) *Metrics {
 	m.lock.WithLabelValues("ADD")
 	for _, class := range classes {
 		m.queue.WithLabelValues("ADD", class)
+		m.pace.WithLabelValues(class)
 	}
 	m.repairs.WithLabelValues(string(timing.OK))
 	m.repairs.WithLabelValues(string(timing.Error))
@@ -87,7 +90,10 @@ func (m *Metrics) Observe(r timing.Record) {
 	m.total.WithLabelValues(command).Observe(seconds(r.TotalMs))
 	if command != "GC" { // it takes no lock or worker
 		m.lock.WithLabelValues(command).Observe(seconds(r.LockMs))
-		m.queue.WithLabelValues(command, known(classes, r.Class)).Observe(seconds(r.QueueMs))
+		m.queue.WithLabelValues(command, known(classes, r.Class)).Observe(seconds(r.WorkerWaitMs()))
+	}
+	if command == "ADD" {
+		m.pace.WithLabelValues(known(classes, r.Class)).Observe(seconds(r.PaceMs))
 	}
 	for _, d := range r.Delegates {
 		m.delegate.WithLabelValues(command, d.Type).Observe(seconds(d.Ms))

@@ -36,7 +36,7 @@ func desc(name, help string, labels ...string) *prometheus.Desc {
 var (
 	inForce    = desc("sluice_config_in_force", "1 if the config that the runtime uses runs Sluice.")
 	backingOff = desc("sluice_install_backing_off", "1 while the agent leaves its config out because another program keeps removing it.")
-	workers    = desc("sluice_workers", "ADDs that may run at once.")
+	workers    = desc("sluice_workers", "Workers that the pool for ADDs has now.")
 	queueDepth = desc("sluice_queue_depth", "ADDs that are waiting for a worker.", "class")
 	inFlight   = desc("sluice_calls_in_flight", "CNI calls under way.", "command", "state")
 	healthy    = desc("sluice_ovs_healthy", "1 if the agent's last look at the Open vSwitch network found it whole, or made it so.")
@@ -74,7 +74,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 			put(queueDepth, queued[class], class)
 		}
 		for _, command := range []string{"ADD", "DEL", "CHECK"} {
-			for _, state := range []string{admission.Locking, admission.Queued, admission.Running} {
+			for _, state := range []string{admission.Locking, admission.Pacing, admission.Queued, admission.Running} {
 				put(inFlight, calls[[2]string{command, state}], command, state)
 			}
 		}

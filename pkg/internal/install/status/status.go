@@ -3,6 +3,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/pace"
 )
 
 // Version is the version of a [Status]'s JSON. Keys may be added within one.
@@ -26,17 +28,20 @@ type Options struct {
 
 // A Status is a node at one moment.
 type Status struct {
-	V       int       `json:"v"`
-	Time    time.Time `json:"time"`
-	Healthy bool      `json:"healthy"` // no check failed
-	Network string    `json:"network,omitempty"`
-	Config  string    `json:"config,omitempty"`
-	Checks  []Check   `json:"checks"`
-	Subnets []Subnet  `json:"subnets"`
-	Workers int       `json:"workers,omitempty"`
-	Running int       `json:"running"`
-	Waiting int       `json:"waiting"`
-	Calls   []Call    `json:"calls"` // the running ones first, then the oldest
+	V           int       `json:"v"`
+	Time        time.Time `json:"time"`
+	Healthy     bool      `json:"healthy"` // no check failed
+	Network     string    `json:"network,omitempty"`
+	Config      string    `json:"config,omitempty"`
+	Checks      []Check   `json:"checks"`
+	Subnets     []Subnet  `json:"subnets"`
+	Workers     int       `json:"workers,omitempty"`     // that the pool has now
+	AutoWorkers bool      `json:"autoWorkers,omitempty"` // the pool sizes itself
+	MaxStarting int       `json:"maxStarting,omitempty"` // absent if pacing is off
+	Running     int       `json:"running"`
+	Waiting     int       `json:"waiting"`
+	Pacing      int       `json:"pacing"` // those of the waiting calls that are held while other pods start
+	Calls       []Call    `json:"calls"`  // the running ones first, then the oldest
 }
 
 // A State is how a check came out.
@@ -66,7 +71,7 @@ type Subnet struct {
 // A Call is an ADD, DEL or CHECK that is under way.
 type Call struct {
 	Command      string `json:"command"`
-	State        string `json:"state"` // locking, queued or running
+	State        string `json:"state"` // locking, pacing, queued or running
 	Class        string `json:"class"`
 	PodNamespace string `json:"podNamespace,omitempty"`
 	PodName      string `json:"podName,omitempty"`
@@ -83,7 +88,10 @@ func Take(ctx context.Context, o Options) *Status {
 		s.checkPlugins(list, o)
 		s.checkOVS(ctx, list, o.BinDir)
 		if config, _ := list.Wrapper(); config != nil { // checkConfig has reported any error
-			runDir, s.Workers = config.RunDir, config.Workers
+			runDir, s.Workers, s.AutoWorkers = config.RunDir, config.Workers, config.AutoWorkers
+			if config.Pace {
+				s.MaxStarting = cmp.Or(config.MaxStarting, pace.DefaultMaxStarting())
+			}
 		}
 	}
 	s.checkQueue(runDir)
@@ -114,11 +122,28 @@ func (s *Status) checkQueue(runDir string) {
 			s.Calls = append(s.Calls, call)
 			s.Waiting++
 		}
+		if c.State == admission.Pacing {
+			s.Pacing++
+		}
+	}
+	if s.AutoWorkers {
+		s.Workers = admission.PoolSize(calls, s.Workers)
 	}
 	switch {
 	case s.Workers > 0:
-		s.addf("queue", OK, "%d running, %d waiting; workers: %d", s.Running, s.Waiting, s.Workers)
+		s.addf("queue", OK, "%d running, %d waiting; %s", s.Running, s.Waiting, s.describeLimits())
 	case len(calls) > 0: // such as CRI-O's DELs after an uninstall
 		s.addf("queue", OK, "%d running, %d waiting", s.Running, s.Waiting)
 	}
+}
+
+func (s *Status) describeLimits() string {
+	text := fmt.Sprint("workers: ", s.Workers)
+	if s.AutoWorkers {
+		text += " now"
+	}
+	if s.MaxStarting == 0 {
+		return text + "; pacing is off"
+	}
+	return fmt.Sprintf("%s; pacing holds %d, and starts %d at a time", text, s.Pacing, s.MaxStarting)
 }

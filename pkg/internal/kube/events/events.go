@@ -41,7 +41,7 @@ const component = "sluice-agent"
 // Options configure a [Reporter].
 type Options struct {
 	Node  string
-	Slow  time.Duration       // a set-up that takes this long is slow
+	Slow  time.Duration       // a set-up that takes this long, apart from pacing, is slow
 	Count func(result string) // told what became of each Event
 	Log   *slog.Logger
 }
@@ -77,7 +77,7 @@ func (r *Reporter) Observe(rec timing.Record) {
 	}
 	reason := ReasonFailed
 	if rec.Outcome == timing.OK {
-		if rec.TotalMs < float64(r.opts.Slow)/float64(time.Millisecond) {
+		if rec.UnpacedMs() < float64(r.opts.Slow)/float64(time.Millisecond) {
 			return
 		}
 		reason = ReasonSlow

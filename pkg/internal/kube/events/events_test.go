@@ -37,13 +37,15 @@ func TestWhichCallsGetAnEvent(t *testing.T) {
 	r := New(nil, Options{Slow: 5 * time.Second})
 	del := add("deleted", 9000, timing.Error)
 	del.Command = "DEL"
+	paced, pacedAndSlow := add("paced", 34_999, timing.OK), add("paced-and-slow", 35_000, timing.OK)
+	paced.QueueMs, paced.PaceMs, pacedAndSlow.QueueMs, pacedAndSlow.PaceMs = 30_000, 30_000, 30_000, 30_000
 	for _, rec := range []timing.Record{
 		add("quick", 4999, timing.OK), add("slow", 5000, timing.OK), add("broken", 1, timing.Error),
-		add("hung", 9000, timing.Timeout), add("", 9000, timing.Error), del,
+		add("hung", 9000, timing.Timeout), add("", 9000, timing.Error), del, paced, pacedAndSlow,
 	} {
 		r.Observe(rec)
 	}
-	want := []string{"SlowNetworkSetup slow", "FailedNetworkSetup broken", "FailedNetworkSetup hung"}
+	want := []string{"SlowNetworkSetup slow", "FailedNetworkSetup broken", "FailedNetworkSetup hung", "SlowNetworkSetup paced-and-slow"}
 	if diff := cmp.Diff(want, queued(r)); diff != "" {
 		t.Errorf("Events (-want +got):\n%s", diff)
 	}
@@ -78,6 +80,11 @@ func TestMessage(t *testing.T) {
 		TotalMs: 6230, Outcome: timing.OK,
 	}
 	if got, want := message(r), "Network set-up took 6.2s (sandbox lock 0ms, queue 6.1s, bridge 89ms, portmap 3ms)"; got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+	paced := r
+	paced.PaceMs, paced.QueueMs, paced.TotalMs = 20_000, 26_120, 26_230
+	if got, want := message(paced), message(r)+", apart from 20s held while other pods started"; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 	r.Outcome, r.RollbackMs, r.Code, r.Error = timing.Error, 12, 999, "no\n\x1b[2Jluck"

@@ -14,7 +14,7 @@ const maxMessage = 1024
 
 // message says where a call's time went, and why it failed if it did.
 func message(r timing.Record) string {
-	parts := []string{"sandbox lock " + duration(r.LockMs), "queue " + duration(r.QueueMs)}
+	parts := []string{"sandbox lock " + duration(r.LockMs), "queue " + duration(r.WorkerWaitMs())}
 	for _, d := range r.Delegates {
 		parts = append(parts, d.Type+" "+duration(d.Ms))
 	}
@@ -28,7 +28,10 @@ func message(r timing.Record) string {
 	case timing.Timeout:
 		verb = "timed out after"
 	}
-	text := fmt.Sprintf("Network set-up %s %s (%s)", verb, duration(r.TotalMs), strings.Join(parts, ", "))
+	text := fmt.Sprintf("Network set-up %s %s (%s)", verb, duration(r.UnpacedMs()), strings.Join(parts, ", "))
+	if r.PaceMs > 0 {
+		text += fmt.Sprintf(", apart from %s held while other pods started", duration(r.PaceMs))
+	}
 	if r.Error != "" {
 		// Quoted, because the text is a plugin's and kubectl prints it to a terminal.
 		text += fmt.Sprintf(": CNI error %d: %s", r.Code, strconv.Quote(r.Error))

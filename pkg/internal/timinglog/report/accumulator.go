@@ -17,11 +17,13 @@ type Accumulator struct {
 	// Top is how many of the slowest ADDs to keep. Set it before the first Add.
 	Top int
 
-	from, to time.Time
-	tallies  map[string]*tally
-	failures failures
-	adds     addList
-	slowest  []timing.Record
+	from, to  time.Time
+	tallies   map[string]*tally
+	failures  failures
+	adds      addList
+	slowest   []timing.Record
+	workers   Workers
+	workersAt time.Time // when an ADD saw workers.Latest
 }
 
 // New returns an empty Accumulator that keeps the ten slowest ADDs.
@@ -50,11 +52,23 @@ func (a *Accumulator) Add(r timing.Record) {
 		return
 	}
 	a.adds.add(&r)
+	a.addWorkers(&r)
 	at, _ := slices.BinarySearchFunc(a.slowest, r, func(x, y timing.Record) int {
-		return cmp.Or(cmp.Compare(y.TotalMs, x.TotalMs), x.Time.Compare(y.Time))
+		return cmp.Or(cmp.Compare(y.UnpacedMs(), x.UnpacedMs()), x.Time.Compare(y.Time))
 	})
 	if at < a.Top {
 		a.slowest = slices.Insert(a.slowest[:min(len(a.slowest), a.Top-1)], at, r)
+	}
+}
+
+func (a *Accumulator) addWorkers(r *timing.Record) {
+	if r.Workers <= 0 {
+		return
+	}
+	w := &a.workers
+	w.Min, w.Max = min(cmp.Or(w.Min, r.Workers), r.Workers), max(w.Max, r.Workers)
+	if at := r.Time.Add(time.Duration((r.LockMs + r.QueueMs) * float64(time.Millisecond))); !at.Before(a.workersAt) {
+		w.Latest, a.workersAt = r.Workers, at
 	}
 }
 
@@ -71,6 +85,9 @@ func (a *Accumulator) Report() Report {
 		}
 	}
 	r.Bursts, r.BurstCount = a.adds.bursts()
+	if workers := a.workers; workers.Max > 0 {
+		r.Workers = &workers
+	}
 	r.conclude(a.tallies[cni.Add])
 	return r
 }

@@ -22,7 +22,13 @@ func (r *Report) conclude(adds *tally) {
 		return
 	}
 	add := r.Commands[0]
-	total := add.Phases[len(add.Phases)-1]
+	total := adds.unpaced.phase()
+	apart, pacing := "", ""
+	if i := slices.IndexFunc(add.Phases, func(p Phase) bool { return p.Kind == Pace }); i >= 0 {
+		apart = ", apart from pacing"
+		pacing = fmt.Sprintf("Pacing held %s for up to %s while the CPU was busy starting others, so that pods started in turn. ",
+			console.Count(add.Phases[i].Count, "pod"), console.Ms(add.Phases[i].MaxMs))
+	}
 	calls := console.Count(add.Calls, "ADD")
 	r.Verdict, r.Answer = "partly", "Partly: "
 	if 2*max(add.Failed, adds.slow) > add.Calls {
@@ -34,14 +40,14 @@ func (r *Report) conclude(adds *tally) {
 		f := r.commonest(cni.Add)
 		r.Advice = fmt.Sprintf("Fix the commonest failure first (%s): %s", console.Count(f.Count, "ADD"), f.Error)
 	case 100*adds.slow > add.Calls:
-		r.Answer += fmt.Sprintf("%s of %s took a second or more (median %s, slowest %s).",
-			console.Number(adds.slow), calls, console.Ms(total.P50Ms), console.Ms(total.MaxMs))
+		r.Answer += fmt.Sprintf("%s of %s took a second or more%s (median %s, slowest %s).",
+			console.Number(adds.slow), calls, apart, console.Ms(total.P50Ms), console.Ms(total.MaxMs))
 		r.Advice = adds.slowAdvice()
 	default:
 		r.Verdict = "no"
-		r.Answer = fmt.Sprintf("No: 99%% of %s took %s or less (median %s, slowest %s).",
-			calls, console.Ms(total.P99Ms), console.Ms(total.P50Ms), console.Ms(total.MaxMs))
-		r.Advice = cmp.Or(r.delAdvice(), "Look elsewhere for the delay, such as image pulls, volumes, or the CPU that kubelet and the runtime get.")
+		r.Answer = fmt.Sprintf("No: 99%% of %s took %s or less%s (median %s, slowest %s).",
+			calls, console.Ms(total.P99Ms), apart, console.Ms(total.P50Ms), console.Ms(total.MaxMs))
+		r.Advice = cmp.Or(r.delAdvice(), pacing+"Look elsewhere for the delay, such as image pulls, volumes, or the CPU that kubelet and the runtime get.")
 	}
 }
 
@@ -64,8 +70,9 @@ func (r *Report) delAdvice() string {
 
 // slowAdvice follows from the phase in which the slow calls spent the most time.
 func (t *tally) slowAdvice() string {
-	worst := slices.MaxFunc(t.series, func(a, b *series) int { return cmp.Compare(a.slowSum, b.slowSum) })
-	spent := fmt.Sprintf("The slow ADDs spent %.0f%% of their time", 100*worst.slowSum/t.total.slowSum)
+	unpaced := slices.DeleteFunc(slices.Clone(t.series), func(s *series) bool { return s.kind == Pace })
+	worst := slices.MaxFunc(unpaced, func(a, b *series) int { return cmp.Compare(a.slowSum, b.slowSum) })
+	spent := fmt.Sprintf("The slow ADDs spent %.0f%% of their time", 100*worst.slowSum/t.unpaced.slowSum)
 	switch worst.kind {
 	case Lock:
 		return spent + " behind another call for the same sandbox, so look for a hung DEL or a retried ADD of those pods (report --pod NAME)."
@@ -77,7 +84,7 @@ func (t *tally) slowAdvice() string {
 				holder, most = s.name, s.sum
 			}
 		}
-		return fmt.Sprintf("%s waiting for a worker, so raise workers (install --workers N) if the node had CPU to spare then, and otherwise speed up %s or start fewer pods at once.", spent, holder)
+		return fmt.Sprintf("%s waiting for a worker, so raise workers if it is set, or let the pool size itself (install --set workers=null); if it does, the node was short of CPU or memory, so speed up %s or start fewer pods at once.", spent, holder)
 	case Delegate:
 		return fmt.Sprintf("%s in %s, so look at that plugin's logs and at what it waits for; more workers will not help.", spent, worst.name)
 	case Rollback:

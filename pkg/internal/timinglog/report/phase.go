@@ -26,12 +26,13 @@ type series struct {
 type tally struct {
 	series       []*series
 	total        series
+	unpaced      series // the total apart from pacing, by which a call is slow or not
 	failed, slow int
 	parts        []Part // scratch space
 }
 
 func (t *tally) add(r *timing.Record) {
-	slow := r.TotalMs >= slowMs
+	slow := r.UnpacedMs() >= slowMs
 	if slow {
 		t.slow++
 	}
@@ -39,6 +40,7 @@ func (t *tally) add(r *timing.Record) {
 		t.failed++
 	}
 	t.total.add(r.TotalMs, slow)
+	t.unpaced.add(microseconds(r.UnpacedMs()), slow)
 	t.parts = AppendParts(t.parts[:0], r)
 	for _, part := range t.parts {
 		t.find(part).add(part.Ms, slow)
@@ -60,24 +62,29 @@ func (t *tally) find(part Part) *series {
 }
 
 func (t *tally) phases() []Phase {
-	order := []Kind{Lock, Queue, Delegate, Rollback, Other}
+	order := []Kind{Lock, Pace, Queue, Delegate, Rollback, Other}
 	slices.SortStableFunc(t.series, func(a, b *series) int {
 		return cmp.Compare(slices.Index(order, a.kind), slices.Index(order, b.kind))
 	})
 	t.total.kind, t.total.name = Total, string(Total)
 	var phases []Phase
 	for _, s := range append(slices.Clone(t.series), &t.total) {
-		slices.Sort(s.times)
-		p := Phase{
-			Kind: s.kind, Name: s.name, Count: len(s.times),
-			P50Ms: s.percentile(50), P90Ms: s.percentile(90), P99Ms: s.percentile(99), MaxMs: s.percentile(100),
-		}
+		p := s.phase()
 		if t.total.sum > 0 {
 			p.Share = math.Round(s.sum/t.total.sum*1e4) / 1e4
 		}
 		phases = append(phases, p)
 	}
 	return phases
+}
+
+// phase leaves out the share.
+func (s *series) phase() Phase {
+	slices.Sort(s.times)
+	return Phase{
+		Kind: s.kind, Name: s.name, Count: len(s.times),
+		P50Ms: s.percentile(50), P90Ms: s.percentile(90), P99Ms: s.percentile(99), MaxMs: s.percentile(100),
+	}
 }
 
 func (s *series) add(ms float64, slow bool) {

@@ -68,7 +68,7 @@ func sound(r *timing.Record) bool {
 	year := r.Time.Year()
 	return r.V == timing.Version && year >= 1970 && year < 9000 && slices.Contains(verbs, r.Command) &&
 		(r.Outcome == timing.OK || r.Outcome == timing.Error || r.Outcome == timing.Timeout) &&
-		!absurd(r.LockMs) && !absurd(r.QueueMs) && !absurd(r.RollbackMs) && !absurd(r.TotalMs) &&
+		!absurd(r.LockMs) && !absurd(r.QueueMs) && r.PaceMs >= 0 && r.PaceMs <= r.QueueMs && !absurd(r.RollbackMs) && !absurd(r.TotalMs) &&
 		!slices.ContainsFunc(r.Delegates, func(d timing.Delegate) bool { return absurd(d.Ms) })
 }
 

@@ -27,9 +27,17 @@ type Report struct {
 
 	Commands   []Command       `json:"commands"` // those that occur, ADD first
 	Failures   []Failure       `json:"failures"` // commonest first
-	Slowest    []timing.Record `json:"slowest"`  // ADDs, slowest first
+	Slowest    []timing.Record `json:"slowest"`  // ADDs, slowest first, apart from pacing
 	BurstCount int             `json:"burstCount"`
-	Bursts     []Burst         `json:"bursts"` // the largest thousand, in order of time
+	Bursts     []Burst         `json:"bursts"`            // the largest thousand, in order of time
+	Workers    *Workers        `json:"workers,omitempty"` // absent if no ADD recorded its pool's size
+}
+
+// Workers is the size of the pool, as the ADDs found it.
+type Workers struct {
+	Latest int `json:"latest"`
+	Min    int `json:"min"`
+	Max    int `json:"max"`
 }
 
 // A Command sums up the calls of one verb.
@@ -46,7 +54,8 @@ type Kind string
 // The kinds of phase.
 const (
 	Lock     Kind = "lock"
-	Queue    Kind = "queue"
+	Pace     Kind = "pace"  // held while other pods started
+	Queue    Kind = "queue" // waiting for a worker
 	Delegate Kind = "delegate"
 	Rollback Kind = "rollback"
 	Other    Kind = "other" // what the rest leave of the total: the meta-plugin's own work
@@ -76,7 +85,11 @@ type Part struct {
 // AppendParts appends the phases of a call, which add up to its total.
 func AppendParts(parts []Part, r *timing.Record) []Part {
 	rest := r.TotalMs - r.LockMs - r.QueueMs - r.RollbackMs
-	parts = append(parts, Part{Lock, string(Lock), r.LockMs}, Part{Queue, string(Queue), r.QueueMs})
+	parts = append(parts, Part{Lock, string(Lock), r.LockMs})
+	if r.PaceMs > 0 {
+		parts = append(parts, Part{Pace, string(Pace), r.PaceMs})
+	}
+	parts = append(parts, Part{Queue, string(Queue), microseconds(r.WorkerWaitMs())})
 	for _, d := range r.Delegates {
 		parts = append(parts, Part{Delegate, d.Type, d.Ms})
 		rest -= d.Ms
@@ -84,9 +97,11 @@ func AppendParts(parts []Part, r *timing.Record) []Part {
 	if r.RollbackMs > 0 {
 		parts = append(parts, Part{Rollback, string(Rollback), r.RollbackMs})
 	}
-	// The log counts in microseconds; less than that is the subtraction's error.
-	return append(parts, Part{Other, string(Other), float64(int64(max(0, rest)*1000+0.5)) / 1000})
+	return append(parts, Part{Other, string(Other), microseconds(max(0, rest))})
 }
+
+// microseconds rounds to what the log counts in. Less than that is a subtraction's error.
+func microseconds(ms float64) float64 { return float64(int64(ms*1000+0.5)) / 1000 }
 
 // Pod names the pod of a record.
 func Pod(r *timing.Record) string { return console.Pod(r.PodNamespace, r.PodName, r.ContainerID) }

@@ -22,6 +22,11 @@ func added(pod string, startMs int, lock, queue, delegate float64) timing.Record
 	}
 }
 
+func paced(r timing.Record, ms float64) timing.Record {
+	r.PaceMs, r.QueueMs, r.TotalMs = ms, r.QueueMs+ms, r.TotalMs+ms
+	return r
+}
+
 func failed(r timing.Record, code uint, text string) timing.Record {
 	r.Outcome, r.Code, r.Error = timing.Error, code, text
 	return r
@@ -134,6 +139,8 @@ func TestAdviceFollowsFromTheFigures(t *testing.T) {
 		{added("p", 0, 0, 3000, 1000), 150, "yes", "150 of 200", "75% of their time waiting for a worker"},
 		{added("p", 0, 0, 100, 3000), 150, "yes", "150 of 200", "in bridge"},
 		{added("p", 0, 4000, 0, 20), 10, "partly", "10 of 200", "same sandbox"},
+		{paced(fast, 30_000), 190, "no", "21.0 ms or less, apart from pacing", "Pacing held 190 pods for up to 30.0 s"},
+		{paced(added("p", 0, 0, 1000, 3000), 30_000), 150, "yes", "a second or more, apart from pacing", "75% of their time in bridge"},
 		{starved, 10, "partly", "10 of 200", "short of CPU"},
 		{undone, 10, "partly", "10 of 200", "undoing failures"},
 		{failed(fast, 999, "no address"), 120, "yes", "120 of 200 ADDs failed", "(120 ADDs): no address"},
@@ -148,6 +155,20 @@ func TestAdviceFollowsFromTheFigures(t *testing.T) {
 			t.Errorf("got %q, %q, %q; want %q, %q, %q", r.Verdict, r.Answer, r.Advice, tc.verdict, tc.answer, tc.advice)
 		}
 	}
+}
+
+func TestPacingIsAPhaseOfItsOwn(t *testing.T) {
+	held, slow := paced(added("held", 0, 0, 100, 20), 9000), added("slow", 1000, 0, 0, 880)
+	held.Workers, slow.Workers = 16, 40
+	r := sum(held, slow)
+	var phases []string
+	for _, p := range r.Commands[0].Phases {
+		phases = append(phases, fmt.Sprint(p.Name, " ", p.Count, " ", p.MaxMs, " ", p.Share))
+	}
+	check(t, []string{"lock 2 0 0", "pace 1 9000 0.9", "queue 2 100 0.01", "bridge 2 880 0.09", "other 2 0 0", "total 2 9120 1"}, phases)
+	check(t, [][]string{{"shop/slow", "2026-01-02 15:00:01", "880 ms", "bridge 880 ms"}, {"shop/held", "2026-01-02 15:00:00", "120 ms", "queue 100 ms"}}, r.slowestTable().Rows)
+	check(t, &Workers{Latest: 16, Min: 16, Max: 40}, r.Workers)
+	check(t, "The pool had 16 workers at the latest ADD, and between 16 and 40 over all.", r.Notes()[2])
 }
 
 func TestNamesComeBackWhole(t *testing.T) {

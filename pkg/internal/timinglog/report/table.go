@@ -73,6 +73,13 @@ func (r *Report) Notes() []string {
 	if r.Calls > 0 {
 		notes = append(notes, fmt.Sprintf("The calls ran from %s to %s. Times are in UTC.", Stamp(r.From), Stamp(r.To)))
 	}
+	if w := r.Workers; w != nil {
+		note := fmt.Sprintf("The pool had %s at the latest ADD", console.Count(w.Latest, "worker"))
+		if w.Min < w.Max {
+			note += fmt.Sprintf(", and between %d and %d over all", w.Min, w.Max)
+		}
+		notes = append(notes, note+".")
+	}
 	return notes
 }
 
@@ -115,12 +122,16 @@ func (r *Report) failureTable(top int) Table {
 func (r *Report) slowestTable() Table {
 	t := Table{Title: "Slowest pods", Align: "llrl", Header: []string{"POD", "STARTED", "TOTAL", "LONGEST PHASE"}}
 	for _, add := range r.Slowest {
-		longest := slices.MaxFunc(AppendParts(nil, &add), func(a, b Part) int { return cmp.Compare(a.Ms, b.Ms) })
+		if add.PaceMs > 0 {
+			t.Title = "Slowest pods, apart from pacing"
+		}
+		parts := slices.DeleteFunc(AppendParts(nil, &add), func(p Part) bool { return p.Kind == Pace })
+		longest := slices.MaxFunc(parts, func(a, b Part) int { return cmp.Compare(a.Ms, b.Ms) })
 		phase := longest.Name + " " + console.Ms(longest.Ms)
 		if add.Outcome != timing.OK {
 			phase += " (failed)"
 		}
-		t.Rows = append(t.Rows, []string{Pod(&add), Stamp(add.Time), console.Ms(add.TotalMs), phase})
+		t.Rows = append(t.Rows, []string{Pod(&add), Stamp(add.Time), console.Ms(add.UnpacedMs()), phase})
 	}
 	return t
 }

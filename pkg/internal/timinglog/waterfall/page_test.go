@@ -47,6 +47,18 @@ func check[T any](t *testing.T, want, got T) {
 	}
 }
 
+func TestPacingHasItsOwnColour(t *testing.T) {
+	held := added("held", 0, 80, 20)
+	held.PaceMs, held.Workers = 70, 16
+	html, charts := draw(t, held)
+	check(t, []segment{{"pace", 0, 70}, {"queue", 70, 10}, {"d0", 80, 20}}, charts[0].Bars[0].Segments)
+	for _, want := range []string{".pace {", `<i class="pace"></i>pace`, "16 workers"} {
+		if !strings.Contains(html, want) {
+			t.Errorf("the page lacks %s", want)
+		}
+	}
+}
+
 func TestGeometry(t *testing.T) {
 	broken := added("broken", 30, 10, 10)
 	broken.Outcome = timing.Error
