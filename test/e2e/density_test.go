@@ -3,176 +3,123 @@
 package e2e
 
 import (
-	"context"
-	"errors"
 	"flag"
 	"fmt"
-	"maps"
+	"os"
+	"runtime"
 	"slices"
-	"strings"
 	"testing"
-	"text/tabwriter"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/sluice-cni/sluice/pkg/timing"
 	"github.com/sluice-cni/sluice/test/e2e/cluster"
 )
 
-var rounds = flag.Int("rounds", 1, "bursts for each arm of TestDensity")
+var (
+	rounds    = flag.Int("rounds", 3, "bursts of each load for each arm of TestDensity")
+	chartFile = flag.String("chart", "", "write TestDensity's chart of pods serving over time to this SVG `file`, which must be in bin/e2e/logs")
+)
 
-const replicas = 100
-
-// A burst is what one run of the replicas measured.
-type burst struct {
-	arm     string
-	running []time.Duration // when each pod was Running, from the start, in order
-	startUp time.Duration   // from each pod's creation to Running, summed
-	adds    []timing.Record
+// A load is a burst of replicas, and what else is on the node meanwhile.
+type load struct {
+	name, title string
+	replicas    int
+	warmUp      time.Duration // of CPU, before a replica serves
+	spinning    int           // pods that use all the CPU they get, started just before the burst
+	stuck       int           // pods that can never start, created just ahead of the burst
+	targets     [3]float64    // for the first, median and last pod, as a share of their times without pacing
 }
 
+var (
+	light = load{name: "light", title: "100 pods that serve at once", replicas: 100, targets: [3]float64{0.4, 0.7, 1.1}}
+	heavy = load{name: "heavy", title: "40 pods that first need 1 s of CPU", replicas: 40, warmUp: time.Second, targets: [3]float64{0.5, 0.65, 1.1}}
+	busy  = load{name: "busy", title: "40 pods beside others that never stop using CPU", replicas: 40, spinning: 2 * runtime.NumCPU(), targets: [3]float64{1.25, 1.25, 1.25}}
+	stuck = load{name: "stuck", title: "40 pods behind 10 that can never start", replicas: 40, stuck: 10, targets: [3]float64{1.25, 1.25, 1.25}}
+)
+
+// An arm is one way to set the node up.
+type arm struct {
+	name    string
+	apply   func(*testing.T)
+	wrapped bool // its pods go through Sluice
+	paced   bool
+}
+
+// TestDensity measures when the pods of a burst serve, with Sluice's defaults and without
+// pacing. It prints the ratios beside their targets, and fails only if something goes wrong
+// for a pod: a machine that is busy with other work must not fail it.
 func TestDensity(t *testing.T) {
-	c := cluster.Start(t)
-	n := c.AddNode(t, "a", cluster.NodeOptions{OVS: true})
-	arms := [][2]string{{"global lock", `{"workers": 1}`}, {"Sluice", `{}`}}
-	var bursts []burst
-	for range *rounds {
-		for _, arm := range arms {
+	var charted []comparison
+	t.Run("ovs", func(t *testing.T) {
+		c := cluster.Start(t)
+		n := c.AddNode(t, "a", cluster.NodeOptions{OVS: true})
+		with := func(settings string) func(*testing.T) {
 			network := ovsNetwork()
-			network.settings["sluice.json"] = arm[1]
-			network.apply(t, c)
-			await(t, "a to be Ready", n.Ready)
-			warm := &pod{name: "warm-up", node: n}
-			run(t, c, warm)
-			warm.delete(t)
-
-			b := runBurst(t, c, n, fmt.Sprintf("burst%d", len(bursts)))
-			b.arm = arm[0]
-			bursts = append(bursts, b)
+			network.settings["sluice.json"] = settings
+			return func(t *testing.T) { network.apply(t, c) }
 		}
-		slices.Reverse(arms) // neither arm always goes first
+		d := newDensity(t, c, n, arm{`"pace": "off"`, with(`{"pace": "off"}`), true, false}, arm{"Sluice's defaults", with(`{}`), true, true})
+		charted = append(d.compare(t, light), d.compare(t, heavy)...)
+		d.compare(t, busy)
+		d.compare(t, stuck)
+	})
+	t.Run("bridge", func(t *testing.T) {
+		c := cluster.Start(t)
+		n := c.AddNode(t, "a", cluster.NodeOptions{})
+		writeBridgeConfig(t, n, "")
+		unwrap := func(t *testing.T) {
+			c.Kubectl(t, "delete", "--ignore-not-found", "-k", cluster.Path("deploy/overlays/wrap"))
+			awaitNoAgents(t, n)
+		}
+		wrap := func(t *testing.T) { deployment{base: "overlays/wrap"}.apply(t, c) }
+		d := newDensity(t, c, n, arm{"bridge", unwrap, false, false}, arm{"bridge inside Sluice", wrap, true, true})
+		d.compare(t, light)
+		d.compare(t, heavy)
+	})
+	if *chartFile != "" {
+		must(t, os.WriteFile(cluster.Path(*chartFile), densityChart(charted), 0o644))
 	}
-	t.Log(densityReport(bursts))
 }
 
-func runBurst(t *testing.T, c *cluster.Cluster, n *cluster.Node, namespace string) (b burst) {
-	createNamespaces(t, c, namespace)
-	await(t, "an empty node", func() error { return metricIs(n, "sluice_subnet_free_addresses", 253) })
-	before := remains(t, n)
+// A density is one node on which two arms take turns.
+type density struct {
+	*cluster.Cluster
+	node    *cluster.Node
+	warmed  *warmUps
+	arms    [2]arm // the baseline first
+	order   []int  // of arms, in the next round
+	applied string
+	bursts  int
+}
 
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
-	defer cancel()
-	var start time.Time
-	created, ips := map[string]time.Time{}, map[string]string{}
-	pods := "/api/v1/namespaces/" + namespace + "/pods"
-	must(t, cluster.Watch(ctx, c, pods, func() {
-		start = time.Now()
-		must(t, c.Create("/apis/apps/v1/namespaces/"+namespace+"/deployments", fmt.Sprintf(`{"metadata": {"name": "web"},
-			"spec": {"replicas": %d, "selector": {"matchLabels": {"app": "web"}},
-			"template": {"metadata": {"labels": {"app": "web"}}, "spec": %s}}}`, replicas, podSpec(n.Name, ""))))
-	}, func(p corev1.Pod) bool {
-		if created[p.Name].IsZero() {
-			created[p.Name] = time.Now()
-		}
-		if p.Status.Phase == corev1.PodRunning && ips[p.Name] == "" {
-			ips[p.Name] = p.Status.PodIP
-			b.running = append(b.running, time.Since(start))
-			b.startUp += time.Since(created[p.Name])
-		}
-		return len(ips) < replicas
-	}))
+func newDensity(t *testing.T, c *cluster.Cluster, n *cluster.Node, baseline, ours arm) *density {
+	return &density{Cluster: c, node: n, warmed: listenForWarmUps(t, n), arms: [2]arm{baseline, ours}, order: []int{0, 1}}
+}
 
-	for name, ip := range ips {
-		await(t, name+" to answer", func() error {
-			got, err := getFromNode(n, ip+":8080")
-			if err == nil && !strings.HasPrefix(got, name+" ") {
-				t.Fatalf("the address of %s leads to %s", name, got)
+// compare runs a load as a subtest. It returns one comparison, or none if that was not selected or failed.
+func (d *density) compare(t *testing.T, l load) (done []comparison) {
+	t.Run(l.name, func(t *testing.T) {
+		c := comparison{load: l, arms: d.arms}
+		for range *rounds {
+			for _, i := range d.order {
+				d.switchTo(t, d.arms[i])
+				c.bursts[i] = append(c.bursts[i], d.burst(t, l, d.arms[i]))
 			}
-			return err
-		})
-	}
-	c.Kubectl(t, "delete", "deployment", "web", "-n", namespace)
-	await(t, "the pods to go", func() error {
-		list, err := cluster.Get[corev1.PodList](c, pods+"?limit=1")
-		if err == nil && len(list.Items) > 0 {
-			err = errors.New("some are left")
+			slices.Reverse(d.order) // neither arm always goes first
 		}
-		return err
+		t.Log(c.table())
+		done = append(done, c)
 	})
-	await(t, "the node to be as it was", func() error {
-		if diff := cmp.Diff(before, remains(t, n)); diff != "" {
-			return errors.New(diff)
-		}
-		return metricIs(n, "sluice_subnet_free_addresses", 253)
-	})
-
-	for _, r := range records(t, n, func(r timing.Record) bool { return r.PodNamespace == namespace }) {
-		if r.Outcome != timing.OK {
-			t.Errorf("a call failed: %+v", r)
-		}
-		if r.Command == "ADD" {
-			b.adds = append(b.adds, r)
-		}
-	}
-	if len(b.adds) != replicas {
-		t.Fatalf("%d ADDs for %d pods", len(b.adds), replicas)
-	}
-	return b
+	return done
 }
 
-// remains lists all that a pod could leave on its node.
-func remains(t *testing.T, n *cluster.Node) []string {
-	return append(slices.Sorted(maps.Keys(flows(t, n))), strings.Split(n.Sh(t,
-		`ls /sys/class/net /run/netns /run/sluice; ovs-vsctl list-ports sluice0; ip route; find /var/lib/cni -type f`), "\n")...)
-}
-
-func densityReport(bursts []burst) string {
-	var text strings.Builder
-	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', tabwriter.AlignRight)
-	row := func(label string, cell func(burst) string) {
-		cells := []string{label}
-		for _, b := range bursts {
-			cells = append(cells, cell(b))
-		}
-		_, _ = fmt.Fprintln(w, strings.Join(cells, "\t")+"\t")
+func (d *density) switchTo(t *testing.T, a arm) {
+	if d.applied == a.name {
+		return
 	}
-	var last time.Duration
-	for _, b := range bursts {
-		last = max(last, b.running[replicas-1])
-	}
-	step := (last / 12).Truncate(time.Second) + time.Second
-	row("pods Running after", func(b burst) string { return b.arm })
-	for at := step; at < last+step; at += step {
-		row(at.String(), func(b burst) string {
-			count, _ := slices.BinarySearch(b.running, at)
-			return fmt.Sprint(count)
-		})
-	}
-	for i, name := range []string{"first", "median", "last"} {
-		row(name+" pod", func(b burst) string { return fmt.Sprintf("%.1f s", b.running[i*(replicas-1)/2].Seconds()) })
-	}
-	each := func(b burst, part func(timing.Record) float64) (sorted []float64, sum float64) {
-		for _, r := range b.adds {
-			sorted, sum = append(sorted, part(r)), sum+part(r)
-		}
-		slices.Sort(sorted)
-		return sorted, sum
-	}
-	total := func(r timing.Record) float64 { return r.TotalMs }
-	spread := func(part func(timing.Record) float64) func(burst) string {
-		return func(b burst) string {
-			ms, _ := each(b, part)
-			return fmt.Sprintf("%.0f / %.0f ms", ms[replicas/2], ms[replicas-1])
-		}
-	}
-	row("ADD, median / max", spread(total))
-	row("its queue, median / max", spread(func(r timing.Record) float64 { return r.QueueMs }))
-	row("network's share of start-up", func(b burst) string {
-		_, ms := each(b, total)
-		return fmt.Sprintf("%.1f%%", 100*ms/float64(b.startUp.Milliseconds()))
-	})
-	_ = w.Flush()
-	return fmt.Sprintf("%d replicas on one node\n%s", replicas, &text)
+	a.apply(t)
+	d.applied = a.name
+	await(t, "the node to be Ready", d.node.Ready)
+	first := &pod{name: fmt.Sprint("before-", d.bursts), node: d.node}
+	run(t, d.Cluster, first)
+	first.delete(t)
 }

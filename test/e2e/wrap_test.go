@@ -42,7 +42,7 @@ func TestWrapBridgeNetwork(t *testing.T) {
 	newA, newB := &pod{name: "new-a", node: c.a, container: guaranteed}, &pod{name: "new-b", node: c.b, container: guaranteed}
 	run(t, c.Cluster, newA, newB)
 	newA.checkAdded(t, "guaranteed")
-	newB.checkAdded(t, "burstable") // containerd 1.6 gives no class
+	newB.checkAdded(t, "guaranteed") // containerd 1.6 sends no cgroupPath, so this is by its UID
 	newA.reaches(t, oldB.addr(), oldB)
 	newB.reaches(t, newA.addr(), newA)
 	if deleteAndCheckFreed(t, doomed); len(doomed.calls(t, "DEL")) == 0 {
@@ -50,6 +50,7 @@ func TestWrapBridgeNetwork(t *testing.T) {
 	}
 
 	t.Run("the wrapped config goes away and comes back", c.configComesAndGoes)
+	t.Run("containerd 1.6 is paced", c.oldContainerdIsPaced)
 	t.Run("Events", c.events)
 	t.Run("a best-effort namespace", c.bestEffort)
 	t.Run("bad settings", c.badSettings)
@@ -117,7 +118,6 @@ func (c *wrapCluster) bestEffort(t *testing.T) {
 	if err := greedy.create(c.Cluster); err == nil || !strings.Contains(err.Error(), "exceeded quota: best-effort-only") {
 		t.Errorf("creating a guaranteed pod: %v, want the quota to refuse it", err)
 	}
-	// On containerd 1.6 only maxClass can make a pod best-effort.
 	modestA, modestB := &pod{namespace: "batch", name: "modest-a", node: c.a}, &pod{namespace: "batch", name: "modest-b", node: c.b}
 	run(t, c.Cluster, modestA, modestB)
 	modestA.checkAdded(t, "besteffort")

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/containernetworking/plugins/pkg/ns"
 	"github.com/safchain/ethtool"
 )
 
@@ -155,6 +156,11 @@ func (n *Node) Sh(t *testing.T, script string, args ...string) string {
 	out, err := n.TrySh(script, args...)
 	Must(t, err)
 	return out
+}
+
+// InNetwork runs f on a thread that is in the node's network namespace. Sockets that f opens stay there.
+func (n *Node) InNetwork(f func() error) error {
+	return ns.WithNetNSPath(fmt.Sprintf("/proc/%d/ns/net", n.pid), func(ns.NetNS) error { return f() })
 }
 
 // File returns the name by which the tests can reach a file of the node.

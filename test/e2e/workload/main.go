@@ -2,6 +2,8 @@
 //
 //	workload              waits, as a sandbox's first process
 //	workload serve        answers on port 8080
+//	workload warm CPU TO  first uses that much CPU time, and tells the UDP address TO once it serves
+//	workload spin         uses a CPU until it is stopped
 //	workload get ADDR     prints the server's name and the address that it saw
 //	workload stream ADDR  exchanges packets until stdin ends; fails if one is lost
 package main
@@ -12,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"os"
 	"os/signal"
@@ -32,13 +35,18 @@ func main() {
 	case len(args) == 0:
 		awaitStop()
 	case args[0] == "serve":
-		err = serve()
+		err = serve(func() error { return nil })
+	case len(args) == 3 && args[0] == "warm":
+		err = warm(args[1], args[2])
+	case args[0] == "spin":
+		go burn(math.MaxInt64)
+		awaitStop()
 	case len(args) == 2 && args[0] == "get":
 		err = get(args[1])
 	case len(args) == 2 && args[0] == "stream":
 		err = stream(args[1])
 	default:
-		err = errors.New("usage: workload [serve | get ADDR | stream ADDR]")
+		err = errors.New("usage: workload [serve | warm CPU TO | spin | get ADDR | stream ADDR]")
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -52,8 +60,44 @@ func awaitStop() {
 	<-stop
 }
 
-// serve greets each TCP client and then echoes, and echoes UDP.
-func serve() error {
+// burn returns once the process has used that much CPU time.
+func burn(cpu time.Duration) {
+	for used := (syscall.Rusage{}); time.Duration(used.Utime.Nano()+used.Stime.Nano()) < cpu; {
+		for start := time.Now(); time.Since(start) < time.Millisecond; {
+			continue
+		}
+		_ = syscall.Getrusage(syscall.RUSAGE_SELF, &used) // fails only for another first argument
+	}
+}
+
+func warm(cpu, to string) error {
+	need, err := time.ParseDuration(cpu)
+	if err != nil {
+		return err
+	}
+	burn(need)
+	return serve(func() error {
+		conn, err := net.Dial("udp", to)
+		if err != nil {
+			return err
+		}
+		name, _ := os.Hostname()
+		// It says so until it is answered, since a packet may be lost.
+		for {
+			_, _ = conn.Write([]byte(name))
+			again := time.Now().Add(200 * time.Millisecond)
+			_ = conn.SetDeadline(again)
+			if _, err := conn.Read(make([]byte, 1)); err == nil {
+				return conn.Close()
+			}
+			time.Sleep(time.Until(again))
+			_ = conn.SetDeadline(time.Time{})
+		}
+	})
+}
+
+// serve greets each TCP client and then echoes, and echoes UDP. It calls ready once it does.
+func serve(ready func() error) error {
 	name, _ := os.Hostname()
 	udp, err := net.ListenPacket("udp", port)
 	if err != nil {
@@ -82,6 +126,12 @@ func serve() error {
 				_, _ = fmt.Fprintf(conn, "%s %s\n%s", name, client, make([]byte, padding))
 				_, _ = io.Copy(conn, conn)
 			}()
+		}
+	}()
+	go func() {
+		if err := ready(); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
 		}
 	}()
 	awaitStop()
