@@ -54,7 +54,7 @@ to change a setting; the settings that you leave out stay as they are.`,
 	flags := cmd.Flags()
 	flags.BoolVar(&f.DryRun, "dry-run", false, "show the changes without making them")
 	flags.BoolVar(&f.Force, "force", false, "install although Cilium has renamed configs before, or the runtime seems set up for something else")
-	flags.IntVar(&f.workers, "workers", 0, "let `N` ADDs run at once (default: the larger of 16 and twice the CPUs)")
+	flags.IntVar(&f.workers, "workers", 0, "let at most `N` ADDs run at once (default: the pool sizes itself)")
 	flags.StringArrayVar(&f.set, "set", nil, "give the sluice plugin a `KEY=VALUE`; repeatable")
 	flags.BoolVar(&f.ovs, "ovs", false, "set up the Open vSwitch network instead of wrapping")
 	flags.StringSliceVar(&f.subnets, "subnet", nil, "with --ovs: this node's pod `CIDR`, one for each IP family")

@@ -54,18 +54,24 @@ func TestALeftoverConfigIsNotWrapped(t *testing.T) {
 	}
 }
 
-// runContainerd starts a process that has containerd's name, arguments and config, and does nothing.
-func (h *host) runContainerd(cniSettings string) (config string) {
+// runNamed starts a process that has this name and these arguments, and does nothing.
+func (h *host) runNamed(name string, args ...string) {
 	h.t.Helper()
-	dir := h.t.TempDir()
-	program, config := filepath.Join(dir, "containerd"), filepath.Join(dir, "config.toml")
+	program := filepath.Join(h.t.TempDir(), name)
 	h.must(os.WriteFile(program, []byte("#!/bin/sh\nread -r line\n"), 0o755))
-	h.must(os.WriteFile(config, fmt.Appendf(nil, "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.cni]\nconf_dir = %q\n%s\n", h.confDir, cniSettings), 0o644))
-	cmd := exec.Command(program, "--log-level", "info", "--config", config)
+	cmd := exec.Command(program, args...)
 	stdin, err := cmd.StdinPipe()
 	h.must(err)
 	h.must(h.Do(cmd.Start))
 	h.t.Cleanup(func() { _, _ = stdin.Close(), cmd.Wait() })
+}
+
+// runContainerd shows install what it would see of a containerd with these settings.
+func (h *host) runContainerd(cniSettings string) (config string) {
+	h.t.Helper()
+	config = filepath.Join(h.t.TempDir(), "config.toml")
+	h.must(os.WriteFile(config, fmt.Appendf(nil, "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.cni]\nconf_dir = %q\n%s\n", h.confDir, cniSettings), 0o644))
+	h.runNamed("containerd", "--log-level", "info", "--config", config)
 	return config
 }
 
@@ -86,6 +92,7 @@ func TestContainerdWithSeveralConfigs(t *testing.T) {
 				h.write("20-second.conflist", secondNetwork)
 			}
 			config := h.runContainerd(tc.settings)
+			h.runNamed("kubelet")
 			h.refuses([]string{"install"}, config, tc.words)
 			contains(t, h.ctl(0, "install", "--force").stderr, tc.words)
 			h.wantCheck("runtime", "failed", tc.words)
@@ -98,8 +105,29 @@ func TestContainerdWithOneConfigIsNoCauseForWarning(t *testing.T) {
 	h.write("20-second.conflist", secondNetwork)
 	contains(t, h.ctl(0, "install", "--dry-run").stderr, "max_conf_num")
 	h.runContainerd(fmt.Sprintf("max_conf_num = 1\nbin_dirs = ['/usr/lib/cni', %q]", h.binDir))
+	h.runNamed("kubelet")
 	equal(t, "warnings", "", h.ctl(0, "install").stderr)
 	h.status(0)
+}
+
+func TestAContainerdThatRunsNoPodsIsIgnored(t *testing.T) {
+	h := bridgeHost(t)
+	h.runContainerd("bin_dir = '/usr/lib/cni'")
+	h.ctl(0, "install", "--dry-run")
+
+	h.runContainerd("max_conf_num = 2")
+	h.runNamed("kubelet")
+	h.runNamed("crio")
+	h.ctl(0, "install")
+	h.status(0)
+}
+
+func TestStatusNamesALeftoverMultus(t *testing.T) {
+	h := bridgeHost(t)
+	h.write("00-multus.conf", `{"cniVersion": "0.3.1", "name": "multus", "type": "multus"}`)
+	h.ctl(0, "install")
+	h.networkOfCRIO().MustAdd("shop", "web")
+	h.wantCheck("runtime", "failed", "00-multus.conf", "left over")
 }
 
 func TestOVSKeepsContainerdsSecondNetwork(t *testing.T) {
@@ -110,7 +138,7 @@ func TestOVSKeepsContainerdsSecondNetwork(t *testing.T) {
 	h.refuses(installOVS, "lose the network of 20-second.conflist")
 
 	h.must(os.Remove(h.conf("10-held.conflist")))
-	h.ctl(0, installOVS...)
+	contains(t, h.ctl(0, installOVS...).stderr, "20-second.conflist too, as a second interface")
 	h.status(0)
 }
 

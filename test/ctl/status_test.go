@@ -60,14 +60,14 @@ func TestStatusFindsEachFault(t *testing.T) {
 		installFixes bool
 	}{
 		{"uninstalled", func(h *host) { h.ctl(0, "uninstall") }, "config", "not installed", true},
-		{"outranked", other("00-a.conf"), "config", "00-a.conf sorts before it", true},
+		{"another sorts first", other("00-a.conf"), "config", "00-a.conf sorts before it", true},
 		{"behind a broken file", func(h *host) { h.write("00-a.conf", "{") }, "config", "00-a.conf, line 1", false},
 		{"capability dropped", func(h *host) { h.edit(ourConfig, `"portMappings"`, `"dns"`) }, "config", "portMappings", true},
 		{"bad setting", func(h *host) { h.edit(ourConfig, `"delegates"`, `"workers": 0, "delegates"`) }, "config", "workers", false},
 		{"source changed", func(h *host) { h.edit(source, "true", "false") }, "source", "has changed", true},
 		{"source gone", func(h *host) { h.must(os.Remove(h.conf(source))) }, "source", "is gone", true},
 		{"source half-written", func(h *host) { h.write(source, "{") }, "source", "half-written", false},
-		{"source outranked", other("05-new.conf"), "source", "05-new.conf", true},
+		{"another sorts before the source", other("05-new.conf"), "source", "05-new.conf", true},
 		{"drop-in added", func(h *host) { h.must(os.Mkdir(h.conf("overlay"), 0o755)); other("overlay/a.conf")(h) }, "source", "has changed", true},
 		{"our plugin gone", func(h *host) { h.must(os.Remove(h.bin("sluice"))) }, "plugins", "lacks sluice", true},
 		{"our plugin not executable", func(h *host) { h.must(os.Chmod(h.bin("sluice"), 0o644)) }, "plugins", "lacks sluice", true},

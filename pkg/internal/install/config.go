@@ -74,7 +74,7 @@ func (p *plan) configure(list conflist.List, chain []conflist.Plugin, marker con
 		}
 	}
 	if multus := p.folder.Multus(); multus != nil && !multus.List.Adopts(&conflist.List{Path: p.Config, Name: list.Name}) {
-		p.warnf("Multus (%s) stays first. Restart its pod on this node, so that it adopts %s as its default network.", multus.Name(), p.Config)
+		p.warnf("Multus (%s) stays first. Restart its pod on this node, so that it adopts %s as its default network; if Multus is gone, remove that file.", multus.Name(), p.Config)
 	}
 	return nil
 }

@@ -65,52 +65,60 @@ func (p *plan) laterNetworks(path string) []conflist.File {
 
 // checkContainerd refuses to write p.Config where containerd would then do harm.
 func (p *plan) checkContainerd() error {
-	known, unread, err := CheckContainerd(p.folder, p.binDir(), p.Config, p.Source)
+	use, err := CheckContainerd(p.folder, p.binDir(), p.Config, p.Source)
 	switch source := p.folder.Source(); {
 	case err != nil && !p.Force:
 		return err
 	case err != nil:
 		p.warnf("Installed by force, although %v.", err)
-	case unread != nil:
-		p.warnf("containerd's max_conf_num was not checked: %v.", unread)
-	case !known && p.folder.Ours() == nil && p.folder.Multus() == nil && source != nil && len(p.laterNetworks(source.Path)) > 0:
+	case use.Unread != nil:
+		p.warnf("containerd's max_conf_num was not checked: %v.", use.Unread)
+	case source == nil || p.folder.Ours() != nil || p.folder.Multus() != nil: // the rest is for a first install that puts ours first
+	case use.Configs > 1:
+		p.warnf("Because of containerd's max_conf_num, each pod gets %s too, as a second interface.", source.Path)
+	case use.Configs == 0 && len(p.laterNetworks(source.Path)) > 0:
 		p.warnf("%s has other networks too. If the runtime gives each pod several, as containerd does with max_conf_num above 1, uninstall: ours would take the place of one.", p.ConfDir)
 	}
 	return nil
 }
 
-// CheckContainerd returns [ErrRuntime] if the config at path, which wraps source if
-// that is not "", does harm under this node's containerd. The config need not exist
-// yet. known is false if nothing was found out, and unread says which file was in the way.
-func CheckContainerd(folder *conflist.Folder, binDir, path, source string) (known bool, unread, err error) {
+// A FolderUse is what could be found out of how containerd uses a config folder.
+type FolderUse struct {
+	Configs int   // how many of them each pod gets; 0 if that is not known
+	Unread  error // about a config of containerd's that could not be read
+}
+
+// CheckContainerd returns [ErrRuntime] if our config at path does harm under this
+// node's containerd. source is the config that it wraps, or "". It need not exist yet.
+func CheckContainerd(folder *conflist.Folder, binDir, path, source string) (FolderUse, error) {
 	found, unread := containerd.Find(folder.Dir)
+	use := FolderUse{Unread: unread}
 	for _, s := range found {
-		if s.Running && len(s.BinDirs) > 0 && !slices.ContainsFunc(s.BinDirs, func(dir string) bool { return containerd.SameDir(dir, binDir) || hasSluice(dir) }) {
-			return true, unread, fmt.Errorf("%w: containerd looks for plugins in %s, as %s says, and not in %s: give that as --bin-dir",
+		if len(s.BinDirs) > 0 && !slices.ContainsFunc(s.BinDirs, func(dir string) bool { return containerd.SameDir(dir, binDir) || hasSluice(dir) }) {
+			return use, fmt.Errorf("%w: containerd looks for plugins in %s, as %s says, and not in %s: give that as --bin-dir",
 				ErrRuntime, strings.Join(s.BinDirs, ":"), s.File, binDir)
 		}
 		if harm := harmOfOneMore(folder, path, source, s.MaxConfNum); harm != "" {
-			return true, unread, fmt.Errorf("%w: max_conf_num in %s has containerd give each pod several configs, so %s. %s", ErrRuntime, s.File, harm, byHand)
+			return use, fmt.Errorf("%w: max_conf_num in %s has containerd give each pod several configs, so %s", ErrRuntime, s.File, harm)
 		}
+		use.Configs = max(use.Configs, s.MaxConfNum)
 	}
 	if len(found) > 0 {
-		return true, unread, nil
+		return use, nil
 	}
-	// The agent may not see containerd's config, but the pods show its effect.
-	count, pod := attachedConfigs(folder)
-	if harm := harmOfOneMore(folder, path, source, count); harm != "" {
-		return true, unread, fmt.Errorf("%w: the pod %s has %d of the configs in %s, as with containerd's max_conf_num, so %s. %s",
-			ErrRuntime, pod, count, folder.Dir, harm, byHand)
+	// containerd's config may be out of sight, but its pods show the effect.
+	var pod string
+	use.Configs, pod = attachedConfigs(folder)
+	if harm := harmOfOneMore(folder, path, source, use.Configs); harm != "" {
+		return use, fmt.Errorf("%w: the pod %s has %d of the configs in %s, as with containerd's max_conf_num, so %s", ErrRuntime, pod, use.Configs, folder.Dir, harm)
 	}
-	return false, unread, nil
+	return use, nil
 }
-
-const byHand = `Write the sluice entry into the first network's own config instead, with its plugins as "delegates"; or go back to max_conf_num = 1`
 
 func hasSluice(dir string) bool { return FindPlugin(dir, metaconfig.Type) != "" }
 
-// harmOfOneMore says what pods suffer from our config when they get the first
-// count configs of the folder, or returns "".
+// harmOfOneMore compares the first count configs of the folder with and without
+// ours. It returns what pods would suffer and what to do about it, or "".
 func harmOfOneMore(folder *conflist.Folder, path, source string, count int) string {
 	var without []string
 	for _, file := range folder.Files {
@@ -136,7 +144,11 @@ func harmOfOneMore(folder *conflist.Folder, path, source string, count int) stri
 	if len(harms) == 0 {
 		return ""
 	}
-	return "with ours beside them " + strings.Join(harms, " and ")
+	remedy := `Instead, write the sluice entry into the first network's own config, with its plugins as "delegates"`
+	if source == "" {
+		remedy = "First remove the config that the OVS network is to replace"
+	}
+	return fmt.Sprintf("with ours beside them %s. %s, or go back to max_conf_num = 1", strings.Join(harms, " and "), remedy)
 }
 
 func sourcePath(folder *conflist.Folder) string {
@@ -147,10 +159,9 @@ func sourcePath(folder *conflist.Folder) string {
 }
 
 // attachedConfigs returns how many of the folder's configs the runtime's cache
-// shows on one pod, and that pod. containerd names the interfaces eth0, eth1 and
-// so on, whereas Multus names its own net1 and up.
+// shows on one pod, and that pod, or 0 if none has several. containerd names the
+// interfaces eth0, eth1 and so on, whereas Multus names its own net1 and up.
 func attachedConfigs(folder *conflist.Folder) (count int, pod string) {
-	count = 1
 	picked := folder.Picked()
 	if len(folder.Files) < 2 || picked.Err != nil {
 		return count, ""
@@ -163,7 +174,7 @@ func attachedConfigs(folder *conflist.Folder) (count int, pod string) {
 	for _, a := range attachments {
 		number, isEth := strings.CutPrefix(a.IfName, "eth")
 		index, _ := strconv.Atoi(number)
-		if isEth && index >= count && onFirst[a.ContainerID] &&
+		if isEth && index >= max(count, 1) && onFirst[a.ContainerID] &&
 			slices.ContainsFunc(folder.Files, func(f conflist.File) bool { return f.Err == nil && f.List.Name == a.Network }) {
 			count, pod = index+1, podName(a)
 		}

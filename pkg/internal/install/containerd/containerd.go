@@ -30,15 +30,21 @@ const All = math.MaxInt
 // Settings are containerd's, for one config folder.
 type Settings struct {
 	File       string   // containerd's own config
-	Running    bool     // its process was seen, so its paths mean the same to us
 	MaxConfNum int      // how many of the folder's configs each pod gets, from the first
-	BinDirs    []string // empty unless the config names them
+	BinDirs    []string // empty unless the config names them, and a kubelet was seen to run beside it
 }
 
 // Find returns the settings of each containerd that takes its networks from confDir.
 // It reads the configs of those that run or, if it sees none, the usual one.
 func Find(confDir string) (found []Settings, err error) {
-	running := runningConfigs()
+	processes := processesByName()
+	if len(processes["crio"]) > 0 {
+		return nil, nil // then a containerd is Docker's, or left over
+	}
+	var running []string
+	for _, p := range processes["containerd"] {
+		running = append(running, configOf(p))
+	}
 	paths := slices.Concat(running, bundledConfigs)
 	if len(running) == 0 {
 		paths = append(paths, defaultConfig)
@@ -49,36 +55,45 @@ func Find(confDir string) (found []Settings, err error) {
 			err = errors.Join(err, readErr)
 		}
 		for _, s := range settings {
-			s.Running = slices.Contains(running, path)
+			// Docker's containerd may name a folder and never use it. And in the agent's
+			// container, which sees no process of the node's, folders have other paths.
+			if !slices.Contains(running, path) || len(processes["kubelet"]) == 0 {
+				s.BinDirs = nil
+			}
 			found = append(found, s)
 		}
 	}
 	return found, err
 }
 
-func runningConfigs() (paths []string) {
-	processes, _ := procfs.AllProcs() // without them, Find reads the usual config
-	for _, p := range processes {
-		if name, _ := p.Comm(); name != "containerd" {
-			continue
+func processesByName() map[string][]procfs.Proc {
+	byName := map[string][]procfs.Proc{}
+	all, _ := procfs.AllProcs() // without them, Find reads the usual config
+	for _, p := range all {
+		if name, err := p.Comm(); err == nil {
+			byName[name] = append(byName[name], p)
 		}
-		args, _ := p.CmdLine() // it may have ended
-		path := defaultConfig
-		for i, arg := range args {
-			flag, value, joined := strings.Cut(arg, "=")
-			if !joined && i+1 < len(args) {
-				value = args[i+1]
-			}
-			if slices.Contains([]string{"--config", "-config", "--c", "-c"}, flag) {
-				path = value
-			}
-		}
-		if dir, err := p.Cwd(); err == nil && !filepath.IsAbs(path) {
-			path = filepath.Join(dir, path)
-		}
-		paths = append(paths, path)
 	}
-	return paths
+	return byName
+}
+
+// configOf returns the path of a running containerd's config.
+func configOf(p procfs.Proc) string {
+	path := defaultConfig
+	args, _ := p.CmdLine() // it may have ended
+	for i, arg := range args {
+		flag, value, joined := strings.Cut(arg, "=")
+		if !joined && i+1 < len(args) {
+			value = args[i+1]
+		}
+		if slices.Contains([]string{"--config", "-config", "--c", "-c"}, flag) {
+			path = value
+		}
+	}
+	if dir, err := p.Cwd(); err == nil && !filepath.IsAbs(path) {
+		path = filepath.Join(dir, path)
+	}
+	return path
 }
 
 // cri is the part of the CRI plugin's settings that is about CNI.

@@ -64,15 +64,20 @@ func (s *Status) checkRuntime(list *conflist.List, o Options) {
 	if err != nil || list.Marker == nil || ownPlugin == "" {
 		return // another check has said so, or the config is not one more file
 	}
+	// This explains why ours is not in force. A Multus that has adopted it is clearly alive.
+	if first := folder.Picked(); first != nil && first.Err == nil && !first.List.Adopts(list) && install.FindPlugin(o.BinDir, first.List.Plugins[0].Type) == "" {
+		s.addf("runtime", Failed, "%s sorts first, but %s lacks its plugin %q, so containerd starts no pod: if it is left over, move it out of the folder",
+			first.Path, o.BinDir, first.List.Plugins[0].Type)
+	}
 	source := ""
 	if list.Marker.Source != "" {
 		source = filepath.Join(o.ConfDir, list.Marker.Source)
 	}
-	switch _, unread, err := install.CheckContainerd(folder, filepath.Dir(ownPlugin), list.Path, source); {
+	switch use, err := install.CheckContainerd(folder, filepath.Dir(ownPlugin), list.Path, source); {
 	case err != nil:
 		s.addf("runtime", Failed, "%v", err)
-	case unread != nil:
-		s.addf("runtime", Warning, "max_conf_num is not checked: %s", explain(unread))
+	case use.Unread != nil:
+		s.addf("runtime", Warning, "max_conf_num is not checked: %s", explain(use.Unread))
 	}
 }
 

@@ -57,7 +57,7 @@ func TestCorrectRefusesWhatIsAmbiguous(t *testing.T) {
 		{`"workers": 3, "worker": 4`, ``, `"worker"`},
 		{`"delegteTimeout": "1s"`, ``, `"delegteTimeout"`}, // one letter from deleteTimeout too
 		{`"logMaxSize": 100`, ``, `"logMaxSize"`},
-		{`"capabilites": {"ips": true}`, ``, `"capabilites"`},
+		{`"capabilitiez": {"ips": true}`, ``, `"capabilitiez"`},
 		{`"criticalNamespaces": ["kube_system"]`, ``, `"kube_system"`},
 		{`"maxClass": {"trial.*": "besteffort"}`, ``, `"trial.*"`},
 		{`"tenants": [1]`, `"tenants": [2]`, `"tenants"`},

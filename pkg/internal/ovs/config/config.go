@@ -88,7 +88,8 @@ func FromObject(o cni.Object) (*Config, error) {
 
 // ForDel reads only what DEL needs: Bridge, Datapath, OVSRunDir, StateDir, IPAM
 // and Keys. It never fails, since a mistake that is made in the config must not
-// keep earlier pods from being deleted. A key with a wrong value has its default.
+// keep earlier pods from being deleted. A key with a wrong value has its
+// default, and a misspelt one counts as the right one.
 //
 // The other fields have their defaults, so the result must never be used to
 // set up or repair the node: it has no tenants.

@@ -57,7 +57,8 @@ func (w Watcher) RunRetrying(ctx context.Context, retry time.Duration, f func() 
 			}
 			continue
 		case <-changes:
-		case <-overflows: // changes were missed, and the call makes up for them
+		case err := <-overflows:
+			_ = err // changes were missed, and the call makes up for them
 		case <-w.Wake:
 		}
 		if !debouncing {
