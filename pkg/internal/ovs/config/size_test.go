@@ -56,7 +56,7 @@ func TestPastALimitIsRefusedByName(t *testing.T) {
 	subnets := list("subnets", ovsconfig.MaxPeerSubnets+1, func(i int) string { return fmt.Sprintf(`"fd00:%x::/32"`, i) })
 	for want, keys := range map[string]string{
 		`"peers" has 8001 peers, and the limit is 8000`:                   peers(ovsconfig.MaxPeers + 1),
-		`"peers" has 8002 peers, and the limit is 8000`:                   strings.ReplaceAll(peers(ovsconfig.MaxPeers+2), "address", "adderss"),
+		`"peers" has 8002 peers, and the limit is 8000`:                   strings.ReplaceAll(peers(ovsconfig.MaxPeers+2), "address", "addrezs"),
 		`"peers" has 16001 subnets, and the limit is 16000`:               `"peers": [{"address": "192.0.2.2", ` + subnets + `}]`,
 		`"clusterCIDRs" has 8001 ranges, and the limit is 8000`:           clusterCIDRs(ovsconfig.MaxClusterCIDRs + 1),
 		`"tenants" has 5001 tenants, and the limit is 5000`:               tenants(ovsconfig.MaxTenants+1, 1),

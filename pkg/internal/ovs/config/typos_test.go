@@ -49,7 +49,7 @@ func TestATypoMeansWhatWasMeant(t *testing.T) {
 		`"mtu": 1400`:                                {`"MTU": 1400`, `"mut": 1400`},
 		`"datapath": "system"`:                       {`"dataPath": "system"`},
 		`"peers": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"]}]`: {
-			`"peer": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"]}]`, `"peers": [{"adderss": " 192.0.2.2", "subnet": "10.2.0.0/24 "}]`,
+			`"peer": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"]}]`, `"peers": [{"addrezs": " 192.0.2.2", "subnet": "10.2.0.0/24 "}]`,
 		},
 	} {
 		want := mustParse(t, with(right))
