@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/sluice-cni/sluice/pkg/timing"
 	"github.com/sluice-cni/sluice/test/internal/rig"
 )
 
@@ -98,6 +99,20 @@ func TestEachArmConnectsItsPods(t *testing.T) {
 	}
 	if diff := cmp.Diff(want, names); diff != "" {
 		t.Errorf("arms (-want +got):\n%s", diff)
+	}
+}
+
+func TestTheCappedArmStaysWithinItsCgroup(t *testing.T) {
+	a := benchJSON(t, 0, "--pods", "30", "--rounds", "1", "--arm", "heavy-capped", "--log-dir", t.TempDir()).Arms[0]
+	log, _ := os.ReadFile(a.Log)
+	for line := range bytes.Lines(log) {
+		var r timing.Record
+		if err := json.Unmarshal(line, &r); err != nil || r.Workers < 1 || r.Workers > 5 {
+			t.Errorf("half of 512 MB is enough for 5 workers, and a record is %s", line)
+		}
+	}
+	if len(a.ReadyMs) != 30 || bytes.Count(log, []byte("\n")) != 61 {
+		t.Errorf("%d pods were ready, with the log:\n%s", len(a.ReadyMs), log)
 	}
 }
 

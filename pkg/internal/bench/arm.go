@@ -24,6 +24,7 @@ const (
 	standin    = "sluice-standin"
 	ovsCNI     = "ovs"
 	heavyMB    = 50
+	cappedMB   = 512
 )
 
 // An Arm is one way to connect pods.
@@ -35,6 +36,7 @@ type Arm struct {
 	wrapper          cni.Object // the meta-plugin's own keys, or nil to run the plugins bare
 	programs         []string   // needed on PATH
 	memoryMB         int        // that each call is known to take
+	limitMB          int        // on the memory of all calls together, if not 0
 }
 
 // DefaultArms are those that run unless others are named.
@@ -71,7 +73,9 @@ func Arms(s Settings) []Arm {
 	} {
 		arms = append(arms, other, other.wrapped(other.Name+"-wrapped", other.Name+" inside Sluice", cni.Object{}))
 	}
-	return arms
+	capped := heavy.wrapped("heavy-capped", fmt.Sprintf("heavy inside Sluice, in a cgroup of %d MB where a kill is an error", cappedMB), cni.Object{})
+	capped.limitMB = cappedMB
+	return append(arms, capped)
 }
 
 // ConfigArms returns a network config as two arms, bare and wrapped. One that

@@ -1,6 +1,3 @@
-// Package bench measures how fast pods get their network. Each arm's pods go
-// through libcni on a fresh throwaway node, and the arms take turns round by
-// round so that the machine's moods touch them all alike.
 package bench
 
 import (
@@ -12,6 +9,7 @@ import (
 	"github.com/containernetworking/cni/pkg/invoke"
 
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/usage"
 	"github.com/sluice-cni/sluice/pkg/node"
 )
 
@@ -93,6 +91,11 @@ func (a Arm) checkInstalled(s Settings) error {
 			return fmt.Errorf("the plugin %q is not installed: name its folder with --cni-path", plugin)
 		}
 	}
+	if a.limitMB > 0 {
+		if _, err := memoryCgroupParent(); err != nil {
+			return err
+		}
+	}
 	programs := a.programs
 	if a.usesOVS() {
 		programs = append(slices.Clip(programs), string(node.VSwitchd))
@@ -102,7 +105,7 @@ func (a Arm) checkInstalled(s Settings) error {
 			return fmt.Errorf("%s is not installed", program)
 		}
 	}
-	if need, have := a.memoryMB*s.Pods, int(meminfo("MemAvailable")/1e6); a.wrapper == nil && need > have*3/4 {
+	if need, have := a.memoryMB*s.Pods, int(usage.MemoryLeft()/1e6); a.wrapper == nil && need > have*3/4 {
 		return fmt.Errorf("it could take %d MB, of %d that are free: use fewer pods", need, have)
 	}
 	return nil

@@ -21,11 +21,12 @@ import (
 type launcher struct {
 	invoke.DefaultExec
 	forking chan struct{}
+	cgroup  *memoryCgroup // optional
 }
 
-func newLauncher() *launcher {
+func newLauncher(cgroup *memoryCgroup) *launcher {
 	runtime.GOMAXPROCS(runtime.NumCPU() + 2)
-	return &launcher{forking: make(chan struct{}, runtime.NumCPU())}
+	return &launcher{forking: make(chan struct{}, runtime.NumCPU()), cgroup: cgroup}
 }
 
 func (l *launcher) ExecPlugin(ctx context.Context, path string, stdin []byte, env []string) ([]byte, error) {
@@ -33,6 +34,11 @@ func (l *launcher) ExecPlugin(ctx context.Context, path string, stdin []byte, en
 	cmd := exec.CommandContext(ctx, path)
 	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, bytes.NewReader(stdin), &stdout, &stderr
 	cmd.WaitDelay = 15 * time.Second // for a killed plugin's children, which keep its pipes
+	if l.cgroup != nil {
+		if err := l.cgroup.adopt(cmd); err != nil {
+			return nil, err
+		}
+	}
 	l.forking <- struct{}{}
 	err := cmd.Start()
 	<-l.forking

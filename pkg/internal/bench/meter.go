@@ -2,15 +2,12 @@ package bench
 
 import (
 	"context"
-	"fmt"
-	"os"
 	"os/exec"
 	"runtime"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-cni/sluice/pkg/node"
@@ -28,17 +25,14 @@ type cost struct {
 // stacks, less the benchmark's own. That counts every waiting process, and is
 // cheap enough to read 100 times a second; walking the processes is not.
 func meter(n *node.Node) (stop func() cost) {
-	used := func() int64 {
-		return meminfo("AnonPages", "PageTables", "KernelStack") - kilobytes("/proc/self/status", "RssAnon")
-	}
-	plugins, ovs, base := childrenCPU(), ovsCPU(n), used()
+	plugins, ovs, base := childrenCPU(), ovsCPU(n), memoryUsed()
 	done, peak := make(chan struct{}), make(chan int64)
 	go func() {
 		highest := base
 		for tick := time.Tick(10 * time.Millisecond); ; {
 			select {
 			case <-tick:
-				highest = max(highest, used())
+				highest = max(highest, memoryUsed())
 			case <-done:
 				peak <- highest - base
 				return
@@ -57,62 +51,58 @@ func childrenCPU() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-const tick = 10 * time.Millisecond // the unit of CPU time in /proc
-
 func ovsCPU(n *node.Node) (total time.Duration) {
+	proc, err := procfs.NewFS(n.Path("/proc"))
+	if err != nil {
+		return 0
+	}
 	for _, daemon := range []node.Daemon{node.OVSDBServer, node.VSwitchd} {
-		if pid, err := n.PID(daemon); err == nil {
-			const user, system = 13, 14
-			total += time.Duration(sumFields(n.Path(fmt.Sprintf("/proc/%d/stat", pid)), user, system)) * tick
+		pid, err := n.PID(daemon)
+		if err != nil {
+			continue // the arm has no switch
+		}
+		if process, err := proc.Proc(pid); err == nil {
+			stat, _ := process.Stat()
+			total += seconds(stat.CPUTime())
 		}
 	}
 	return total
 }
 
-// awaitQuiet lets the kernel finish with the last wave, or the last node, for a few seconds at most.
-func awaitQuiet(ctx context.Context) {
-	const window, user, nice, system, irq, softirq = 100 * time.Millisecond, 1, 2, 3, 6, 7
-	busy := func() int64 { return sumFields("/proc/stat", user, nice, system, irq, softirq) }
+func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
+
+// machineProc is the machine's /proc. Without one, whatever is read from it counts as zero.
+var machineProc, _ = procfs.NewDefaultFS()
+
+func memoryUsed() (bytes int64) {
+	info, _ := machineProc.Meminfo()
+	for _, part := range []*uint64{info.AnonPagesBytes, info.PageTablesBytes, info.KernelStackBytes} {
+		if part != nil {
+			bytes += int64(*part)
+		}
+	}
+	if self, err := machineProc.Self(); err == nil {
+		status, _ := self.NewStatus()
+		bytes -= int64(status.RssAnon)
+	}
+	return bytes
+}
+
+// awaitIdle lets the kernel finish with the last wave, or the last node, for a few seconds at most.
+func awaitIdle(ctx context.Context) {
+	const window = 100 * time.Millisecond
+	busy := func() time.Duration {
+		stat, _ := machineProc.Stat()
+		cpu := stat.CPUTotal
+		return seconds(cpu.User + cpu.Nice + cpu.System + cpu.IRQ + cpu.SoftIRQ)
+	}
 	for giveUp := time.Now().Add(3 * time.Second); ctx.Err() == nil && time.Now().Before(giveUp); {
 		before := busy()
 		time.Sleep(window)
-		if time.Duration(busy()-before)*tick <= window*time.Duration(runtime.NumCPU())/5 {
+		if busy()-before <= window*time.Duration(runtime.NumCPU())/5 {
 			return
 		}
 	}
-}
-
-func sumFields(path string, indexes ...int) (sum int64) {
-	data, _ := os.ReadFile(path)
-	fields := strings.Fields(string(data))
-	for _, i := range indexes {
-		if i < len(fields) {
-			n, _ := strconv.ParseInt(fields[i], 10, 64)
-			sum += n
-		}
-	}
-	return sum
-}
-
-func meminfo(keys ...string) int64 { return kilobytes("/proc/meminfo", keys...) }
-
-// kilobytes adds up lines such as "AnonPages: 12 kB", in bytes.
-func kilobytes(path string, keys ...string) (sum int64) {
-	for _, value := range values(path, keys...) {
-		n, _ := strconv.ParseInt(strings.TrimSuffix(value, " kB"), 10, 64)
-		sum += n << 10
-	}
-	return sum
-}
-
-func values(path string, keys ...string) (found []string) {
-	data, _ := os.ReadFile(path)
-	for line := range strings.Lines(string(data)) {
-		if key, value, _ := strings.Cut(line, ":"); slices.Contains(keys, strings.TrimSpace(key)) {
-			found = append(found, strings.TrimSpace(value))
-		}
-	}
-	return found
 }
 
 // A Machine is where a result was measured.
@@ -127,8 +117,8 @@ func describeMachine(ctx context.Context) Machine {
 	var name unix.Utsname
 	_ = unix.Uname(&name) // cannot fail
 	m := Machine{CPUs: runtime.NumCPU(), Kernel: unix.ByteSliceToString(name.Release[:])}
-	if models := values("/proc/cpuinfo", "model name"); len(models) > 0 {
-		m.Model = models[0]
+	if cpus, _ := machineProc.CPUInfo(); len(cpus) > 0 {
+		m.Model = cpus[0].ModelName
 	}
 	if path, err := node.LookPath("ovs-vsctl"); err == nil {
 		out, _ := exec.CommandContext(ctx, path, "--version").Output()

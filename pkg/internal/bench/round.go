@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -41,7 +42,17 @@ type round struct {
 func runRound(ctx context.Context, s Settings, a Arm, number int) (_ *round, err error) {
 	r := &round{settings: s, progress: Progress{Round: number, Arm: a.Name}}
 	r.begin("starting a node", 0)
-	if r.stage, err = newStage(ctx, s, a); err != nil {
+	var cgroup *memoryCgroup
+	if a.limitMB > 0 {
+		if cgroup, err = newMemoryCgroup(a.limitMB); err != nil {
+			return nil, err
+		}
+		defer func() {
+			err = cmp.Or(err, cgroup.checkKills())
+			cgroup.remove()
+		}()
+	}
+	if r.stage, err = newStage(ctx, s, a, cgroup); err != nil {
 		return nil, err
 	}
 	defer r.stage.Close()
@@ -135,7 +146,7 @@ func (r *round) play(ctx context.Context, step string, calls []*call) cost {
 		})
 	}
 	inside.Wait()
-	awaitQuiet(ctx)
+	awaitIdle(ctx)
 	stop := meter(r.stage.Node)
 	start = time.Now()
 	close(started)

@@ -15,6 +15,7 @@ import (
 
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/usage"
 	"github.com/sluice-cni/sluice/pkg/node"
 )
 
@@ -41,7 +42,7 @@ type pod struct {
 
 // newStage adds one pod before any clock starts. That makes the bridge in every
 // arm, reads the programs into memory, and gives the other pods one to talk to.
-func newStage(ctx context.Context, s Settings, a Arm) (*stage, error) {
+func newStage(ctx context.Context, s Settings, a Arm, cgroup *memoryCgroup) (*stage, error) {
 	list, err := libcni.NetworkConfFromBytes(a.conflist())
 	if err != nil {
 		return nil, err
@@ -50,11 +51,15 @@ func newStage(ctx context.Context, s Settings, a Arm) (*stage, error) {
 		_, err := os.Stat(dir)
 		return err != nil
 	})
-	n, err := node.Start(ctx, node.Options{OVS: a.usesOVS(), KernelDatapath: s.Datapath == ovsconfig.Kernel, Shared: visible})
+	options := node.Options{OVS: a.usesOVS(), KernelDatapath: s.Datapath == ovsconfig.Kernel, Shared: slices.Clone(visible)}
+	if cgroup != nil {
+		options.Shared = append(options.Shared, usage.CgroupDir("", "/")) // for the plugins to see their limit
+	}
+	n, err := node.Start(ctx, options)
 	if err != nil {
 		return nil, err
 	}
-	st := &stage{Node: n, arm: a, list: list, cni: libcni.NewCNIConfig(append(visible, scriptDir), newLauncher())}
+	st := &stage{Node: n, arm: a, list: list, cni: libcni.NewCNIConfig(append(visible, scriptDir), newLauncher(cgroup))}
 	if err = st.makeBridges(ctx, s.Datapath); err == nil {
 		err = st.addFirst(ctx)
 	}
