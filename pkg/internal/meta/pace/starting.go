@@ -13,7 +13,7 @@ const (
 	sandboxLimit = 2 * time.Second
 	// cpuLimit is in CPU time, so pods that need more than this still finish in turn:
 	// the more of them share the CPU, the longer each takes to reach it.
-	cpuLimit = 2 * time.Second
+	cpuLimit = 1500 * time.Millisecond
 	// watchLimit is how long after its ADD a pod's cgroup is read at all.
 	watchLimit = 10 * time.Second
 )
