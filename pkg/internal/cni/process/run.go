@@ -76,7 +76,7 @@ func Run(ctx context.Context, path string, env []string, stdin []byte, track Tra
 	return Output{Status: status, Stdout: s.stdout, Stderr: s.stderr}, err
 }
 
-// start returns a pidfd of -1 on kernels without them.
+// start returns the process and a descriptor that polls readable once it has exited.
 func start(ctx context.Context, path string, env []string, stdio []int) (pid, pidfd int, err error) {
 	attr := &syscall.ProcAttr{
 		Env:   env,
@@ -84,15 +84,12 @@ func start(ctx context.Context, path string, env []string, stdio []int) (pid, pi
 		Sys:   &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL, PidFD: &pidfd},
 	}
 	for giveUp := time.Now().Add(5 * time.Second); ; {
-		pidfd = -1
 		pid, err = syscall.ForkExec(path, []string{path}, attr)
 		switch {
 		case err == nil:
 			return pid, pidfd, nil
 		case errors.Is(err, unix.ETXTBSY) && ctx.Err() == nil && time.Now().Before(giveUp):
 			time.Sleep(50 * time.Millisecond) // an installer is still writing the file
-		case attr.Sys.PidFD != nil:
-			attr.Sys.PidFD = nil // a sandbox may refuse the flag
 		default:
 			return 0, -1, fmt.Errorf("starting %s: %w", path, err)
 		}

@@ -60,10 +60,7 @@ const lateOutput = 2 * time.Second
 // answer may come late, by way of a child such as tee; but a child left in the
 // background may keep the pipes for good, so their closing is not waited for long.
 func (s *streams) pump(ctx context.Context, pid, pidfd int) (syscall.WaitStatus, error) {
-	tickMs := 100
-	if pidfd < 0 {
-		tickMs = 2
-	}
+	const tickMs = 100 // how often ctx is looked at
 	var status syscall.WaitStatus
 	var exited time.Time
 	for {
