@@ -97,12 +97,13 @@ func (c *call) run(ctx context.Context) ([]byte, error) {
 		return nil, err
 	}
 	c.Caller.Track = pass.Track
+	began := time.Now()
 	result, err := c.Run(ctx)
+	if request.Sizer != nil {
+		request.Sizer.Learn(time.Since(began), err == nil)
+	}
 	if err == nil {
 		pass.Succeeded()
-	}
-	if request.Sizer != nil {
-		request.Sizer.Learn()
 	}
 	return result, err
 }

@@ -127,7 +127,7 @@ func TestOddNamesStayText(t *testing.T) {
 		}
 	}
 
-	want := []string{runDir + "/calls.v1", runDir + "/memory.v1", runDir + "/queue.v1", runDir + "/sandboxes.v1", logFile}
+	want := []string{runDir + "/calls.v1", runDir + "/profiles.v1", runDir + "/queue.v1", runDir + "/sandboxes.v1", logFile}
 	if diff := cmp.Diff(want, n.files()); diff != "" {
 		t.Errorf("the node's files (-want +got):\n%s", diff)
 	}

@@ -20,6 +20,7 @@ func TestEachCallLeavesOneRecord(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	n.setMemory(90_000)
+	n.setRunnable(9999)
 	s, start := n.sandbox("web-0"), time.Now().Truncate(time.Microsecond)
 	good, no := wrap(nil, puppet("a", nil), puppet("b", nil)), fails(42, "no luck")
 	bad := wrap(nil, puppet("a", acts{"ADD": no, "CHECK": no, "DEL": no, "GC": no, "STATUS": no}))

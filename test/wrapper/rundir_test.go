@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var runFiles = []string{"calls.v1", "memory.v1", "pace.v1", "queue.v1", "sandboxes.v1", "starting.v1"}
+var runFiles = []string{"calls.v1", "pace.v1", "profiles.v1", "queue.v1", "sandboxes.v1", "starting.v1"}
 
 // list returns the names in a folder of the node, and the bytes in its files.
 func (n *testNode) list(dir string) (names []string, size int64) {
@@ -109,9 +109,9 @@ func TestTheRunFolderDoesNotGrowWithPodsOrNamespaces(t *testing.T) {
 		n.delete(p)
 	}
 	// One call at a time uses one of the first four tickets, one note a pool and one entry for
-	// a starting pod. The delegates' memory takes less than 2 kB.
+	// a starting pod. The delegates' profiles take less than 3 kB.
 	names, size := n.list(runDir)
-	if diff := cmp.Diff(runFiles, names); diff != "" || size > 5000 {
+	if diff := cmp.Diff(runFiles, names); diff != "" || size > 6000 {
 		t.Errorf("the run folder holds %d bytes, in (-want +got):\n%s", size, diff)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sluice-cni/sluice/pkg/timing"
 )
@@ -46,6 +47,30 @@ func TestThePoolGrowsWhileDelegatesWaitAndTheCPUIsIdle(t *testing.T) {
 	if largest := slices.MaxFunc(n.Records(), func(a, b timing.Record) int { return a.Workers - b.Workers }); largest.Workers != len(calls) {
 		t.Errorf("the records show at most %d workers, want %d", largest.Workers, len(calls))
 	}
+}
+
+func TestDelegatesThatWereSeenToWaitGetMoreWorkersOnABusyNode(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.setMemory(90_000)
+	config := wrap(nil, puppet("a", acts{"ADD": {Sleep: 2 * time.Second, Hold: true}}))
+	for i, runnable := range []int{9999, 1, 9999} { // on a busy node a call's time proves nothing
+		n.setRunnable(runnable)
+		s := crowd("lone", i)
+		n.release(s.id)
+		n.start("ADD", s, config).succeeds()
+		if got := n.record("ADD", s.id).Workers; (got > usualWorkers) != (i == 2) {
+			t.Errorf("call %d found %d workers", i, got)
+		}
+	}
+	var calls []*call
+	for i := range usualWorkers + 4 {
+		calls = append(calls, n.start("ADD", crowd("pod", i), config))
+	}
+	n.awaitRuns(3 + len(calls))
+	other := n.start("ADD", crowd("other", 0), wrap(nil, puppet("b", nil))).blocks(aWorker)
+	n.releaseAll()
+	allSucceed(append(calls, other)...)
 }
 
 func TestThePoolShrinksToTheNodesMemory(t *testing.T) {

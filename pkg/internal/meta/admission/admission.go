@@ -87,13 +87,7 @@ func Enter(ctx context.Context, r Request) (*Pass, error) {
 		p.keys.netns = lockfile.Key(digest.Of("netns", r.NetNS))
 	}
 	p.ticket = takeTicket(r, p.keys)
-	err := p.awaitLock(ctx, p.lockAttachment)
-	if err == nil {
-		err = p.pace(ctx)
-	}
-	if err == nil {
-		err = p.lockAndQueue(ctx)
-	}
+	err := p.wait(ctx)
 	if _, coded := errors.AsType[*cni.Error](err); err != nil && !coded {
 		if r.Call.Command != cni.Del {
 			return p, cni.Errorf(types.ErrIOFailure, "the run folder is unusable: %w; make it writable, or set runDir", err)
@@ -107,12 +101,19 @@ func Enter(ctx context.Context, r Request) (*Pass, error) {
 	return p, err
 }
 
-// withinLimit leaves out the time that pacing took, which must never be why a pod fails.
-func (p *Pass) withinLimit(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithDeadline(ctx, p.start.Add(p.req.Limit+p.Waits.Pace))
-}
-
-func (p *Pass) lockAndQueue(ctx context.Context) error {
+func (p *Pass) wait(unlimited context.Context) error {
+	ctx, cancel := context.WithTimeout(unlimited, p.req.Limit)
+	defer cancel()
+	if err := p.awaitLock(ctx, p.lockAttachment); err != nil {
+		return err
+	}
+	if err := p.pace(unlimited); err != nil {
+		return err
+	}
+	if p.Waits.Pace > 0 { // which must never be why a pod fails
+		ctx, cancel = context.WithDeadline(unlimited, p.start.Add(p.req.Limit+p.Waits.Pace))
+		defer cancel()
+	}
 	for {
 		err := p.awaitLock(ctx, p.lockSandbox)
 		if err == nil {
@@ -128,8 +129,6 @@ func (p *Pass) lockAndQueue(ctx context.Context) error {
 }
 
 func (p *Pass) awaitLock(ctx context.Context, lock func(context.Context) error) error {
-	ctx, cancel := p.withinLimit(ctx)
-	defer cancel()
 	start := time.Now()
 	p.ticket.set(Locking)
 	err := lock(ctx)

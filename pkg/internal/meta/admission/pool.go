@@ -55,8 +55,6 @@ func (p *Pass) awaitWorker(ctx context.Context) error {
 }
 
 func (p *Pass) takeAddWorker(ctx context.Context) error {
-	ctx, cancel := p.withinLimit(ctx)
-	defer cancel()
 	ctx, stop := p.preemptible(ctx, p.attachmentKey, p.keys.container, p.keys.netns)
 	defer stop()
 	return p.queueForWorker(ctx)
@@ -100,8 +98,7 @@ func (p *Pass) overflowWithinMemory(ctx context.Context) error {
 		return err
 	}
 	return p.claimWorker(ctx, func(w *worker) (bool, error) {
-		limit := min(p.req.Sizer.MemoryLimit(), maxSlots)
-		return w.claim(0, limit)
+		return w.claim(0, min(p.req.Sizer.MemoryLimit(), maxSlots))
 	})
 }
 
@@ -137,18 +134,19 @@ func (p *Pass) claimWorker(ctx context.Context, claim func(*worker) (bool, error
 // claimWithinPool takes a free slot below the pool's present size. When the pool shrinks,
 // the calls in the slots above that finish, and are not replaced.
 func (p *Pass) claimWithinPool(w *worker) (bool, error) {
-	limit := maxSlots
+	size, limit := p.req.Workers, maxSlots
 	if p.req.Sizer != nil {
-		limit = p.req.Sizer.MemoryLimit()
+		size, limit = p.req.Sizer.Size(size), p.req.Sizer.MemoryLimit()
 	}
-	p.Workers = min(p.req.Workers, limit)
-	p.ticket.setWorkers(p.Workers)
-	if ok, err := w.claim(0, p.Workers); ok || err != nil {
+	p.Workers = size
+	p.ticket.setWorkers(size)
+	usual := min(size, p.req.Workers)
+	if ok, err := w.claim(0, usual); ok || err != nil {
 		return ok, err
 	}
-	size := p.ticket.largestPool()
+	size = max(size, p.ticket.largestPool())
 	if p.req.Sizer != nil && sizing.CPUIsSpare() {
 		size = max(size, sizing.Ceiling)
 	}
-	return w.claim(p.Workers, min(size, limit))
+	return w.claimGrown(usual, min(size, limit))
 }

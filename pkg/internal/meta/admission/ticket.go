@@ -33,7 +33,7 @@ type Call struct {
 	ContainerID  string
 	Started      time.Time
 	Since        time.Time // when it reached State
-	Workers      int       // the size that it found its pool to have, short of any growth; 0 if it has not looked
+	Workers      int       // the size that it found its pool to have, short of growth into an idle CPU; 0 if it has not looked
 }
 
 // The ticket file is a table of entries, each of which counts only while the lock with

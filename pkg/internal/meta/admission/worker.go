@@ -2,8 +2,9 @@ package admission
 
 import (
 	"encoding/binary"
-	"io"
+	"iter"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni/process"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
@@ -41,14 +42,48 @@ func (w *worker) claim(first, end int) (bool, error) {
 	return false, nil
 }
 
-func (w *worker) noteIndex() int { return w.slot*2 + int(w.pool) }
+// claimGrown is claim for a range in which hundreds of slots may be taken. The kernel walks
+// all of the file's locks for each try, so the slots whose notes show a delegate are tried last.
+func (w *worker) claimGrown(first, end int) (bool, error) {
+	if first >= end {
+		return false, nil
+	}
+	unused := first
+	for index, note := range w.notes() {
+		if index == w.indexOf(unused) && !isEmpty(note) {
+			unused++
+		}
+	}
+	if ok, err := w.claim(unused, end); ok || err != nil {
+		return ok, err
+	}
+	return w.claim(first, min(unused, end))
+}
+
+func (w *worker) indexOf(slot int) int { return slot*2 + int(w.pool) }
+func (w *worker) noteIndex() int       { return w.indexOf(w.slot) }
+
+// notes yields the notes of both pools with their indexes. Each is valid until the next.
+func (w *worker) notes() iter.Seq2[int, []byte] {
+	return func(yield func(int, []byte) bool) {
+		page := make([]byte, 64*noteSize)
+		for index, size := 0, len(page); size == len(page) && index < 2*maxSlots; {
+			size, _ = w.file.ReadAt(page, int64(notesStart+index*noteSize))
+			for note := range slices.Chunk(page[:size/noteSize*noteSize], noteSize) {
+				if !yield(index, note) {
+					return
+				}
+				index++
+			}
+		}
+	}
+}
 
 // killOrphans ends what killed calls left running in this slot or this sandbox.
 // We hold the locks on both, so the writer of any such note is dead.
 func (w *worker) killOrphans(keys sandboxKeys) {
-	notes, _ := io.ReadAll(io.NewSectionReader(w.file, notesStart, 2*maxSlots*noteSize))
-	for index := range len(notes) / noteSize {
-		theirs, group, ok := decodeNote(notes[index*noteSize:][:noteSize])
+	for index, note := range w.notes() {
+		theirs, group, ok := decodeNote(note)
 		if ok && (index == w.noteIndex() || keys.overlaps(theirs)) {
 			group.End()
 			if index == w.noteIndex() {
@@ -78,13 +113,15 @@ func encodeNote(keys sandboxKeys, g process.Group) []byte {
 	return order.AppendUint64(note, digest.Of(string(note)))
 }
 
+func isEmpty(note []byte) bool { return order.Uint64(note[56:]) == 0 }
+
 func decodeNote(note []byte) (sandboxKeys, process.Group, bool) {
 	word := func(i int) uint64 { return order.Uint64(note[8*i:]) }
 	group := process.Group{
 		PIDSpace: word(2), Token: word(3), Since: word(4), Until: word(5),
 		ID: int32(order.Uint32(note[48:])), Session: int32(order.Uint32(note[52:])),
 	}
-	return sandboxKeys{lockfile.Key(word(0)), lockfile.Key(word(1))}, group, word(7) != 0 && word(7) == digest.Of(string(note[:56]))
+	return sandboxKeys{lockfile.Key(word(0)), lockfile.Key(word(1))}, group, !isEmpty(note) && word(7) == digest.Of(string(note[:56]))
 }
 
 func (w *worker) release() {

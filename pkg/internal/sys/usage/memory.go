@@ -53,7 +53,7 @@ type memoryFiles struct {
 var (
 	memoryV1 = memoryFiles{[]string{"memory.limit_in_bytes"}, "memory.usage_in_bytes", []string{"total_active_file", "total_inactive_file"}}
 	// Above memory.high nothing is killed, but every process in the cgroup is slowed to a crawl.
-	memoryV2 = memoryFiles{[]string{"memory.max", "memory.high"}, "memory.current", []string{"active_file", "inactive_file"}}
+	memoryV2 = memoryFiles{[]string{"memory.max", "memory.high"}, "memory.current", []string{"active_file", "inactive_file", "slab_reclaimable"}}
 )
 
 // left returns what one cgroup has left. A limit above the machine's total is none.
