@@ -24,11 +24,12 @@ import (
 
 type agent struct {
 	options
-	log     *slog.Logger
-	started time.Time
-	health  health
-	metrics *metrics.Metrics
-	config  atomic.Pointer[config]
+	log         *slog.Logger
+	started     time.Time
+	health      health
+	metrics     *metrics.Metrics
+	differences metrics.Differences
+	config      atomic.Pointer[config]
 
 	tailMu   sync.Mutex
 	tail     *timinglog.Tail
@@ -48,6 +49,7 @@ func run(ctx context.Context, o options, listener net.Listener, log *slog.Logger
 	a := &agent{options: o, log: log, started: time.Now(), health: health{log: log}, logsLeft: map[string]time.Time{}}
 	a.config.Store(&config{})
 	a.metrics = metrics.New(a.state, events.Sent, events.Limited, events.Failed)
+	a.differences = a.metrics.NewDifferences()
 	a.health.starting(partConfig)
 	if o.install != "" {
 		a.health.starting(partInstall)

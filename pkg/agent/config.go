@@ -4,11 +4,9 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
-	"github.com/sluice-cni/sluice/pkg/internal/kube/nodes"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
@@ -79,37 +77,14 @@ func (a *agent) readConfig() (*config, error) {
 		if c.ovs, err = ovsconfig.Parse(entry); err != nil {
 			return nil, fmt.Errorf("%s: %w", file.Path, err)
 		}
-		c.network = network.New(file.List.Name, c.ovs, filepath.SplitList(a.binDir))
-		c.networkKey = file.List.Name + "\n" + string(entry)
+		c.network = network.New(file.List.Name, c.ovs, filepath.SplitList(a.binDir)).From(file.Path)
+		c.networkKey = file.Path + "\n" + file.List.Name + "\n" + string(entry)
+	}
+	if _, err := file.List.Review(); err != nil {
+		return c, fmt.Errorf("%s: %w", file.Path, err)
 	}
 	if multus := folder.Multus(); picked.Path != file.Path && (multus == nil || !multus.List.Adopts(file.List)) {
 		return c, fmt.Errorf("the runtime uses %s and not %s, which runs Sluice", picked.Path, file.Path)
 	}
 	return c, nil
-}
-
-// reconcileNetwork repairs the Open vSwitch network, and keeps its peers, until ctx ends.
-func (a *agent) reconcileNetwork(ctx context.Context, c *config) {
-	var peers sync.WaitGroup
-	if a.nodes != nil {
-		syncer := &nodes.PeerSyncer{
-			Nodes: a.nodes, Network: c.network, Check: c.ovs.CheckPeer, Log: a.log,
-			Report: func(err error) { a.health.set(partPeers, err) },
-		}
-		peers.Go(func() { syncer.Run(ctx) })
-	}
-	c.network.Watch(ctx, func(repaired bool, err error) {
-		if ctx.Err() != nil {
-			return
-		}
-		if repaired || err != nil {
-			a.metrics.Repair(err)
-		}
-		if repaired && err == nil {
-			a.log.Info("repaired the Open vSwitch network")
-		}
-		a.health.set(partOVS, err)
-	})
-	peers.Wait()
-	a.health.forget(partOVS, partPeers)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
 	"github.com/sluice-cni/sluice/pkg/internal/install"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 )
 
 type installFlags struct {
@@ -104,6 +105,8 @@ func (f *installFlags) run(cmd *cobra.Command, _ []string) error {
 		result, err = install.Wrap(cmd.Context(), f.Options)
 	}
 	switch {
+	case err == nil && !f.DryRun:
+		result.UpdateBridge(cmd.Context(), f.BinDir)
 	case errors.Is(err, install.ErrNoSource):
 		err = fmt.Errorf("%w.\nInstall a network first, name the runtime's folder with --conf-dir (k3s has its own), or set up ours with --ovs --subnet CIDR", err)
 	case errors.Is(err, install.ErrRuntime):
@@ -148,6 +151,9 @@ func installSummary(r install.Result, dryRun bool) string {
 	what := fmt.Sprintf("runs the network %q", r.Network)
 	if r.Source != "" {
 		what = fmt.Sprintf("wraps the network %q from %s", r.Network, r.Source)
+	}
+	if r.Repaired != "" {
+		return fmt.Sprintf("Installed: %s %s.\nThe bridge is up to date again. It differed: %s.", r.Config, what, console.Text(r.Repaired))
 	}
 	switch {
 	case len(r.Changes) == 0:

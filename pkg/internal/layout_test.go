@@ -38,6 +38,8 @@ var rules = []rule{
 	{from: in + "meta", to: in + "ovs", why: "only pkg/wrapper joins the meta-plugin and the network"},
 	{from: in + "ovs", to: in + "meta", why: "only pkg/wrapper joins the meta-plugin and the network"},
 	{from: in + "ovs/links", to: "pkg", exceptTo: plainData, why: "it takes plain data, and knows no store, request or config"},
+	{from: in + "ovs/firewall", to: "pkg", exceptTo: plainData, why: "it takes plain data, and knows no store, request or config"},
+	{from: in + "ovs/pipeline", to: "pkg", exceptTo: plainData, why: "it takes plain data, and knows no store, request or config"},
 	{from: "pkg/internal", exceptFrom: in + "kube", to: "k8s.io/client-go", why: "no CNI call may need the API server"},
 	{from: "pkg/agent/internal/metrics", to: in + "ovs/network", why: "the metrics are given plain data"},
 	{from: in + "kube/nodes", to: in + "ovs/config", why: "peers are plain data"},
@@ -134,6 +136,11 @@ func TestEachGroupIsKnownAndDocumented(t *testing.T) {
 	for _, entry := range entries {
 		if entry.IsDir() && !slices.Contains(groups, entry.Name()) {
 			t.Errorf("pkg/internal/%s is not one of the groups %q: put it in the one whose role it has", entry.Name(), groups)
+		}
+	}
+	for _, group := range groups {
+		if doc, err := os.ReadFile(filepath.Join(group, "doc.go")); err != nil || !strings.Contains(strings.ToLower(string(doc)), "lock") {
+			t.Errorf("%s needs a doc.go that gives its idea and its lock order: %v", group, err)
 		}
 	}
 }

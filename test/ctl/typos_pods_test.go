@@ -47,6 +47,9 @@ func TestDelWorksWhateverIsWrong(t *testing.T) {
 		{`"queueTimeout": "soon", "pace": 1`, "", "pace"},
 		{`"workers": 1, "worker": 2`, "", `"worker"`},
 		{`"criticalNamespaces": ["kube_system"]`, "", "kube_system"},
+		{"", `"tenants": [{"id": 10, "namespaces": ["shop bank"]}]`, "shop bank"},
+		{"", `"tennents": ` + shopTenant, "tennents"},
+		{"", `"mtu": "big", "peers": 1, "clusterCIDRs": ["all"]`, "clusterCIDRs"},
 	} {
 		h.byHand("", "", "")
 		p := h.startPod(string(rune('a' + i)))

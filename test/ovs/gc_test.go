@@ -53,7 +53,7 @@ func TestStatus(t *testing.T) {
 		ctx := rig.Context(t)
 		must(t, s.Status(ctx))
 		p := s.MustAdd("shop", "pod")
-		wantError(t, s.Status(ctx), notAvailable, "10.128.1.0/30 is full")
+		must(t, s.Status(ctx)) // or containerd would have the pods evicted, for a subnet that is only full
 		s.del(p)
 		must(t, p.Remove())
 		must(t, s.Status(ctx))

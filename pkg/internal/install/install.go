@@ -64,6 +64,7 @@ type Result struct {
 	Source   string   `json:"source,omitempty"` // the config that it wraps
 	Changes  []Change `json:"changes"`          // in the order in which they are made
 	Warnings []string `json:"warnings"`
+	Repaired string   `json:"repaired,omitempty"` // how the bridge differed, if [Result.UpdateBridge] has changed it
 }
 
 // A plan is a Result that is still being worked out.

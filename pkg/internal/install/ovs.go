@@ -113,13 +113,19 @@ func (p *plan) ovsChain(config *ovsconfig.Config, kept conflist.List) ([]conflis
 	}
 
 	ovs, keys := conflist.Plugin{Type: ovsconfig.Type}, maps.Clone(config.Keys)
-	// On this datapath the bandwidth plugin cannot limit what a pod sends, so sluice-ovs does.
-	if config.Datapath == ovsconfig.Userspace && rest.Has("bandwidth") && !keys.Has("capabilities") {
-		keys["capabilities"] = json.RawMessage(`{"bandwidth": true}`)
-	}
 	if err := cni.Get(keys, "capabilities", &ovs.Capabilities); err != nil {
 		return nil, err
 	}
+	// A runtime sends these only when a pod asks for a fixed address, as with Multus and podman.
+	declared := map[string]bool{"ips": true, "mac": true}
+	// On this datapath the bandwidth plugin cannot limit what a pod sends, so sluice-ovs
+	// does, unless a person has chosen the capabilities.
+	if config.Datapath == ovsconfig.Userspace && rest.Has("bandwidth") && (!keys.Has("capabilities") || maps.Equal(ovs.Capabilities, declared)) {
+		declared["bandwidth"] = true
+	}
+	maps.Copy(declared, ovs.Capabilities)
+	ovs.Capabilities = declared
+	keys["capabilities"], _ = json.Marshal(declared) // strings and booleans always encode
 	ovs.JSON = ordered(keys, "type", "subnets")
 	return append([]conflist.Plugin{ovs}, rest.Plugins...), nil
 }

@@ -7,12 +7,13 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 )
 
-// probeLimit is how long a daemon may take to answer before it counts as hung.
-const probeLimit = 5 * time.Second
+// inspectLimit is for a switch that is busy. One that hangs is found out much sooner.
+const inspectLimit = 30 * time.Second
 
 func (s *Status) checkOVS(ctx context.Context, list *conflist.List, binDir string) {
 	entry := list.OVS()
@@ -25,13 +26,7 @@ func (s *Status) checkOVS(ctx context.Context, list *conflist.List, binDir strin
 		return
 	}
 	pods := network.New(list.Name, config, filepath.SplitList(binDir))
-	ctx, cancel := context.WithTimeout(ctx, probeLimit)
-	defer cancel()
-	if err := pods.Probe(ctx); err != nil {
-		s.addf("ovs", Failed, "%s", explain(err))
-	} else {
-		s.addf("ovs", OK, "Open vSwitch answers in %s, and has the %s datapath", config.OVSRunDir, config.Datapath)
-	}
+	s.inspectOVS(ctx, pods, config)
 
 	if config.IPAM != "" {
 		s.addf("addresses", OK, "not counted: the %s plugin hands them out", config.IPAM)
@@ -43,6 +38,32 @@ func (s *Status) checkOVS(ctx context.Context, list *conflist.List, binDir strin
 	}
 	for _, u := range usage {
 		s.addSubnet(Subnet{u.Subnet, u.Used, u.Size})
+	}
+}
+
+func (s *Status) inspectOVS(ctx context.Context, pods *network.Network, config *ovsconfig.Config) {
+	ctx, cancel := context.WithTimeout(ctx, inspectLimit)
+	defer cancel()
+	var found network.Inspection
+	err := pods.Probe(ctx)
+	if err == nil {
+		found, err = pods.Inspect(ctx)
+	}
+	const remedy = "sluice-agent repairs the bridge; so does sluicectl install"
+	switch harmful := found.Harmful(); {
+	case err != nil:
+		s.addf("ovs", Failed, "%s", explain(err))
+	case found.Pods == 0 && !found.HasBridge:
+		s.addf("ovs", OK, "Open vSwitch answers in %s, and has the %s datapath; the first pod's ADD makes the bridge", config.OVSRunDir, config.Datapath)
+	case found.Pods > 0 && len(harmful) > 0:
+		s.addf("ovs", Failed, "%s (%s)", description.Summary(harmful), remedy)
+	case len(found.Differences) > 0:
+		s.addf("ovs", Warning, "no pod is cut off, but %s (%s)", description.Summary(found.Differences), remedy)
+	default:
+		s.addf("ovs", OK, "Open vSwitch answers in %s, and the bridge %s on its %s datapath is as it should be", config.OVSRunDir, config.Bridge, config.Datapath)
+	}
+	for _, advice := range found.Advice {
+		s.addf("ovs", Warning, "%s", advice)
 	}
 }
 

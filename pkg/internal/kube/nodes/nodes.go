@@ -30,7 +30,7 @@ type Watcher struct {
 
 	mu    sync.Mutex
 	nodes map[string]model.Peer
-	dirty map[string]bool // peers changed since they were last handed on
+	dirty map[string]bool // nodes changed since they were last handed on
 }
 
 // New returns a Watcher for the node with this name.
@@ -119,10 +119,9 @@ func (w *Watcher) set(name string, peer model.Peer) {
 	}
 	if name == w.self {
 		signal(w.selfChanged)
-	} else {
-		w.dirty[name] = true
-		signal(w.peerChanged)
 	}
+	w.dirty[name] = true
+	signal(w.peerChanged)
 }
 
 // Subnets returns this node's pod subnets.
@@ -185,7 +184,7 @@ func (w *Watcher) takeDifferences(have map[string]model.Peer) map[string]model.P
 
 // peer returns the zero Peer for a node that is gone, or lacks an address or a subnet.
 func (w *Watcher) peer(name string) model.Peer {
-	if p := w.nodes[name]; name != w.self && p.Address.IsValid() && len(p.Subnets) > 0 {
+	if p := w.nodes[name]; p.Address.IsValid() && len(p.Subnets) > 0 {
 		return p
 	}
 	return model.Peer{}

@@ -37,7 +37,7 @@ type fixture struct {
 	reported error
 }
 
-func (f *fixture) Peers() (map[string]model.Peer, error) {
+func (f *fixture) Nodes() (map[string]model.Peer, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return maps.Clone(f.peers), nil
@@ -86,7 +86,13 @@ func inBubble(t *testing.T, test func(f *fixture)) {
 func (f *fixture) keep() {
 	own := ovsconfig.Addressing{Subnets: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/24")}}
 	report := func(err error) { f.change(func() { f.reported = err }) }
-	go (&PeerSyncer{Nodes: f.watcher, Network: f, Check: own.CheckPeer, Report: report, Log: slog.New(slog.DiscardHandler)}).Run(f.t.Context())
+	check := func(p model.Peer) error {
+		if p.Address == netip.MustParseAddr("192.0.2.1") { // the node's own
+			return nil
+		}
+		return own.CheckPeer(p)
+	}
+	go (&PeerSyncer{Nodes: f.watcher, Network: f, Check: check, Report: report, Log: slog.New(slog.DiscardHandler)}).Run(f.t.Context())
 }
 
 // expect lets time pass, then checks the peers and which have been written since it last did.
@@ -109,6 +115,7 @@ func (f *fixture) expect(wait time.Duration, touched string, peers ...string) {
 }
 
 const (
+	self  = "self {192.0.2.1 [10.0.0.0/24]}"
 	peerA = "a {192.0.2.2 [10.0.1.0/24]}"
 	peerB = "b {192.0.2.3 [10.0.2.0/24 fd00:2::/64]}"
 )
@@ -121,19 +128,19 @@ func TestOnlyWhatChangedIsWritten(t *testing.T) {
 		f.Add(node("a", "192.0.2.2", "10.0.1.0/24"))
 		f.Add(node("b", "192.0.2.3"))
 		f.keep()
-		f.expect(time.Second, "left-meanwhile", peerA)
+		f.expect(time.Second, "left-meanwhile self", peerA, self)
 
 		f.Modify(node("b", "192.0.2.3", "10.0.2.0/24", "fd00:2::/64"))
 		f.Modify(node("a", "192.0.2.2", "10.0.1.0/24"))
-		f.expect(time.Second, "b", peerA, peerB)
-		f.expect(3*recheck, "", peerA, peerB)
+		f.expect(time.Second, "b", peerA, peerB, self)
+		f.expect(3*recheck, "", peerA, peerB, self)
 
 		f.Modify(node("a", "192.0.2.9", "10.0.1.0/24"))
 		f.Delete(node("b", ""))
-		f.expect(time.Second, "a b", "a {192.0.2.9 [10.0.1.0/24]}")
+		f.expect(time.Second, "a b", "a {192.0.2.9 [10.0.1.0/24]}", self)
 
 		f.change(func() { clear(f.peers) })
-		f.expect(recheck, "a", "a {192.0.2.9 [10.0.1.0/24]}")
+		f.expect(recheck, "a self", "a {192.0.2.9 [10.0.1.0/24]}", self)
 	})
 }
 

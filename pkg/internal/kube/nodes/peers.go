@@ -8,9 +8,9 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
-// A Network holds peers by node name.
+// A Network holds the cluster's nodes by name. Its own entry tells it the address that its tunnels must leave from.
 type Network interface {
-	Peers() (map[string]model.Peer, error)
+	Nodes() (map[string]model.Peer, error)
 	UpdatePeers(ctx context.Context, set map[string]model.Peer, remove []string) error
 }
 
@@ -20,7 +20,7 @@ const (
 	recheck    = time.Minute // how soon peers come back if the network's state is removed
 )
 
-// A PeerSyncer keeps a network's peers equal to the cluster's other nodes. A node
+// A PeerSyncer keeps a network's peers equal to the cluster's nodes. A node
 // that joins costs it the same however many there are.
 type PeerSyncer struct {
 	Nodes   *Watcher // which only one PeerSyncer may use at a time
@@ -74,7 +74,7 @@ func (k *PeerSyncer) Run(ctx context.Context) {
 }
 
 func (k *PeerSyncer) applyDifferences(ctx context.Context) error {
-	have, err := k.Network.Peers()
+	have, err := k.Network.Nodes()
 	if err != nil {
 		return err
 	}
@@ -86,18 +86,16 @@ func (k *PeerSyncer) apply(ctx context.Context, changes map[string]model.Peer) e
 	set := map[string]model.Peer{}
 	var remove []string
 	for name, peer := range changes {
-		if old, ok := k.refused[name]; ok && equal(old, peer) {
-			continue
-		}
+		old, wasRefused := k.refused[name]
 		delete(k.refused, name)
 		if !peer.Address.IsValid() {
 			remove = append(remove, name)
-		} else if err := k.Check(peer); err != nil {
-			k.Log.Warn("no tunnel to a node", "node", name, "err", err)
-			k.refused[name] = peer
-			remove = append(remove, name)
-		} else {
+		} else if err := k.Check(peer); err == nil {
 			set[name] = peer
+		} else if k.refused[name] = peer; !wasRefused || !equal(old, peer) {
+			if remove = append(remove, name); name != k.Nodes.self {
+				k.Log.Warn("no tunnel to a node", "node", name, "err", err)
+			}
 		}
 	}
 	if len(set)+len(remove) == 0 {

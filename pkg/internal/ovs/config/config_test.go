@@ -167,7 +167,7 @@ func FuzzParse(f *testing.F) {
 			taken = slices.Concat(taken, p.Subnets)
 		}
 		for _, tenant := range c.Tenants {
-			if tenant.ID <= ovsconfig.GlobalTenant || tenant.ID >= ovsconfig.StrangerTenant {
+			if tenant.ID <= model.GlobalTenant || tenant.ID >= model.NoTenant {
 				t.Errorf("accepted the reserved tenant %d", tenant.ID)
 			}
 		}

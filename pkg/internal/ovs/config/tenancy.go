@@ -11,15 +11,11 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
-// Tenant IDs travel in VXLAN's 24 bits. Those outside 1 to MaxTenant are Sluice's.
-const (
-	GlobalTenant   = 0 // reaches, and is reached by, every tenant
-	MaxTenant      = 16_000_000
-	StrangerTenant = 0xfffffe // a pod's address that came by no tunnel; no pod has this tenant
-	UnlistedTenant = 0xffffff // namespaces that no tenant lists
-)
+// MaxTenant is the highest ID. Those above it, and 0, are Sluice's own.
+const MaxTenant = 16_000_000
 
 // Tenancy says which pods may talk.
 type Tenancy struct {
@@ -37,14 +33,14 @@ type Tenant struct {
 func (t *Tenancy) TenantOf(namespace string) int {
 	namespace = strings.ToLower(namespace) // as the patterns are; only outside Kubernetes can it differ
 	if len(t.Tenants) == 0 || t.GlobalNamespaces.Match(namespace) {
-		return GlobalTenant
+		return model.GlobalTenant
 	}
 	for _, tenant := range t.Tenants {
 		if tenant.Namespaces.Match(namespace) {
 			return tenant.ID
 		}
 	}
-	return UnlistedTenant
+	return model.UnlistedTenant
 }
 
 // Index returns [Tenancy.TenantOf] for many pods: a call costs one lookup and a
@@ -55,7 +51,7 @@ func (t *Tenancy) Index() func(namespace string) int {
 		rank, tenant int // the lowest rank that matches wins
 	}
 	names, globs := map[string]rule{}, []rule{}
-	for rank, tenant := range append([]Tenant{{GlobalTenant, t.GlobalNamespaces}}, t.Tenants...) {
+	for rank, tenant := range append([]Tenant{{model.GlobalTenant, t.GlobalNamespaces}}, t.Tenants...) {
 		for _, pattern := range tenant.Namespaces {
 			if isGlob(pattern) {
 				globs = append(globs, rule{pattern, rank, tenant.ID})
@@ -64,9 +60,9 @@ func (t *Tenancy) Index() func(namespace string) int {
 			}
 		}
 	}
-	unlisted := rule{rank: math.MaxInt, tenant: UnlistedTenant}
+	unlisted := rule{rank: math.MaxInt, tenant: model.UnlistedTenant}
 	if len(t.Tenants) == 0 {
-		unlisted.tenant = GlobalTenant
+		unlisted.tenant = model.GlobalTenant
 	}
 	return func(namespace string) int {
 		namespace = strings.ToLower(namespace)
@@ -162,7 +158,7 @@ func (c *Config) Warnings() configkey.Warnings {
 			// Taken as a name, "shop-db-*" is matched by the globs that cover it, such as "shop-*".
 			switch got := tenantOf(pattern); {
 			case got == tenant.ID || strings.ContainsAny(pattern, `[\`):
-			case got == GlobalTenant:
+			case got == model.GlobalTenant:
 				w.Addf(key, "has %q, which every tenant reaches all the same: take it out of globalNamespaces, which is now %.80q", pattern, []string(c.GlobalNamespaces[:min(5, len(c.GlobalNamespaces))]))
 			default:
 				w.Addf(key, "has %q, which tenant %d takes, since the first match wins: remove it there, or put this tenant first", pattern, got)

@@ -1,21 +1,20 @@
 package links
 
 import (
-	"crypto/sha512"
-	"encoding/hex"
-	"errors"
 	"fmt"
 	"math"
+	"net"
+	"slices"
 
-	"github.com/containernetworking/plugins/pkg/netlinksafe"
+	"github.com/containernetworking/plugins/pkg/utils"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
-// A Limit bounds what a pod sends, in bits as the bandwidth capability gives it.
+// A Limit bounds a pod's traffic one way, in bits as the bandwidth capability gives it.
 type Limit struct {
-	Rate  uint64 `json:"egressRate"` // a second; 0 for no limit
-	Burst uint64 `json:"egressBurst"`
+	Rate  uint64 // a second; 0 for no limit
+	Burst uint64
 }
 
 func (l Limit) qdisc(link netlink.Link) netlink.Qdisc {
@@ -36,80 +35,54 @@ func (l Limit) qdisc(link netlink.Link) netlink.Qdisc {
 	}
 }
 
-// A redirect is the part of the reference bandwidth plugin's work that
-// ovs-vswitchd removes when it starts, and after any change to a link: the
-// filter that leads a pod's traffic through that plugin's shaping device.
-type redirect struct{ veth, shaper netlink.Link }
-
-// CheckRedirects returns an error if [RestoreRedirects] has work to do.
-func CheckRedirects(network string, containers map[string]string) error {
-	lost, err := lostRedirects(network, containers)
-	if len(lost) > 0 {
-		return fmt.Errorf("the bandwidth limit on %s is gone", lost[0].veth.Attrs().Name)
-	}
-	return err
+// ifbName is that of the device in a pod that shapes what an interface receives.
+func ifbName(ifName string) string {
+	return utils.MustFormatHashWithPrefix(unix.IFNAMSIZ-1, "slcb", ifName)
 }
 
-// RestoreRedirects puts back the bandwidth plugin's filters, on those veths that
-// had one. containers has the container ID of each veth.
-func RestoreRedirects(network string, containers map[string]string) error {
-	lost, err := lostRedirects(network, containers)
-	for _, r := range lost {
-		// Its pod may be leaving.
-		if failure := r.restore(); failure != nil && !IsGone(r.veth.Attrs().Name) && !IsGone(r.shaper.Attrs().Name) {
-			err = errors.Join(err, fmt.Errorf("restoring the bandwidth limit on %s: %w", r.veth.Attrs().Name, failure))
+// limit shapes inside the pod, and leaves the node's end of the veth to the
+// bandwidth plugin, which fails if it finds a qdisc there.
+func (s *Sandbox) limit(link netlink.Link, i Interface) error {
+	if i.Egress.Rate > 0 {
+		if err := s.netlink.QdiscAdd(i.Egress.qdisc(link)); err != nil {
+			return fmt.Errorf("limiting what the pod sends: %w", err)
 		}
 	}
-	return err
+	if i.Ingress.Rate == 0 {
+		return nil
+	}
+	ifb := &netlink.Ifb{LinkAttrs: netlink.LinkAttrs{Name: ifbName(i.PodName), Flags: net.FlagUp, MTU: link.Attrs().MTU, TxQLen: -1}}
+	_ = s.netlink.LinkDel(ifb) // that of an earlier ADD, if its DEL was given no namespace
+	ifb.Index = 0
+	err := s.netlink.LinkAdd(ifb)
+	if err == nil {
+		err = s.netlink.QdiscAdd(i.Ingress.qdisc(ifb))
+	}
+	if err == nil {
+		err = redirect(s.netlink, link, ifb)
+	}
+	if err != nil {
+		return fmt.Errorf("limiting what the pod receives, which needs the ifb module: %w", err)
+	}
+	return nil
 }
 
-func lostRedirects(network string, containers map[string]string) (lost []redirect, err error) {
-	// The plugin gives its device a tbf last. Until then it has yet to add the
-	// filter, and would fail on finding ours.
-	qdiscs, err := netlinksafe.QdiscList(nil)
-	shaping := map[int]bool{}
-	for _, q := range qdiscs {
-		if q.Type() == "tbf" {
-			shaping[q.Attrs().LinkIndex] = true
-		}
-	}
-	if err != nil || len(shaping) == 0 {
-		return nil, err
-	}
-	for veth, containerID := range containers {
-		var r redirect
-		sum := sha512.Sum512([]byte(network + containerID))
-		if r.shaper, err = netlink.LinkByName("bwp" + hex.EncodeToString(sum[:6])); err == nil {
-			r.veth, err = netlink.LinkByName(veth)
-		}
-		if isMissing(err) || (err == nil && !shaping[r.shaper.Attrs().Index]) {
+func (s *Sandbox) checkLimits(i Interface) error {
+	for name, l := range map[string]Limit{i.PodName: i.Egress, ifbName(i.PodName): i.Ingress} {
+		if l.Rate == 0 {
 			continue
 		}
-		var filters []netlink.Filter
+		var qdiscs []netlink.Qdisc
+		link, err := s.netlink.LinkByName(name)
 		if err == nil {
-			filters, err = netlinksafe.FilterList(r.veth, ingress)
+			qdiscs, err = s.netlink.QdiscList(link)
 		}
-		if err != nil {
-			return lost, fmt.Errorf("reading the bandwidth limit on %s: %w", veth, err)
+		if err != nil && !isMissing(err) {
+			return err
 		}
-		if len(filters) == 0 {
-			lost = append(lost, r)
+		if !slices.ContainsFunc(qdiscs, func(q netlink.Qdisc) bool { return q.Type() == "tbf" }) {
+			return fmt.Errorf("the bandwidth limit on %s is gone", name)
 		}
 	}
-	return lost, nil
-}
-
-var ingress = netlink.MakeHandle(0xffff, 0)
-
-func (r redirect) restore() error {
-	index := r.veth.Attrs().Index
-	qdisc := &netlink.Ingress{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Handle: ingress, Parent: netlink.HANDLE_INGRESS}}
-	if err := netlink.QdiscAdd(qdisc); err != nil && !errors.Is(err, unix.EEXIST) {
-		return err
-	}
-	return netlink.FilterAdd(&netlink.U32{
-		FilterAttrs: netlink.FilterAttrs{LinkIndex: index, Parent: ingress, Priority: 1, Protocol: unix.ETH_P_ALL},
-		ClassId:     netlink.MakeHandle(1, 1),
-		Actions:     []netlink.Action{netlink.NewMirredAction(r.shaper.Attrs().Index)},
-	})
+	return nil
 }

@@ -1,29 +1,74 @@
-// Package links sets up the kernel's side of the OVS network: each pod's veth,
+// Package links is the kernel's side of the OVS network: each pod's veth,
 // addresses and routes, and the node's gateway.
 //
-// Links are always looked up by name, since a dump is interrupted under churn.
+// A dump of links is interrupted under churn, so only a lookup by name can show that one is gone.
 package links
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
-	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
+
+// A Link is the gateway's interface, or the node's end of a veth.
+type Link struct {
+	Name      string
+	MAC       net.HardwareAddr
+	MTU       int // 0 if any will do
+	Up, NoARP bool
+}
+
+func linkOf(a *netlink.LinkAttrs) Link {
+	return Link{Name: a.Name, MAC: a.HardwareAddr, MTU: a.MTU, Up: a.Flags&net.FlagUp != 0, NoARP: a.RawFlags&unix.IFF_NOARP != 0}
+}
+
+// Read returns the bridge's interface and every pod's veth. It misses none of the expected ones.
+func Read(bridge string, expected []string) (map[string]Link, error) {
+	all, err := netlink.LinkList()
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return nil, fmt.Errorf("listing the node's links: %w", err)
+	}
+	found := map[string]Link{}
+	for _, link := range all {
+		if name := link.Attrs().Name; strings.HasPrefix(name, model.VethPrefix) {
+			found[name] = linkOf(link.Attrs())
+		}
+	}
+	named, err := ReadNamed(append(slices.DeleteFunc(slices.Clone(expected), func(name string) bool { return found[name].Name != "" }), bridge)...)
+	maps.Copy(found, named)
+	return found, err
+}
+
+// ReadNamed returns those of the named links that the node has.
+func ReadNamed(names ...string) (map[string]Link, error) {
+	found := map[string]Link{}
+	for _, name := range names {
+		if link, err := netlink.LinkByName(name); err == nil {
+			found[name] = linkOf(link.Attrs())
+		} else if !isMissing(err) {
+			return nil, fmt.Errorf("looking up %s: %w", name, err)
+		}
+	}
+	return found, nil
+}
 
 // A Veth is a pod's link to the bridge.
 type Veth struct {
-	HostName, PodName string
-	HostMAC, PodMAC   net.HardwareAddr // given at creation, or udev may change them
-	MTU               int
+	Host    Link // its MAC is given at creation, or udev may change it
+	PodName string
+	PodMAC  net.HardwareAddr
 }
 
 // create makes the pair in one step, with the pod's end already in its
@@ -33,7 +78,7 @@ func (v Veth) create(sandbox int) error {
 		return []nl.NetlinkRequestData{
 			nl.NewRtAttr(unix.IFLA_IFNAME, nl.ZeroTerminated(name)),
 			nl.NewRtAttr(unix.IFLA_ADDRESS, mac),
-			nl.NewRtAttr(unix.IFLA_MTU, nl.Uint32Attr(uint32(v.MTU))),
+			nl.NewRtAttr(unix.IFLA_MTU, nl.Uint32Attr(uint32(v.Host.MTU))),
 			nl.NewRtAttr(unix.IFLA_NUM_TX_QUEUES, nl.Uint32Attr(1)),
 			nl.NewRtAttr(unix.IFLA_NUM_RX_QUEUES, nl.Uint32Attr(1)),
 		}
@@ -55,18 +100,13 @@ func (v Veth) create(sandbox int) error {
 	host.Change = host.Flags
 	req := nl.NewNetlinkRequest(unix.RTM_NEWLINK, unix.NLM_F_CREATE|unix.NLM_F_EXCL|unix.NLM_F_ACK)
 	req.AddData(host)
-	for _, attr := range append(describe(v.HostName, v.HostMAC), info) {
+	for _, attr := range append(describe(v.Host.Name, v.Host.MAC), info) {
 		req.AddData(attr)
 	}
 	if _, err := req.Execute(unix.NETLINK_ROUTE, 0); err != nil {
 		return err
 	}
-	// Or each veth gets IPv6 routes, all of which Open vSwitch reads again on every change.
-	if err := os.WriteFile("/proc/sys/net/ipv6/conf/"+v.HostName+"/disable_ipv6", []byte("1"), 0); err != nil &&
-		!errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EROFS) {
-		return err
-	}
-	return nil
+	return VethSysctl(v.Host.Name).Set()
 }
 
 // Delete removes a link of the node, and so a veth's other end. One that is
@@ -77,6 +117,29 @@ func Delete(name string) error {
 	req.AddData(nl.NewRtAttr(unix.IFLA_IFNAME, nl.ZeroTerminated(name)))
 	if _, err := req.Execute(unix.NETLINK_ROUTE, 0); err != nil && !errors.Is(err, unix.ENODEV) {
 		return fmt.Errorf("deleting %s: %w", name, err)
+	}
+	return nil
+}
+
+// Fix gives a link of the node the settings of l. One that has just gone is no error.
+func (l Link) Fix() error {
+	link, err := netlink.LinkByName(l.Name)
+	if err == nil && l.MTU != 0 && link.Attrs().MTU != l.MTU {
+		err = netlink.LinkSetMTU(link, l.MTU)
+	}
+	if err == nil && !slices.Equal(link.Attrs().HardwareAddr, l.MAC) {
+		err = netlink.LinkSetHardwareAddr(link, l.MAC)
+	}
+	if err == nil && l.NoARP {
+		err = netlink.LinkSetARPOff(link)
+	} else if err == nil {
+		err = netlink.LinkSetARPOn(link)
+	}
+	if err == nil {
+		err = netlink.LinkSetUp(link)
+	}
+	if err != nil && !IsGone(l.Name) {
+		return fmt.Errorf("setting up %s: %w", l.Name, err)
 	}
 	return nil
 }
@@ -92,8 +155,8 @@ func isMissing(err error) bool {
 	return ok
 }
 
-// CheckUp returns an error unless a link of the node can send.
-func CheckUp(name string) error {
+// checkUp returns an error unless a link of the node can send.
+func checkUp(name string) error {
 	link, err := netlink.LinkByName(name)
 	switch {
 	case isMissing(err):
@@ -121,55 +184,12 @@ func await(ctx context.Context, done func() error) error {
 
 // checkLocal returns an error unless packets for the address are taken in.
 func checkLocal(h *netlink.Handle, a netip.Addr) error {
-	if routes, err := h.RouteGet(a.AsSlice()); err != nil || len(routes) == 0 || routes[0].Type != unix.RTN_LOCAL {
-		return fmt.Errorf("the address %s is gone", a)
+	routes, err := h.RouteGet(a.AsSlice())
+	if err != nil {
+		return fmt.Errorf("the address %s is not in use: %w", a, err)
+	}
+	if len(routes) == 0 || routes[0].Type != unix.RTN_LOCAL {
+		return fmt.Errorf("the address %s is not in use", a)
 	}
 	return nil
-}
-
-// setSysctl writes only a value that differs, so that it also works where
-// /proc/sys is read-only and already right.
-func setSysctl(name, value string) error {
-	path := "/proc/sys/" + name
-	if now, err := os.ReadFile(path); err == nil && strings.TrimSpace(string(now)) == value {
-		return nil
-	}
-	if err := os.WriteFile(path, []byte(value), 0); err != nil {
-		return fmt.Errorf("%w; set %s to %s on the node", err, strings.ReplaceAll(name, "/", "."), value)
-	}
-	return nil
-}
-
-// IPNet converts a prefix, keeping its host bits.
-func IPNet(p netip.Prefix) *net.IPNet {
-	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
-}
-
-// Prefix is the inverse of [IPNet].
-func Prefix(n *net.IPNet) netip.Prefix {
-	bits, _ := n.Mask.Size()
-	return netip.PrefixFrom(Addr(n.IP), bits)
-}
-
-// Addr converts an address. It is the zero Addr for nil.
-func Addr(ip net.IP) netip.Addr {
-	a, _ := netip.AddrFromSlice(ip)
-	return a.Unmap()
-}
-
-func single(a netip.Addr) *net.IPNet { return IPNet(netip.PrefixFrom(a, a.BitLen())) }
-
-// address is usable at once, and brings no route: nothing else is on the link.
-func address(p netip.Prefix) *netlink.Addr {
-	a := &netlink.Addr{IPNet: IPNet(p), Flags: unix.IFA_F_NOPREFIXROUTE}
-	if p.Addr().Is6() {
-		a.Flags |= unix.IFA_F_NODAD
-	}
-	return a
-}
-
-// neighbour never needs resolving, and does not count against the kernel's
-// machine-wide limit on neighbours.
-func neighbour(link netlink.Link, a netip.Addr, mac net.HardwareAddr) *netlink.Neigh {
-	return &netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: a.AsSlice(), HardwareAddr: mac}
 }

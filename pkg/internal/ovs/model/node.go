@@ -3,6 +3,7 @@ package model
 import (
 	"net"
 	"net/netip"
+	"slices"
 )
 
 // GatewayMAC is the same on every node.
@@ -12,6 +13,44 @@ var GatewayMAC = net.HardwareAddr{0x06, 0x5c, 0, 0, 0, 1}
 type Gateway struct {
 	Addr   netip.Addr
 	Subnet netip.Prefix
+}
+
+// GatewaysOf returns the gateways of some addresses, each once and in order.
+func GatewaysOf(addresses []Address) []Gateway {
+	var gateways []Gateway
+	for _, a := range addresses {
+		if g := (Gateway{Addr: a.Gateway, Subnet: a.Prefix.Masked()}); !slices.Contains(gateways, g) {
+			gateways = append(gateways, g)
+		}
+	}
+	return gateways
+}
+
+// Tenant IDs travel in VXLAN's 24 bits. These three are no configured tenant's.
+const (
+	GlobalTenant   = 0        // reaches, and is reached by, every tenant
+	NoTenant       = 0xfffffe // of a pod's address that arrives by the node, not the tunnel; no pod has it
+	UnlistedTenant = 0xffffff // of namespaces that no tenant lists
+)
+
+// A Network is the settings that all the pods of a bridge share.
+type Network struct {
+	Bridge       string
+	Userspace    bool // it is on the netdev datapath
+	Masquerade   bool
+	VXLANPort    int
+	Tenants      []int // their IDs; none if the network is flat
+	ClusterCIDRs []netip.Prefix
+	Gateways     []Gateway
+}
+
+// Subnets returns the node's pod subnets.
+func (n Network) Subnets() []netip.Prefix {
+	subnets := make([]netip.Prefix, len(n.Gateways))
+	for i, g := range n.Gateways {
+		subnets[i] = g.Subnet
+	}
+	return subnets
 }
 
 // A Peer is another node.

@@ -15,6 +15,17 @@ import (
 // VethPrefix starts the name of the node's end of every pod's veth.
 const VethPrefix = "slcv"
 
+// The OpenFlow port numbers that are ours. Open vSwitch never hands out one as
+// high as FirstPort by itself, so a pod's flows can be sent before its port exists.
+const (
+	TunnelPort = 1
+	FirstPort  = 32768 // that of slot 0
+)
+
+// MaxSlots is the most pods on one bridge, however large its subnets. A slot is
+// a port number and, with the built-in allocator, an address in each subnet.
+const MaxSlots = 4096
+
 // An ID stands for one attachment. Its veth, port, flows and record are all
 // named by it, so DEL can find them with no state at all.
 type ID uint64
@@ -41,16 +52,62 @@ type Pod struct {
 	Namespace   string    `json:"namespace"`
 	Slot        int       `json:"slot"`
 	Addresses   []Address `json:"addresses"` // IPv4 first
+	Link        Link      `json:"link,omitzero"`
+}
+
+// A Link is the part of a pod's record that the first release did not write. It
+// is zero for the pods that that release added.
+type Link struct {
+	MTU int    `json:"mtu"`
+	MAC string `json:"mac,omitempty"` // if the runtime asked for one
+	// Requested is true if the runtime chose an address, which may then be another slot's.
+	Requested bool `json:"requested,omitempty"`
+	// InSandbox is true if the pod's namespace has something of ours that does not
+	// go with the veth: routing rules, or a shaping device.
+	InSandbox bool `json:"inSandbox,omitempty"`
+}
+
+// Addrs returns the pod's addresses without their subnets.
+func (p Pod) Addrs() []netip.Addr {
+	addrs := make([]netip.Addr, len(p.Addresses))
+	for i, a := range p.Addresses {
+		addrs[i] = a.Prefix.Addr()
+	}
+	return addrs
+}
+
+// Port returns the OpenFlow number of the pod's port.
+func (p Pod) Port() int { return FirstPort + p.Slot }
+
+// MAC returns the Ethernet address of the pod's interface. Unless the runtime
+// asked for one, it ends as the first IP address does.
+func (p Pod) MAC() net.HardwareAddr {
+	if mac, err := net.ParseMAC(p.Link.MAC); err == nil {
+		return mac
+	}
+	return p.derivedMAC(0x0a)
+}
+
+// VethMAC returns the Ethernet address of the node's end of the pod's veth.
+func (p Pod) VethMAC() net.HardwareAddr { return p.derivedMAC(vethMACStart) }
+
+const vethMACStart = 0x0e
+
+func (p Pod) derivedMAC(first byte) net.HardwareAddr {
+	whole := p.Addresses[0].Prefix.Addr().As16()
+	return append(net.HardwareAddr{first, 0x5c}, whole[12:]...)
+}
+
+// AddrOfVeth is the inverse of [Pod.VethMAC], for a pod that has an IPv4 address.
+func AddrOfVeth(mac net.HardwareAddr) (netip.Addr, bool) {
+	if len(mac) != 6 || mac[0] != vethMACStart || mac[1] != 0x5c {
+		return netip.Addr{}, false
+	}
+	return netip.AddrFromSlice(mac[2:])
 }
 
 // An Address is one of a pod's, with the length of its subnet.
 type Address struct {
 	Prefix  netip.Prefix `json:"address"`
 	Gateway netip.Addr   `json:"gateway"`
-}
-
-// MAC derives a pod's Ethernet address from the end of its first IP address.
-func MAC(addrs []netip.Addr) net.HardwareAddr {
-	whole := addrs[0].As16()
-	return append(net.HardwareAddr{0x0a, 0x5c}, whole[12:]...)
 }

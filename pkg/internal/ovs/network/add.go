@@ -5,63 +5,72 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
-	"github.com/containernetworking/cni/pkg/types"
-
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/ipam"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
-// undoLimit bounds the undoing of a failed ADD, whose own time may be up.
-const undoLimit = 10 * time.Second
+const (
+	undoLimit   = 10 * time.Second // for the undoing of a failed ADD, whose own time may be up
+	maxAttempts = 5
+)
 
 // An addition is an ADD under way.
 type addition struct {
 	*session
 	req     *cni.Request
+	asked   request
 	id      model.ID
 	sandbox *links.Sandbox
-	egress  links.Limit
-	dns     types.DNS
+	before  links.Routing // what the pod has from other networks
 
-	repairs   uint64 // as counted when we last looked
-	begun     bool   // there may be something to undo
-	given     allocation
-	pod       model.Pod
-	returning bool
-	gateway   links.Gateway
-	veth      links.Veth // once it has been made
+	repairs uint64 // the table's count of them when this ADD last looked
+	begun   bool   // there may be something to undo
+	gateway links.Gateway
+
+	given ipam.Allocation // by an IPAM plugin
+	pod   model.Pod       // which has addresses once it has a slot
+	// returning is true if the same attachment had a port before, and reused if its addresses had an owner.
+	returning, reused bool
+	iface             links.Interface // once the veth has been made
 }
 
-func (s *session) add(req *cni.Request) ([]byte, error) {
+func (s *session) add(req *cni.Request, chained func(string) bool) ([]byte, error) {
 	a := &addition{session: s, req: req, id: s.idOf(req)}
-	result, err := a.readRequest()
-	if err != nil {
+	result, err := prevResult(req)
+	if err = cmp.Or(checkIfName(req.IfName), err); err != nil {
+		return nil, err
+	}
+	if a.asked, err = readRequest(req, chained); err != nil {
 		return nil, err
 	}
 	if a.sandbox, err = openSandbox(req); err != nil {
 		return nil, err
 	}
 	defer a.sandbox.Close()
-	if err := s.dialDB(); err != nil {
+	if err := s.ovs.DialDB(); err != nil {
 		return nil, err
 	}
 	if err := s.store.LockPod(s.ctx, a.id); err != nil {
 		return nil, err
 	}
-
-	if err = a.mending(a.claim); err == nil {
-		err = a.mending(a.attach)
-	}
-	if err != nil {
+	if err := a.retryAfterRepair(); err != nil {
 		return nil, a.undo(err)
 	}
-	return a.describe(result)
+	return a.result(result)
+}
+
+// attempt is the whole of an ADD. It may be run again, and then keeps what it has done.
+func (a *addition) attempt() error {
+	for _, step := range []func() error{a.findBridge, a.claim, a.checkNode, a.forgetLastOwner, a.attach, a.confirmLease} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // A fault is an error that repairing the bridge may put right.
@@ -69,119 +78,39 @@ type fault struct{ error }
 
 func (f fault) Unwrap() error { return f.error }
 
-// mending runs a step, and again after a repair each time that it finds a fault.
-func (a *addition) mending(step func() error) error {
-	for tries := 1; ; tries++ {
-		err := step()
-		if _, ok := errors.AsType[fault](err); !ok || tries == 4 || a.ctx.Err() != nil {
+// asFault marks an error as one. It leaves nil as it is.
+func asFault(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fault{err}
+}
+
+func (a *addition) retryAfterRepair() error {
+	for attempts := 1; ; attempts++ {
+		err := a.attempt()
+		if _, ok := errors.AsType[fault](err); !ok || attempts == maxAttempts || a.ctx.Err() != nil {
 			return err
 		}
-		a.hangUp()
-		a.gateway = links.Gateway{} // the repair may make it anew
-		if a.repairs, err = a.repairAfter(a.ctx, a.repairs, a.pod.Addresses); err != nil {
-			return err
-		}
-	}
-}
-
-// claim gives the pod its slot and addresses.
-func (a *addition) claim() error {
-	if err := a.lookOver(); err != nil {
-		a.repairs = a.store.PeekTable().Repairs()
-		return fault{err}
-	}
-	if a.config.IPAM != "" && a.given.addresses == nil {
-		// The table is vetted first, since clearing leftovers would free the new address.
-		if err := a.withTable(func(*state.Table) error { return nil }); err != nil {
-			return err
-		}
-		var err error
-		a.begun = true
-		if a.given, err = a.ipam.allocate(a.ctx, a.req.Version); err != nil {
-			return a.orReclaim(err)
-		}
-	}
-	if err := a.withTable(a.takeSlot); !errors.Is(err, errFull) {
-		return err
-	}
-	return a.orReclaim(cni.Errorf(types.ErrTryAgainLater, "%s", a.fullText()))
-}
-
-func (n *Network) fullText() string {
-	for _, subnet := range n.config.Subnets {
-		if size := capacity(subnet); size == n.slots() && size < state.MaxSlots {
-			return fmt.Sprintf("the subnet %s is full with %d pods: delete some, or give the node a larger one in \"subnets\"", subnet, size)
-		}
-	}
-	return fmt.Sprintf("the bridge %s is full with %d pods: delete some", n.config.Bridge, state.MaxSlots)
-}
-
-// lookOver checks the node's side of the bridge. It connects to the switch
-// first, so that the greeting overlaps the work to come.
-func (a *addition) lookOver() (err error) {
-	if err = a.dialFlows(); err == nil {
-		a.gateway, err = links.FindGateway(a.config.Bridge)
-	}
-	if err != nil {
-		return err
-	}
-	return firewall.Check(a.config.Bridge)
-}
-
-var (
-	errNotSetUp = errors.New("the bridge is not set up for this config: see whether another config names the same one")
-	errFull     = errors.New("no slot is free")
-)
-
-// withTable runs f under the table's lock. First it removes what an earlier ADD
-// of this attachment left, if no DEL followed it.
-func (a *addition) withTable(f func(*state.Table) error) error {
-	for {
-		table, unlock, err := a.store.LockTable(a.ctx)
+		a.ovs.Close()
+		done, err := a.caller.repairUnlessDone(a.ctx, a.repairs)
 		if err != nil {
 			return err
 		}
+		a.Network, a.repairs = done.inForce, done.repairs
+	}
+}
+
+// findBridge connects to the switch first, so that its greeting overlaps the work to come.
+func (a *addition) findBridge() (err error) {
+	if err = cmp.Or(a.ovs.DialDB(), a.ovs.DialFlows()); err == nil {
+		a.gateway, err = links.FindGateway(a.Config.Bridge)
+	}
+	if err != nil {
+		table, _ := a.store.PeekTable() // the repair reports a table that cannot be read
 		a.repairs = table.Repairs()
-		if !table.RepairedFor(a.fingerprint) {
-			unlock()
-			return fault{errNotSetUp}
-		}
-		if _, held := table.SlotOf(a.id); !held {
-			defer unlock()
-			return f(table)
-		}
-		unlock()
-		if err := a.sandbox.CheckVacant(a.req.IfName); err != nil {
-			return err
-		}
-		if err := a.remove(a.id, func() error { return a.ipam.call(a.ctx, cni.Del) }); err != nil {
-			return err
-		}
 	}
-}
-
-func (a *addition) takeSlot(table *state.Table) error {
-	claim, ok, err := table.Claim(a.id, a.slots())
-	if !ok || err != nil {
-		return cmp.Or(err, errFull)
-	}
-	a.begun, a.returning = true, claim.Returning
-	if a.config.IPAM == "" {
-		a.given.addresses = a.addressesOf(claim.Slot)
-	}
-	a.pod = model.Pod{
-		ContainerID: a.req.ContainerID, IfName: a.req.IfName, Namespace: strings.ToValidUTF8(a.req.Pod.Namespace, "?"),
-		Slot: claim.Slot, Addresses: a.given.addresses,
-	}
-	return a.store.WritePod(a.id, a.pod)
-}
-
-// orReclaim makes a lack of addresses a fault if pods that vanished hold some.
-func (a *addition) orReclaim(err error) error {
-	if table := a.store.PeekTable(); table.Repairs() != a.repairs || table.WantsRepair() || a.anyVanished(a.ctx) {
-		return fault{err}
-	}
-	return err
+	return asFault(err)
 }
 
 // undo removes what a failed ADD made, and returns its error.
@@ -191,9 +120,10 @@ func (a *addition) undo(cause error) error {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(a.ctx), undoLimit)
 	defer cancel()
-	a.hangUp()
 	a.ctx = ctx
-	if err := a.remove(a.id, func() error { return a.ipam.call(ctx, cni.Del) }); err != nil {
+	a.giveUpIfHung()
+	a.reservations.Close() // its lease keeps the slot for as long as that is needed
+	if err := a.removeOwn(a.req); err != nil {
 		return fmt.Errorf("%w; a DEL must remove the rest", cause)
 	}
 	return cause

@@ -2,142 +2,158 @@ package network
 
 import (
 	"cmp"
-	"errors"
-	"net"
+	"fmt"
 	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/containernetworking/cni/pkg/types"
-
-	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
 )
 
-// cacheLife is how long after a pod has left that the datapath might still act
-// for it. Flows to its address become drops, and stay until idle for 10 s; the
-// rest is room for slow rounds of revalidation, and for the ADD itself.
+// cacheLife is how long after a pod has left that the datapath may still have
+// verdicts cached for it. They turn into drops, which stay until they have been
+// idle for 10 s. The rest is room for slow rounds of revalidation, and for the ADD itself.
 const cacheLife = 30 * time.Second
 
-// attach makes the veth, port and flows. The switch's part is sent ahead and
-// collected at the end, so that the whole takes only one or two of its turns.
-// It may be run again.
-func (a *addition) attach() error {
-	if err := a.dialDB(); err != nil {
+func (a *addition) shared() model.Network { return a.Shared(model.GatewaysOf(a.pod.Addresses)) }
+
+func (a *addition) hasVeth() bool { return a.iface.Host.Name != "" }
+
+func (a *addition) hasIPv6() bool { return slices.ContainsFunc(a.pod.Addrs(), netip.Addr.Is6) }
+
+// checkNode looks at what the pod needs of the node's kernel, and learns the pod's MTU.
+func (a *addition) checkNode() error {
+	mtu := a.gateway.MTU()
+	for _, addr := range a.pod.Addrs() {
+		routeMTU, err := a.gateway.PodMTU(addr)
+		if err != nil {
+			return fault{err}
+		}
+		mtu = min(mtu, routeMTU)
+	}
+	if mtu < description.MinIPv6MTU && a.hasIPv6() {
+		return cni.BadKey("mtu", "comes to %d on this node, but IPv6 needs at least %d: raise it, or the uplink's", mtu, description.MinIPv6MTU)
+	}
+	want := description.Node{Sysctls: description.Sysctls(a.shared())}
+	have, err := links.ReadSysctls(want.Sysctls)
+	if differences := description.Compare(want, description.Node{Sysctls: have}).Differences; err == nil && len(differences) > 0 {
+		err = fmt.Errorf("%s", description.Summary(differences))
+	}
+	if err = cmp.Or(err, firewall.CheckRuleCount(a.shared())); err != nil {
 		return fault{err}
 	}
-	if a.gateway == (links.Gateway{}) {
-		if err := a.lookOver(); err != nil {
+	if mtu == a.pod.Link.MTU || a.hasVeth() {
+		return nil
+	}
+	a.pod.Link.MTU = mtu
+	return a.withTable(a.keepSlot)
+}
+
+// forgetLastOwner deletes the tracked connections of the pod that had these
+// addresses before. Or a stream that it was masqueraded for would reach this one.
+func (a *addition) forgetLastOwner() error {
+	if !a.reused {
+		return nil
+	}
+	if err := links.ForgetConnections(a.pod.Addrs()); err != nil {
+		return err
+	}
+	if a.userspace() {
+		if err := a.ovs.ForgetConnections(a.pod.Addrs()); err != nil {
 			return fault{err}
 		}
 	}
-	for _, address := range a.pod.Addresses {
-		if err := a.gateway.Check(address.Prefix.Addr()); err != nil {
-			return fault{err}
-		}
-	}
+	a.reused = false
+	return nil
+}
+
+// attach applies the pod's part of the description. ovs-vswitchd goes over all
+// its ports for each batch of work, so its part is sent ahead and the answers
+// are collected at the end: the whole then takes one or two of those passes.
+func (a *addition) attach() error {
 	if a.returning {
-		// Or the switch may take the old port of this name for the new, and keep the dead veth.
-		if err := a.sync(); err != nil {
+		// The switch must have dropped the old port of this name, or it would take the new for the same and keep the dead veth.
+		if err := a.ovs.Sync(); err != nil {
 			return fault{err}
 		}
 		a.returning = false
 	}
-	wiring := a.wiring(a.id, a.pod)
-	flows := wiring.Flows()
-	awaitFlows := a.sendFlows(flows)
-	if err := a.connect(wiring.Addrs); err != nil {
+	part := description.OfPod(a.shared(), a.id, a.pod, a.Config.TenantOf(a.pod.Namespace))
+	awaitFlows := a.sendFlows(part.Flows)
+	if err := a.connect(); err != nil {
 		return err
 	}
-	// An IPv6 stack talks unasked. Were that to reach the port before the flows,
-	// the cached drop would take the pod's first real packet too.
-	if slices.ContainsFunc(wiring.Addrs, netip.Addr.Is6) {
+	for _, proxy := range part.Neighbours {
+		if err := a.gateway.SetNeighbour(proxy); err != nil {
+			return fault{err}
+		}
+	}
+	// An IPv6 stack sends packets unasked. If one reached the port before the flows,
+	// the datapath would cache a drop, and drop the pod's first real packet too.
+	if a.hasIPv6() {
 		if err := awaitFlows(); err != nil {
 			return err
 		}
 	}
-	awaitPort := a.sendPort(wiring.Port)
+	awaitPort := a.ovs.SendPort(part.Ports[0])
 	if err := awaitFlows(); err != nil {
 		return err
 	}
 	if err := awaitPort(); err != nil {
-		return err
-	}
-	if err := a.outlastLinkNews(); err != nil {
 		return fault{err}
 	}
-
-	// Not only an address: the datapath reuses its own port numbers at once.
-	if a.store.AnyLeftWithin(cacheLife) {
-		if err := a.settle(flows[0]); err != nil {
-			return fault{err}
-		}
+	if err := a.awaitLinkChanges(); err != nil {
+		return fault{err}
+	}
+	// Any departure counts, not only that of this address's last owner: the
+	// datapath has port numbers of its own, and reuses them at once.
+	if time.Since(a.store.LastDeparture()).Abs() < cacheLife {
+		return asFault(a.ovs.Revalidate(part.Flows[0]))
 	}
 	return nil
 }
 
+// sendFlows also asks for the bridge's markers, which come back with the same answer.
 func (a *addition) sendFlows(flows []openflow.Flow) (await func() error) {
-	sent := a.flows.Begin(append(additions(flows), openflow.List(a.seal(a.pod.Addresses).Cookie))...)
+	var markers []uint64
+	for _, m := range a.Markers(a.ovs.Start(), model.GatewaysOf(a.pod.Addresses)) {
+		markers = append(markers, m.Cookie)
+	}
+	sent := a.ovs.SendFlows(flows, markers)
 	return sync.OnceValue(func() error {
-		if seals, err := sent.Wait(); err != nil || len(seals) == 0 {
+		if found, err := sent.Wait(); err != nil || len(found) < len(markers) {
 			return fault{cmp.Or(err, errNotSetUp)}
 		}
 		return nil
 	})
 }
 
-func (a *addition) sendPort(number int) (await func() error) {
-	ops := awaitPortOps(a.id.Name())
-	inserted, numbered := a.db.Begin(a.insertPod(a.id, a.pod)...), a.db.Begin(ops...)
-	return func() error {
-		// A refusal may only mean that the port is there already.
-		_, refusal := inserted.Wait()
-		if refusal != nil && !ovsdb.IsRefused(refusal) {
-			return fault{refusal}
-		}
-		r, err := a.outwait(numbered, ops)
-		if err == nil {
-			err = checkPort(a.id.Name(), r.Row(1), number)
-		}
-		if err != nil {
-			return fault{errors.Join(err, refusal)}
-		}
+// connect makes the veth, and sets up the pod's end.
+func (a *addition) connect() (err error) {
+	if a.hasVeth() {
 		return nil
 	}
-}
-
-func (a *addition) connect(addrs []netip.Addr) (err error) {
-	if a.veth.HostName != "" {
-		return nil
+	a.iface = description.InterfaceOf(a.shared(), a.id, a.pod)
+	a.iface.Routes, a.iface.Egress, a.iface.Ingress = a.given.Routes, a.asked.egress, a.asked.ingress
+	if len(a.iface.Routes) == 0 {
+		var peers map[string]model.Peer
+		if a.before.Shared() {
+			if peers, _, err = a.peers(); err != nil {
+				return err
+			}
+		}
+		a.iface.Routes = description.RoutesOf(a.shared(), a.pod, a.before, subnetsOf(peers))
 	}
-	mac := model.MAC(addrs)
-	a.veth = links.Veth{
-		HostName: a.id.Name(), HostMAC: append(net.HardwareAddr{0x0e}, mac[1:]...),
-		PodName: a.req.IfName, PodMAC: mac, MTU: a.gateway.MTU(),
-	}
-	if len(a.given.routes) == 0 {
-		a.given.routes = defaultRoutes(addrs)
-	}
-	a.given.routes, err = a.sandbox.Connect(a.veth, links.Settings{
-		Addresses: a.pod.Addresses, Routes: a.given.routes, Egress: a.egress,
-		SoftChecksums: a.config.Datapath == ovsconfig.Userspace,
-	})
-	if err != nil {
+	if a.iface.Routes, err = a.sandbox.Connect(a.iface, a.before); err != nil {
 		return err
 	}
-	// Before the port is made: on any later news of its link the switch takes
-	// another pass, and removes an ingress qdisc that the next plugin has added.
-	return a.sandbox.AwaitReady(a.ctx, a.veth, a.pod.Addresses)
-}
-
-func defaultRoutes(addrs []netip.Addr) []*types.Route {
-	var routes []*types.Route
-	for _, addr := range slices.CompactFunc(slices.Clone(addrs), func(a, b netip.Addr) bool { return a.Is4() == b.Is4() }) {
-		routes = append(routes, &types.Route{Dst: *links.IPNet(netip.PrefixFrom(addr, 0).Masked())})
-	}
-	return routes
+	// This comes before the port is made. If the link came up later, the switch would
+	// take another pass for that, and in it remove the bandwidth plugin's ingress qdisc.
+	return a.sandbox.AwaitReady(a.ctx, a.iface)
 }

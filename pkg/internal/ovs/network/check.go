@@ -2,25 +2,30 @@ package network
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/containernetworking/cni/pkg/types"
 	current "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
 )
 
-// check says what is wrong with a pod, and changes nothing.
-func (s *session) check(req *cni.Request) error {
+// check says how a pod, and the part of the node that every pod needs, differ from their description. It changes nothing.
+func (s *session) check(req *cni.Request, chained func(string) bool) error {
 	prev, err := prevResult(req)
+	if err != nil {
+		return err
+	}
+	asked, err := readRequest(req, chained)
 	if err != nil {
 		return err
 	}
@@ -29,38 +34,94 @@ func (s *session) check(req *cni.Request) error {
 		return err
 	}
 	defer sandbox.Close()
-	if err := s.dialDB(); err != nil {
-		return err
-	}
+	s.giveUpIfHung()
 	id := s.idOf(req)
-	r, err := s.db.Transact(
-		ovsdb.Select("Port", ovsdb.Named(id.Name()), "external_ids"),
-		ovsdb.Select("Interface", ovsdb.Named(id.Name()), "ofport", "error"))
-	if err != nil {
+	rows, err := s.ovs.Read(id.Name(), s.Config.Bridge)
+	inFolder, readErr := s.store.PodText(id)
+	if err = cmp.Or(s.explain(err), readErr, s.adoptApplied(rows)); err != nil {
 		return err
 	}
-	pod, ok := s.recordOf(id, r.Row(0))
+	pod, ok := recordOf(id, inFolder, rows.Ports[id.Name()].Record)
 	if !ok {
-		return cni.Errorf(types.ErrUnknownContainer, "the pod has no address or port on %s: ADD it first", s.config.Bridge)
+		return cni.Errorf(types.ErrUnknownContainer, "the pod has no address or port on %s: ADD it first", s.Config.Bridge)
 	}
 
-	wiring := s.wiring(id, pod)
-	if err := cmp.Or(
-		checkResult(prev, pod),
-		sandbox.Check(req.IfName, model.MAC(wiring.Addrs), pod.Addresses, routesThrough(prev, pod)),
-		links.CheckUp(id.Name()),
-	); err != nil {
+	iface := description.InterfaceOf(s.Shared(nil), id, pod)
+	iface.Routes = routesThrough(prev, pod)
+	if iface.Egress = asked.egress; pod.Link.InSandbox {
+		iface.Ingress = asked.ingress
+	}
+	if err := cmp.Or(checkResult(prev, pod), sandbox.Check(iface)); err != nil {
 		return fmt.Errorf("%w: delete the pod, so that it is made anew", err)
 	}
-	if err := cmp.Or(
-		checkPort(id.Name(), r.Row(1), wiring.Port),
-		s.checkFlows(wiring),
-		s.checkGateway(pod.Addresses),
-		firewall.Check(s.config.Bridge),
-	); err != nil {
-		return fmt.Errorf("%w: run sluice-agent to repair the bridge, or delete the pod", err)
+	differences, err := s.inspectPod(id, pod, rows)
+	if err != nil {
+		return s.explain(err)
 	}
-	return s.ipam.call(s.ctx, cni.Check)
+	if len(differences) > 0 {
+		return fmt.Errorf("%s: run sluice-agent to repair the bridge, or delete the pod", s.headline(differences))
+	}
+	return s.caller.plugin.Call(s.ctx, cni.Check)
+}
+
+// adoptApplied makes the session work by the config that the bridge is set up for. A runtime gives CHECK the one of the pod's ADD.
+func (s *session) adoptApplied(rows bridge.Rows) error {
+	table, err := s.store.PeekTable()
+	if err == nil && len(rows.Settings) > 0 && !table.IsFor(s.Fingerprint) {
+		if _, stored, ok := s.storedConfig([]string{rows.Settings[0].Config}); ok {
+			s.Network = stored
+		}
+	}
+	return err
+}
+
+// inspectPod returns what is missing or altered, and harms the pod. It reads no other pod's part and no peer's.
+func (s *session) inspectPod(id model.ID, pod model.Pod, rows bridge.Rows) ([]description.Difference, error) {
+	found, err := links.ReadNamed(id.Name(), s.Config.Bridge)
+	if err != nil {
+		return nil, err
+	}
+	have := description.Node{Settings: rows.Settings, Ports: slices.Collect(maps.Values(rows.Ports)), Links: slices.Collect(maps.Values(found))}
+	if _, _, err := s.readKernel(&have); err != nil {
+		return nil, err
+	}
+	if err := s.ovs.DialFlows(); err != nil {
+		return nil, err
+	}
+	own := model.GatewaysOf(pod.Addresses)
+	shared := s.Shared(append(s.idleGateways(have.Addresses, own), own...))
+	mtu := cmp.Or(found[s.Config.Bridge].MTU, rows.Ports[s.Config.Bridge].MTU)
+	want := description.OfShared(s.Network, shared, description.MTU{Pod: mtu, Gateway: mtu})
+	want.Add(description.OfPod(shared, id, pod, s.Config.TenantOf(pod.Namespace)))
+
+	marker, first := s.Markers(s.ovs.Start(), nil)[0], s.FirstReleaseMarker(s.ovs.Start(), nil)
+	if have.Flows, err = s.ovs.Flows(pipeline.PodCookie(id), pipeline.SharedCookie, marker.Cookie, first.Cookie); err != nil {
+		return nil, err
+	}
+	if have.Sysctls, err = links.ReadSysctls(want.Sysctls); err != nil {
+		return nil, err
+	}
+	differences := description.Compare(want, have).Differences
+	excuseEarlierRelease(differences, s.isOutdated(have), map[model.ID]bool{id: pod.Link == model.Link{}})
+	return slices.DeleteFunc(differences, func(d description.Difference) bool { return d.Minor || d.Stray }), nil
+}
+
+// headline puts what the differences come to before their names.
+func (s *session) headline(differences []description.Difference) string {
+	var lines []string
+	for _, d := range differences {
+		switch {
+		case d.Kind == description.KindFlow && d.Pod != 0:
+			lines = append(lines, "some of the pod's flows are gone or changed")
+		case d.Kind == description.KindFlow:
+			lines = append(lines, "some of the bridge's shared flows are gone or changed")
+		case d.Kind == description.KindRoute:
+			lines = append(lines, "the way through "+s.Config.Bridge+" is gone")
+		case d.Kind == description.KindNftables:
+			lines = append(lines, "the nftables table "+firewall.Name(s.Config.Bridge)+" has changed")
+		}
+	}
+	return strings.Join(append(slices.Compact(lines), description.Summary(differences)), "; ")
 }
 
 func checkResult(prev *current.Result, pod model.Pod) error {
@@ -77,48 +138,4 @@ func routesThrough(prev *current.Result, pod model.Pod) []*types.Route {
 	return slices.DeleteFunc(prev.Routes, func(r *types.Route) bool {
 		return r == nil || !slices.ContainsFunc(pod.Addresses, func(a model.Address) bool { return a.Gateway == links.Addr(r.GW) })
 	})
-}
-
-// checkFlows looks for the pod's flows, and for those shared ones that every
-// config has: the runtime may give CHECK an older one than the bridge's.
-func (s *session) checkFlows(wiring pipeline.Pod) error {
-	if err := s.dialFlows(); err != nil {
-		return err
-	}
-	own, shared := wiring.Flows(), pipeline.Essential()
-	have, err := s.flows.Exchange(openflow.List(own[0].Cookie), openflow.List(shared[0].Cookie))
-	switch {
-	case err != nil:
-		return err
-	case !includes(have, own):
-		return errors.New("the pod's flows are gone from the bridge")
-	case !includes(have, shared):
-		return errors.New("the bridge's shared flows are gone")
-	}
-	return nil
-}
-
-// includes reports whether the switch has as many flows in each place as are wanted.
-func includes(have []openflow.Entry, want []openflow.Flow) bool {
-	count := map[openflow.Entry]int{}
-	for _, e := range have {
-		count[e]++
-	}
-	for _, f := range want {
-		e := openflow.Entry{Cookie: f.Cookie, Table: f.Table, Priority: f.Priority}
-		if count[e]--; count[e] < 0 {
-			return false
-		}
-	}
-	return true
-}
-
-func (n *Network) checkGateway(addresses []model.Address) error {
-	gateway, err := links.FindGateway(n.config.Bridge)
-	for _, a := range addresses {
-		if err == nil {
-			err = cmp.Or(gateway.Check(a.Prefix.Addr()), links.CheckGatewayAddress(a.Gateway))
-		}
-	}
-	return err
 }

@@ -3,97 +3,148 @@ package network
 import (
 	"cmp"
 	"errors"
+	"time"
 
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
 )
 
-// del never enters the pod's namespace, and needs no state to be sound.
-func (s *session) del(req *cni.Request) error {
-	id := s.idOf(req)
-	freeAddresses := func() error { return s.ipam.call(s.ctx, cni.Del) }
-	if err := s.store.LockPod(s.ctx, id); err != nil {
-		if s.ctx.Err() != nil {
-			return err
-		}
-		// With no state folder there is no lease to keep for a retry.
-		_ = s.detach(id)
-		return freeAddresses()
-	}
-	return s.remove(id, freeAddresses)
-}
+// cutOffAfter is how long a DEL waits for a repair before it deletes the veth regardless.
+const cutOffAfter = time.Second
 
-// remove takes away a pod whose lock is held. The lease goes last, so that
-// nobody gets the address or port number while anything of this pod remains.
-func (s *session) remove(id model.ID, freeAddresses func() error) error {
-	table, unlock, err := s.store.LockTable(s.ctx)
-	if err != nil {
+// del needs neither the pod's namespace nor any state. It succeeds only if the pod's veth is surely gone.
+func (s *session) del(req *cni.Request) error {
+	s.giveUpIfHung()
+	id := s.idOf(req)
+	if err := deleteVethOfResult(req, id); err != nil {
 		return err
 	}
-	_, held := table.SlotOf(id)
+	lockErr := s.store.LockPod(s.ctx, id)
+	if lockErr == nil {
+		return s.removeOwn(req)
+	}
+	if s.ctx.Err() != nil {
+		return lockErr
+	}
+	// With no usable state folder the pod can still be cut off. That is all there is to do, unless it has a lease.
+	if _, err := s.detach(id, false); err != nil {
+		return err
+	}
+	if table, err := s.store.PeekTable(); err != nil || table.Holds(id) {
+		return cni.Errorf(types.ErrTryAgainLater, "the pod is cut off, but another DEL must free its address: %w", lockErr)
+	}
+	return s.caller.plugin.Call(s.ctx, cni.Del)
+}
+
+// deleteVethOfResult cuts off a pod that was added while the config named another bridge, and so has another ID.
+func deleteVethOfResult(req *cni.Request, id model.ID) error {
+	prev, err := prevResult(req)
+	if err != nil {
+		return nil // DEL must work without one
+	}
+	for i := 1; i < len(prev.Interfaces); i++ {
+		host, pod := prev.Interfaces[i-1], prev.Interfaces[i]
+		if other, ok := model.ParseName(host.Name); ok && other != id && pod.Name == req.IfName {
+			return links.Delete(host.Name)
+		}
+	}
+	return nil
+}
+
+// removeOwn removes the pod that a call is for.
+func (s *session) removeOwn(req *cni.Request) error {
+	return s.remove(s.idOf(req), func(pod model.Pod) error {
+		if pod.Link.InSandbox {
+			if sandbox, err := links.OpenSandbox(req.NetNS); err == nil { // or it is gone, with all that was in it
+				defer sandbox.Close()
+				if err := sandbox.Tidy(req.IfName, pod.Addrs()); err != nil {
+					return err
+				}
+			}
+		}
+		return s.caller.plugin.Call(s.ctx, cni.Del)
+	})
+}
+
+// remove takes away a pod whose lock is held. finish is given the pod's record,
+// or the zero Pod, once it is off the bridge. The lease goes last, so that nobody
+// gets the address or port number while anything of this pod remains.
+func (s *session) remove(id model.ID, finish func(model.Pod) error) error {
+	cutOff := time.AfterFunc(cutOffAfter, func() { _ = links.Delete(id.Name()) }) // detach reports a failure
+	table, unlock, err := s.store.LockTable(s.ctx)
+	cutOff.Stop()
+	if err != nil {
+		return cmp.Or(links.Delete(id.Name()), err)
+	}
+	held, reopened := table.Holds(id), s.store.Reopened()
 	if held || !table.Sound() {
 		defer s.store.MarkLeaving(id)()
 	}
 	unlock()
 
-	// Without a lease the switch has nothing of the pod, or else the table is
-	// unsound and a repair is due, which will remove it.
-	if err = s.detach(id); err != nil && held {
-		err = cni.Errorf(types.ErrTryAgainLater, "the pod is cut off, but another DEL or the next ADD must clear its port and flows: %w", err)
-	} else {
-		err = freeAddresses()
+	pod, err := s.detach(id, held)
+	if err == nil {
+		err = finish(pod)
 	}
 
 	table, unlock, lockErr := s.store.LockTable(s.ctx)
 	if lockErr != nil {
 		return cmp.Or(err, lockErr)
 	}
+	if err == nil && s.store.Reopened() != reopened {
+		unlock()
+		return s.remove(id, finish) // a repair in the new state folder may have put the pod back
+	}
 	defer unlock()
 	if err != nil {
 		_ = table.AskForRepair() // some runtimes never retry a DEL
 		return err
 	}
+	// Another pod may have asked for the same slot's address in the other family. Repair hands it the lease.
+	if held && (pod.Link.Requested || pod.Addresses == nil) {
+		if err := table.AskForRepair(); err != nil {
+			return err
+		}
+	}
 	return cmp.Or(s.store.RemovePod(id), table.Release(id))
 }
 
-// detach removes the veth, port and flows side by side, and as many as it can.
-func (s *session) detach(id model.ID) error {
-	var flows openflow.Pending
-	var port ovsdb.Pending
-	portErr := s.dialDB()
-	flowsErr := portErr // without its database the switch accepts a connection, but never answers
-	if portErr == nil {
-		flowsErr = s.dialFlows()
-	}
-	if flowsErr == nil {
-		flows = s.flows.Begin(openflow.Delete(pipeline.PodCookie(uint64(id))))
-	}
-	if portErr == nil {
-		port = s.db.Begin(
-			ovsdb.Select("Bridge", ovsdb.Named(s.config.Bridge), "name"),
-			ovsdb.Select("Port", ovsdb.Named(id.Name()), "_uuid"),
-			s.deletePort(uuid("Port", id.Name())))
-	}
+// detach removes the veth, port and flows side by side, and as many as it can. It returns the pod's record.
+func (s *session) detach(id model.ID, leased bool) (model.Pod, error) {
+	await := s.ovs.SendRemoval(id.Name(), pipeline.PodCookie(id))
 	vethErr := links.Delete(id.Name())
+	inFolder, readErr := s.store.PodText(id)
+	inOVSDB, err := await()
+	if vethErr != nil {
+		return model.Pod{}, cni.Errorf(types.ErrTryAgainLater, "the pod may still have its network: %w", vethErr)
+	}
+	// Without a lease the switch has nothing of the pod, or else the table is
+	// unsound and a repair is due, which will remove it.
+	if err = s.explain(err); !leased && (errors.Is(err, bridge.ErrDown) || errors.Is(err, bridge.ErrHung)) {
+		err = nil
+	}
+	pod, _ := recordOf(id, inFolder, inOVSDB)
+	if err = cmp.Or(err, readErr, s.deleteProxies(id, pod)); err != nil {
+		return pod, cni.Errorf(types.ErrTryAgainLater, "the pod is cut off, but another DEL or the next ADD must clear its port and flows: %w", err)
+	}
+	return pod, nil
+}
 
-	if flowsErr == nil {
-		_, flowsErr = flows.Wait()
-	}
-	if portErr == nil {
-		var r ovsdb.Results
-		r, portErr = port.Wait()
-		if actual := r.Row(1).UUID("_uuid"); actual != "" && actual != uuid("Port", id.Name()) { // put back by hand
-			_, portErr = s.db.Transact(s.deletePort(actual))
+func (s *session) deleteProxies(id model.ID, pod model.Pod) error {
+	for _, proxy := range description.ProxiesOf(id, pod) {
+		gateway, err := links.FindGateway(s.Config.Bridge)
+		if err == nil {
+			err = gateway.DeleteNeighbour(proxy)
 		}
-		if portErr == nil && r.Row(0) == nil && errors.Is(flowsErr, errDown) {
-			flowsErr = nil // no bridge, no flows
+		if err != nil && !links.IsGone(s.Config.Bridge) {
+			return err
 		}
 	}
-	return cmp.Or(vethErr, portErr, flowsErr)
+	return nil
 }

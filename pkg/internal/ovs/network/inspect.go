@@ -1,88 +1,118 @@
 package network
 
 import (
-	"cmp"
-	"errors"
+	"context"
+	"fmt"
+	"net/netip"
 	"slices"
+	"time"
 
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
 
-// inspect returns a reason to repair the bridge, if there is one. With an IPAM
-// plugin, addresses are those of a pod whose gateways must be there. It looks
-// only for what a repair puts right, or the agent would repair without end.
-func (s *session) inspect(table *state.Table, addresses []model.Address) error {
-	if !table.RepairedFor(s.fingerprint) {
-		return errNotSetUp
-	}
-	if err := cmp.Or(s.dialDB(), s.dialFlows(), firewall.Check(s.config.Bridge)); err != nil {
-		return err
-	}
-	if seals, err := s.flows.Exchange(openflow.List(s.seal(addresses).Cookie)); err != nil || len(seals) == 0 {
-		return cmp.Or(err, errNotSetUp)
-	}
-	members, d, err := s.takeCensus(table, false)
-	if err != nil {
-		return err
-	}
-	p, err := s.makePlan(slices.DeleteFunc(members, func(m member) bool { return m.busy }))
-	if err := cmp.Or(err, inspectDatabase(d, p, table), s.checkGateway(addresses)); err != nil {
-		return err
-	}
-	gateway, err := links.FindGateway(s.config.Bridge)
-	if err != nil {
-		return err
-	}
-	return cmp.Or(gateway.Inspect(p.gateways, p.remote()), links.CheckRedirects(s.name, p.containers()), s.inspectFlows(p))
+// An Inspection is how the node differs from its description.
+type Inspection struct {
+	HasBridge   bool
+	Pods        int // that are running
+	Differences []description.Difference
+	// Advice is what may be wrong with the config on this node, though all is as described.
+	Advice []string
+
+	wantsRepair bool
+	repairs     uint64 // the table's count of them
 }
 
-func inspectDatabase(d database, p plan, table *state.Table) error {
-	switch {
-	case d.bridge == nil || d.qos == nil:
-		return errors.New("the bridge is gone from OVSDB")
-	case d.bridge.String("fail_mode") != failClosed:
-		return errors.New("the bridge would not fail closed")
-	case d.tunnel == nil && len(p.peers) > 0:
-		return errors.New("the tunnel is gone")
-	}
-	held := table.Held()
-	for _, m := range p.members {
-		if _, leased := held[m.id]; m.vanished() && (leased || m.port != nil) {
-			return errors.New("a pod has vanished")
-		}
-		if m.wanted() && m.port == nil {
-			return errors.New("a pod's port is gone")
-		}
-	}
-	return nil
+// Harmful returns the differences by which a running pod may lose traffic or isolation.
+func (i Inspection) Harmful() []description.Difference {
+	return slices.DeleteFunc(slices.Clone(i.Differences), func(d description.Difference) bool { return d.Minor })
 }
 
-// inspectFlows allows for flows with the same match, such as those of two peers
-// at one address. The switch keeps just one, and it may be either's.
-func (s *session) inspectFlows(p plan) error {
-	type place struct {
-		table    uint8
-		priority uint16
-		match    string
+// Inspect compares the node with what this config describes. It takes no lock and writes nothing.
+func (n *Network) Inspect(ctx context.Context) (Inspection, error) { return n.inspect(ctx, forStatus) }
+
+// inspect reads the node while calls go on. So it counts only what two readings
+// in a row agree on, and nothing of a pod that came or went meanwhile.
+func (n *Network) inspect(ctx context.Context, why purpose) (Inspection, error) {
+	first, err := n.inspectOnce(ctx, why)
+	if err != nil || len(first.Differences) == 0 {
+		return first, err
 	}
-	rivals := map[place][]openflow.Flow{}
-	for _, f := range s.flowsOf(p) {
-		at := place{f.Table, f.Priority, string(slices.Concat(f.Match...))}
-		rivals[at] = append(rivals[at], f)
+	second, err := n.inspectOnce(ctx, why)
+	seen := map[string]bool{}
+	for _, d := range first.Differences {
+		seen[d.Name] = true
 	}
-	var want []openflow.Flow
-	for _, flows := range rivals {
-		if !slices.ContainsFunc(flows, func(f openflow.Flow) bool { return f.Cookie != flows[0].Cookie }) {
-			want = append(want, flows[0])
+	second.Differences = slices.DeleteFunc(second.Differences, func(d description.Difference) bool { return !seen[d.Name] })
+	return second, err
+}
+
+// repairPatience is how long an inspection waits for a repair under way, whose half-done work it would report.
+const repairPatience = 5 * time.Second
+
+func (n *Network) inspectOnce(ctx context.Context, why purpose) (Inspection, error) {
+	s := n.open(ctx)
+	defer s.close()
+	s.giveUpIfHung()
+	if err := s.ovs.CheckRunning(); err != nil {
+		return Inspection{}, err
+	}
+	before, err := s.tableAfterRepair()
+	if err != nil {
+		return Inspection{}, err
+	}
+	v, err := s.takeSnapshot(before, why)
+	if err != nil {
+		return Inspection{}, s.explain(err)
+	}
+	after, err := s.store.PeekTable()
+	if err != nil {
+		return Inspection{}, err
+	}
+	changed := after.Changed(before)
+	i := Inspection{
+		HasBridge: len(v.rows.Settings) > 0, wantsRepair: !after.RepairedFor(s.Fingerprint), repairs: before.Repairs(),
+		Differences: slices.DeleteFunc(v.Differences, func(d description.Difference) bool {
+			return d.Pod != 0 && (changed[d.Pod] || s.store.IsBusy(d.Pod))
+		}),
+	}
+	for _, m := range v.members {
+		if m.hasVeth {
+			i.Pods++
 		}
 	}
-	have, err := s.flows.Exchange(openflow.ListAll())
-	if err == nil && !includes(have, want) {
-		return errors.New("flows are gone from the bridge")
+	s.advise(v, &i)
+	return i, nil
+}
+
+func (s *session) tableAfterRepair() (*state.Table, error) {
+	for giveUp := time.Now().Add(repairPatience); ; pause(s.ctx, 10*time.Millisecond) {
+		table, err := s.store.PeekTable()
+		if err != nil || !table.WantsRepair() || !s.store.TableIsLocked() || time.Now().After(giveUp) || s.ctx.Err() != nil {
+			return table, err
+		}
 	}
-	return err
+}
+
+// advise adds what is wrong around the bridge, and is not ours to change.
+func (s *session) advise(v snapshot, i *Inspection) {
+	var own []netip.Prefix
+	for _, a := range v.want.Addresses {
+		own = append(own, a.Prefix)
+	}
+	for _, clash := range links.Clashes(v.routes, model.NewPrefixSet(own)) {
+		if clash.Shadows {
+			i.Differences = append(i.Differences, description.Difference{
+				Kind: description.KindRoute, Name: clash.With, Problem: fmt.Sprintf("takes traffic from the pods in %s: remove it", clash.Subnet), Stray: true,
+			})
+		} else {
+			i.Advice = append(i.Advice, fmt.Sprintf("the pod subnet %v: drain the node, and give it another", clash))
+		}
+	}
+	in := v.inputs
+	if fits := description.TunnelsOf(in.Peers, in.Uplinks, in.NodeAddress, nil).MTU; fits != 0 && s.Config.MTU > fits {
+		i.Advice = append(i.Advice, fmt.Sprintf(`"mtu" is %d, but only %d fits the tunnel to some peer: lower it, or leave it out`, s.Config.MTU, fits))
+	}
 }

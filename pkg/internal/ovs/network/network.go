@@ -1,41 +1,37 @@
-// Package network is the Open vSwitch network: the verbs of the sluice-ovs
-// delegate, and the repair that the agent shares with them.
+// Package network is the verbs of the sluice-ovs delegate, and the inspection
+// and repair that the agent and sluicectl share with them.
 //
-// An ADD assumes that the bridge is whole, and checks that along the way at no
-// cost in round trips. Only if it is not does the ADD stop for a repair, which
-// is also how the bridge is first made.
+// An ADD assumes that the bridge is set up, and checks that along the way at no
+// cost in round trips to the switch. Only if it is not does the ADD stop for a
+// repair, which is also how the bridge is first made.
 package network
 
 import (
 	"context"
-	"fmt"
 	"maps"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/cni/invoke"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/ipam"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
-	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
-// firstPort is the OpenFlow number of slot 0. Open vSwitch never hands out one
-// this high by itself, so a pod's flows can be sent before its port exists.
-const firstPort = 32768
-
-// A Network is one bridge and its pods. It is safe for concurrent use.
+// A Network is one bridge and its pods, as one caller's config has them. It is safe for concurrent use.
 type Network struct {
-	name        string
-	config      *ovsconfig.Config
-	fingerprint uint64 // of all in the config that repair acts on
-	ipam        ipam
+	config description.Network
+	plugin ipam.Plugin
+	began  time.Time // the config is no newer than this
+	file   string    // that it is from, if the caller read it there
 }
 
 // New returns the network of that name. cniPath is where an IPAM plugin is.
@@ -46,36 +42,47 @@ func New(name string, config *ovsconfig.Config, cniPath []string) *Network {
 		keys["cniVersion"] = cni.Quote("1.0.0")
 	}
 	env := cni.Env(os.Environ()).With("CNI_PATH", strings.Join(cniPath, string(filepath.ListSeparator)))
-	return newNetwork(name, config, ipam{plugin: config.IPAM, env: env, keys: keys})
+	return &Network{config: description.NewNetwork(name, config), plugin: ipam.Plugin{Type: config.IPAM, Env: env, Keys: keys}, began: time.Now()}
 }
 
-func newNetwork(name string, c *ovsconfig.Config, ipam ipam) *Network {
-	settings := fmt.Sprint(pipeline.Revision, c.Addressing, c.Tenancy, c.Datapath, c.MTU, c.Masquerade, c.VXLANPort)
-	return &Network{name: name, config: c, fingerprint: digest.Of(name, settings), ipam: ipam}
+// From returns the same network, known to be what that config file says.
+func (n Network) From(file string) *Network {
+	n.file, _ = filepath.Abs(file) // without it the file is only not consulted
+	return &n
 }
 
-// Serve answers a CNI call. Only ADD has a result.
-func Serve(ctx context.Context, req *cni.Request, caller invoke.Caller) ([]byte, error) {
-	config, err := ovsconfig.FromObject(req.Config)
-	if err != nil {
+// A Delegate answers one CNI call.
+type Delegate struct {
+	// Began is when the runtime made the call, and so the latest that it can have read the config.
+	Began time.Time
+	// Chained reports whether another plugin of the chain takes a capability. It is nil if the chain cannot be seen.
+	Chained func(capability string) bool
+}
+
+// Serve answers the call. Only ADD has a result.
+func (d Delegate) Serve(ctx context.Context, req *cni.Request, caller invoke.Caller) (result []byte, err error) {
+	var config *ovsconfig.Config
+	if req.Command == cni.Del || req.Command == cni.GC {
+		config = ovsconfig.ForDel(req.Config) // pods must stay deletable after any mistake
+	} else if config, err = ovsconfig.FromObject(req.Config); err != nil {
 		return nil, err
 	}
 	if _, err := req.NetNSIdentity(); err != nil {
 		return nil, err
 	}
-	n := newNetwork(req.Network, config, ipam{plugin: config.IPAM, caller: caller, env: req.Env, keys: req.Config})
+	n := &Network{
+		config: description.NewNetwork(req.Network, config), began: d.began(req),
+		plugin: ipam.Plugin{Type: config.IPAM, Caller: caller, Env: req.Env, Keys: config.Keys},
+	}
 	s := n.open(ctx)
 	defer s.close()
 	switch req.Command {
 	case cni.Add:
-		if name := req.IfName; len(name) > 15 || name == "." || name == ".." || strings.ContainsAny(name, "/:% \t\n\v\f\r") {
-			return nil, cni.Errorf(types.ErrInvalidEnvironmentVariables, "CNI_IFNAME %.40q cannot name an interface: use one such as eth0", name)
-		}
-		return s.add(req)
+		return s.add(req, d.Chained)
 	case cni.Del:
 		return nil, s.del(req)
 	case cni.Check:
-		return nil, s.check(req)
+		return nil, s.check(req, d.Chained)
 	case cni.GC:
 		return nil, s.gc(req)
 	default:
@@ -83,16 +90,32 @@ func Serve(ctx context.Context, req *cni.Request, caller invoke.Caller) ([]byte,
 	}
 }
 
-func (n *Network) idOf(req *cni.Request) model.ID {
-	return model.IDOf(n.config.Bridge, req.ContainerID, req.IfName)
+// began allows for the time that plugins before this one took, if they ran out
+// of its sight. A runtime makes the pod's namespace just before it calls them.
+func (d Delegate) began(req *cni.Request) time.Time {
+	if d.Chained == nil && req.Command == cni.Add && req.Config.Has("prevResult") {
+		if info, err := os.Stat(req.NetNS); err == nil && info.ModTime().Before(d.Began) {
+			return info.ModTime()
+		}
+	}
+	return d.Began
 }
 
-func (n *Network) wiring(id model.ID, p model.Pod) pipeline.Pod {
-	addrs := make([]netip.Addr, len(p.Addresses))
-	for i, a := range p.Addresses {
-		addrs[i] = a.Prefix.Addr()
+func (n *Network) store() *state.Store {
+	return state.Open(n.config.Config.StateDir, n.config.Config.Bridge)
+}
+
+// Usage describes the built-in allocator's subnets. It takes no lock.
+func (n *Network) Usage() ([]model.Usage, error) {
+	table, err := n.store().PeekTable()
+	if err != nil {
+		return nil, err
 	}
-	return pipeline.Pod{ID: uint64(id), Port: firstPort + p.Slot, Tenant: n.config.TenantOf(p.Namespace), Addrs: addrs}
+	var usage []model.Usage
+	for _, subnet := range n.config.Config.Subnets {
+		usage = append(usage, model.Usage{Subnet: subnet, Used: len(table.Leases()), Size: ipam.Capacity(subnet)})
+	}
+	return usage, nil
 }
 
 func openSandbox(req *cni.Request) (*links.Sandbox, error) {
@@ -101,4 +124,11 @@ func openSandbox(req *cni.Request) (*links.Sandbox, error) {
 		return nil, cni.Errorf(types.ErrInvalidNetNS, "CNI_NETNS %q is no network namespace that can be entered: %w", req.NetNS, err)
 	}
 	return sandbox, nil
+}
+
+var started = time.Now()
+
+// Serve is [Delegate.Serve] for a call that began with this process.
+func Serve(ctx context.Context, req *cni.Request, caller invoke.Caller) ([]byte, error) {
+	return Delegate{Began: started}.Serve(ctx, req, caller)
 }

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,132 +9,129 @@ import (
 	"net/netip"
 	"slices"
 
-	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
 
-// Peers returns the peers that [Network.UpdatePeers] has set, by name.
+// Nodes returns what [Network.UpdatePeers] has set, by name. One of them may be this node.
+func (n *Network) Nodes() (map[string]model.Peer, error) { return n.store().Peers() }
+
+// Peers is [Network.Nodes] without this node.
 func (n *Network) Peers() (map[string]model.Peer, error) {
-	return state.Open(n.config.StateDir, n.config.Bridge).Peers()
+	peers, err := n.Nodes()
+	maps.DeleteFunc(peers, func(_ string, p model.Peer) bool { return links.IsLocal(p.Address) })
+	return peers, err
 }
 
-// allPeers adds the config's own, under names that no node can have.
-func (n *Network) allPeers() (map[string]model.Peer, error) {
-	peers, err := n.Peers()
-	if err != nil {
-		return nil, err
+// CheckPeer returns the reason why a tunnel to a node could not work. It has none for this node itself.
+func (n *Network) CheckPeer(p model.Peer) error {
+	if links.IsLocal(p.Address) {
+		return nil
 	}
-	maps.DeleteFunc(peers, func(_ string, p model.Peer) bool { return n.config.CheckPeer(p) != nil })
-	for i, p := range n.config.Peers {
+	err := n.config.Config.CheckPeer(p)
+	gateway, _ := links.FindGateway(n.config.Config.Bridge) // without it, no route is ours
+	for _, subnet := range p.Subnets {
+		err = cmp.Or(err, gateway.CheckSubnet(subnet))
+	}
+	return err
+}
+
+// peers returns the stored peers, and the config's under names that no node can
+// have. It also returns the address that either list has for this node, if any.
+func (s *session) peers() (peers map[string]model.Peer, self netip.Addr, err error) {
+	if peers, err = s.store.Peers(); err != nil {
+		return nil, self, err
+	}
+	self = s.Config.NodeAddress
+	for name, p := range peers {
+		if s.Config.CheckPeer(p) != nil {
+			if delete(peers, name); links.IsLocal(p.Address) {
+				self = cmp.Or(s.Config.NodeAddress, p.Address)
+			}
+		}
+	}
+	for i, p := range s.Config.Peers {
 		peers[fmt.Sprint("config/", i)] = p
 	}
-	return peers, nil
+	return peers, self, nil
+}
+
+func subnetsOf(peers map[string]model.Peer) (subnets []netip.Prefix) {
+	for _, p := range peers {
+		subnets = append(subnets, p.Subnets...)
+	}
+	return subnets
+}
+
+func addressesOf(peers map[string]model.Peer) (addrs []netip.Addr) {
+	for _, p := range peers {
+		addrs = append(addrs, p.Address)
+	}
+	return addrs
 }
 
 // UpdatePeers adds, changes and removes peers, and touches no other's flows or
 // routes. They are stored first, so after an error from Open vSwitch the next
 // repair finishes the job. A peer that cannot work is left out, and named in the error.
 func (n *Network) UpdatePeers(ctx context.Context, set map[string]model.Peer, remove []string) error {
-	var refused []error
+	ctx, cancel := context.WithTimeout(ctx, repairLimit)
+	defer cancel()
+	var errs []error
 	set = maps.Clone(set)
 	for name, p := range set {
-		if err := n.config.CheckPeer(p); err != nil {
-			refused = append(refused, fmt.Errorf("peer %q: %w", name, err))
+		if err := n.CheckPeer(p); err != nil {
+			errs = append(errs, fmt.Errorf("peer %q: %w", name, err))
 			delete(set, name)
 			remove = append(slices.Clip(remove), name)
 		}
 	}
-	applied, err := n.storePeers(ctx, set, remove)
-	if err == nil && !applied {
-		_, err = n.Repair(ctx)
+	// Asked before the table lock is taken, so that no DEL waits behind a switch that hangs.
+	switchErr := bridge.PingSwitch(ctx, n.config.Config.OVSRunDir)
+	storeErr, applyErr := n.storePeers(ctx, set, remove, switchErr == nil)
+	if err := cmp.Or(storeErr, switchErr); err != nil {
+		errs = append(errs, err)
+	} else if applyErr != nil {
+		if err := n.Repair(ctx).Err; err != nil {
+			errs = append(errs, fmt.Errorf("%w; the repair was for this: %w", err, applyErr))
+		}
 	}
-	return errors.Join(append(refused, err)...)
+	return errors.Join(errs...)
 }
 
-// storePeers also applies the change, if the bridge is ready for it.
-func (n *Network) storePeers(ctx context.Context, set map[string]model.Peer, remove []string) (applied bool, err error) {
+// storePeers also applies the change, unless that takes a repair. Then it leaves the table asking for one.
+func (n *Network) storePeers(ctx context.Context, set map[string]model.Peer, remove []string, apply bool) (storeErr, applyErr error) {
 	s := n.open(ctx)
 	defer s.close()
 	table, _, err := s.store.LockTable(ctx)
 	if err != nil {
-		return false, err
+		return err, nil
 	}
-	ready := table.RepairedFor(n.fingerprint)
-	if err := table.AskForRepair(); err != nil { // in case we are killed half way
-		return false, err
+	ready := table.RepairedFor(s.Fingerprint)
+	if err := table.AskForRepair(); err != nil { // in case this process is killed half way
+		return err, nil
 	}
-
 	old := map[string]model.Peer{}
 	for _, name := range slices.AppendSeq(slices.Clone(remove), maps.Keys(set)) {
-		if p, ok := s.store.Peer(name); ok {
+		p, err := s.store.Peer(name)
+		if p.Address.IsValid() {
 			old[name] = p
 		}
-		if p, ok := set[name]; ok {
+		if p, ok := set[name]; ok && err == nil {
 			err = s.store.WritePeer(name, p)
-		} else {
+		} else if err == nil {
 			err = s.store.RemovePeer(name)
 		}
 		if err != nil {
-			return false, err
+			return err, nil
 		}
 	}
-	// With an IPAM plugin the gateways are known only from a census.
-	if !ready || n.config.IPAM != "" || s.applyPeers(set, old) != nil {
-		return false, nil
+	if !ready || !apply {
+		return nil, errNotSetUp
 	}
-	return true, table.CancelRepair()
-}
-
-func (s *session) applyPeers(set, old map[string]model.Peer) error {
-	if err := errors.Join(s.dialDB(), s.dialFlows()); err != nil {
-		return err
+	s.giveUpIfHung()
+	if err := s.applyPeers(set, old); err != nil {
+		return nil, s.explain(err)
 	}
-	if err := s.checkTunnel(len(set) > 0); err != nil {
-		return err
-	}
-	set, err := s.withHeirs(set, old)
-	if err != nil {
-		return err
-	}
-
-	var changes []openflow.Message
-	var stale, fresh []netip.Prefix
-	for name, p := range old {
-		changes, stale = append(changes, openflow.Delete(pipeline.PeerCookie(name))), append(stale, p.Subnets...)
-	}
-	for name, p := range set {
-		changes, fresh = append(changes, additions(pipeline.Peer(name, p))...), append(fresh, p.Subnets...)
-	}
-	if err := s.flows.Apply(changes...); err != nil {
-		return err
-	}
-	gateway, err := links.FindGateway(s.config.Bridge)
-	if err != nil {
-		return err
-	}
-	stale = slices.DeleteFunc(stale, func(p netip.Prefix) bool { return slices.Contains(fresh, p) })
-	return errors.Join(gateway.DeleteRoutes(stale), gateway.AddRoutes(gatewaysOf(s.addressesOf(0)), fresh))
-}
-
-// withHeirs adds the peers that share an address or subnet with an old one, as
-// a replaced node does with its successor. They share that flow or route too.
-func (s *session) withHeirs(set, old map[string]model.Peer) (map[string]model.Peer, error) {
-	if len(old) == 0 {
-		return set, nil
-	}
-	peers, err := s.allPeers()
-	maps.DeleteFunc(peers, func(name string, p model.Peer) bool {
-		for _, o := range old {
-			if o.Address == p.Address || ovsconfig.Overlap(o.Subnets, p.Subnets) {
-				return false
-			}
-		}
-		_, changed := set[name]
-		return !changed
-	})
-	return peers, err
+	return table.CancelRepair(), nil
 }

@@ -3,183 +3,199 @@ package network
 import (
 	"cmp"
 	"context"
-	"maps"
-	"net/netip"
+	"errors"
+	"fmt"
 	"slices"
+	"time"
 
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
 )
 
-// Repair makes the bridge, or whatever of it is missing, and reports whether
-// there was anything to do. While all is well it holds up no call.
-func (n *Network) Repair(ctx context.Context) (repaired bool, err error) {
-	s := n.open(ctx)
-	table := s.store.PeekTable()
-	whole := s.inspect(table, nil) == nil
-	s.close()
-	if whole {
-		return false, nil
-	}
-	repairs, err := n.repairAfter(ctx, table.Repairs(), nil)
-	return err == nil && repairs != table.Repairs(), err
+// repairLimit is the longest that anything holds the table lock.
+const repairLimit = time.Minute
+
+// An Outcome is what came of looking after the node once.
+type Outcome struct {
+	Repaired []description.Difference
+	Left     []description.Difference // that are still there
+	// Err is nil if all running pods have their traffic, and nothing stopped the repair.
+	Err error
 }
 
-// repairAfter is for one who saw a fault when the table counted that many
-// repairs, and returns the count now. Of a hundred ADDs that find the same
-// fault, the first repairs it and the others see that it has.
-func (n *Network) repairAfter(ctx context.Context, seen uint64, addresses []model.Address) (uint64, error) {
+// Repair makes the node as described, and the bridge if there is none. While all is well it holds up no call.
+func (n *Network) Repair(ctx context.Context) Outcome {
+	ctx, cancel := context.WithTimeout(ctx, repairLimit)
+	defer cancel()
+	found, err := n.inspect(ctx, forInspection)
+	if errors.Is(err, bridge.ErrDown) || errors.Is(err, bridge.ErrHung) {
+		return Outcome{Err: err}
+	}
+	var o Outcome
+	if err != nil || found.wantsRepair || len(found.Differences) > 0 {
+		var done repairResult
+		if done, o.Err = n.repairUnlessDone(ctx, found.repairs); o.Err == nil || done.found != nil {
+			found, err = n.inspect(ctx, forInspection)
+		}
+		if o.Err = cmp.Or(o.Err, err); err == nil {
+			left := map[string]bool{}
+			for _, d := range found.Differences {
+				left[d.Name] = true
+			}
+			o.Repaired = slices.DeleteFunc(done.found, func(d description.Difference) bool { return left[d.Name] })
+		}
+	}
+	o.Left = found.Differences
+	if harmful := found.Harmful(); o.Err == nil && len(harmful) > 0 {
+		o.Err = fmt.Errorf("repair has left this: %s", description.Summary(harmful))
+	}
+	return o
+}
+
+type repairResult struct {
+	inForce description.Network
+	repairs uint64 // the table's count of them now
+	found   []description.Difference
+}
+
+// repairUnlessDone is for one who saw a fault when the table counted that many
+// repairs. Of a hundred ADDs that find the same fault, the first repairs it and
+// the others see that it has.
+func (n *Network) repairUnlessDone(ctx context.Context, seen uint64) (repairResult, error) {
+	ctx, cancel := context.WithTimeout(ctx, repairLimit)
+	defer cancel()
 	s := n.open(ctx) // with locks of its own, so that the caller's pod counts as busy
 	defer s.close()
-	if err := s.dialDB(); err != nil {
-		return 0, err
+	for {
+		if err := s.ovs.CheckRunning(); err != nil {
+			return repairResult{}, err
+		}
+		table, _, lockErr := s.store.LockTable(ctx)
+		if lockErr != nil && ctx.Err() != nil {
+			return repairResult{}, fmt.Errorf("waiting for another repair of the bridge: %w", lockErr)
+		} else if lockErr != nil {
+			table, _ = s.store.PeekTable() // no ADD can lock it either, and running pods still need their traffic
+		}
+		if table.Repairs() != seen && table.RepairedFor(s.Fingerprint) {
+			return repairResult{inForce: s.Network, repairs: table.Repairs()}, nil
+		}
+		if err := s.reservations.LockRepair(ctx); err != nil {
+			return repairResult{}, err
+		}
+		s.giveUpIfHung()
+		r := repair{session: s, table: table, locked: lockErr == nil, recreated: map[string]bool{}}
+		err := r.run()
+		if lockErr != nil || s.store.Intact() || ctx.Err() != nil {
+			return repairResult{s.Network, table.Repairs(), r.found}, cmp.Or(lockErr, s.explain(err))
+		}
+		s.reservations.Close() // the state folder was lost meanwhile, and its successor's lock comes first
 	}
-	table, _, err := s.store.LockTable(ctx)
-	if err != nil {
-		return 0, err
-	}
-	if (table.Repairs() == seen || !table.RepairedFor(n.fingerprint)) && s.inspect(table, addresses) != nil {
-		s.hangUp()
-		err = s.repair(table)
-	}
-	return table.Repairs(), err
 }
 
-// repair runs under the table's lock. If it is cut short, the table still asks for one.
-func (s *session) repair(table *state.Table) error {
-	if err := s.probe(); err != nil {
+// A repair runs under the table lock. If it is cut short, the table still asks for one.
+type repair struct {
+	*session
+	table  *state.Table
+	locked bool
+
+	found     []description.Difference
+	recreated map[string]bool // the ports that it has removed, to add them anew
+	errs      []error         // that have not stopped it
+}
+
+// maxPasses bounds the readings of the node. Changing the bridge's rows changes
+// its links and may empty its flow table, so the node is read again after that.
+const maxPasses = 5
+
+var errStateLost = errors.New("the state folder was removed during a repair")
+
+func (r *repair) run() error {
+	if err := r.checkDatapath(); err != nil {
 		return err
 	}
-	members, d, err := s.takeCensus(table, true)
-	if err != nil {
+	if err := r.ovs.Sync(); err != nil {
 		return err
 	}
-	hasPods := slices.ContainsFunc(members, func(m member) bool { return m.hasVeth })
-	p, err := s.makePlan(members)
-	if err := cmp.Or(err, s.checkOwnership(d, hasPods), s.checkSubnets(members)); err != nil {
-		return err
-	}
-	if !table.Sound() && d.bridge != nil {
-		s.store.NoteDeparture() // the time of the last one may have been lost with the table
-	}
-	for _, step := range []func() error{
-		table.AskForRepair,
-		func() error { return firewall.Apply(s.config, p.subnets()) },
-		func() error { return s.restoreRecords(p) },
-		func() error { return s.restorePorts(d, p) },
-		s.restoreListeners,
-		s.outlastLinkNews,
-		func() error { return s.restoreLeases(table, p) },
-		func() error { return s.restoreGateway(p) },
-		func() error { return links.RestoreRedirects(s.name, p.containers()) },
-		func() error { return s.restoreFlows(p) },
-		func() error { return s.forgetVanished(p) },
-		func() error { return s.checkTunnel(len(p.peers) > 0) },
-		func() error { return table.Repaired(s.fingerprint) },
-	} {
-		if err := step(); err != nil {
+	var first snapshot
+	for pass := 1; ; pass++ {
+		v, err := r.takeSnapshot(r.table, forRepair)
+		if err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// restoreRecords comes before any port is deleted, since a port may hold the only
-// copy of a record, without which an IPAM plugin's lease could never be freed.
-func (s *session) restoreRecords(p plan) error {
-	for _, m := range p.members {
-		if _, err := s.store.ReadPod(m.id); err != nil && m.recorded {
-			if err := s.store.WritePod(m.id, m.pod); err != nil {
+		// Calls in a new state folder would not be in the snapshot, and would look like strays.
+		if r.locked && !r.store.Intact() {
+			return errStateLost
+		}
+		if pass == 1 {
+			if needed, err := r.begin(v); !needed {
 				return err
 			}
+			first = v
 		}
-	}
-	return nil
-}
-
-func (s *session) restorePorts(d database, p plan) error {
-	var firstPeer netip.Addr
-	if len(p.peers) > 0 {
-		firstPeer = p.peers[slices.Min(slices.Collect(maps.Keys(p.peers)))].Address
-	}
-	ops := s.bridgeOps(d, cmp.Or(s.config.MTU, links.TunnelMTU(firstPeer)), len(p.peers) > 0)
-	var contended [][]ovsdb.Op
-	for _, m := range p.members {
-		switch missing := m.port == nil && m.wanted() && m.hasVeth; {
-		case m.vanished() && m.port != nil:
-			ops = append(ops, s.deletePort(m.port.UUID("_uuid")))
-		case missing && m.busy:
-			contended = append(contended, s.insertPod(m.id, m.pod))
-		case missing:
-			ops = append(ops, s.insertPod(m.id, m.pod)...)
-		}
-	}
-	if _, err := s.db.Transact(ops...); err != nil {
-		return err
-	}
-	for _, ops := range contended { // its own ADD may get there first
-		if _, err := s.db.Transact(ops...); err != nil && !ovsdb.IsRefused(err) {
+		r.note(r.applyFirewall(v))
+		if changed, err := r.applyRows(v, pass < maxPasses); err != nil {
 			return err
+		} else if !changed {
+			return r.finish(first, v)
 		}
 	}
-	if err := s.sync(); err != nil {
-		return err
-	}
-	return s.dialFlows()
 }
 
-func (s *session) restoreLeases(table *state.Table, p plan) error {
-	before, held := table.Held(), map[model.ID]int{}
-	for _, m := range p.members {
-		switch slot, leased := before[m.id]; {
-		case m.vanished():
-		case m.recorded:
-			held[m.id] = m.pod.Slot
-		case leased:
-			held[m.id] = slot
+func (r *repair) note(err error) {
+	if err != nil && !slices.ContainsFunc(r.errs, func(seen error) bool { return seen.Error() == err.Error() }) {
+		r.errs = append(r.errs, err)
+	}
+}
+
+// begin reports whether there is anything to do, and it may be done.
+func (r *repair) begin(v snapshot) (needed bool, err error) {
+	// A veth that belongs to no pod is not ours to delete: its address would be handed out while its pod still claims it.
+	mendable := slices.DeleteFunc(slices.Clone(v.Differences), func(d description.Difference) bool { return d.Stray && d.Kind == description.KindLink })
+	if len(mendable) == 0 && v.flowsErr == nil && r.table.RepairedFor(r.Fingerprint) {
+		return false, nil
+	}
+	if err := r.refusal(v); err != nil {
+		return false, err
+	}
+	r.found = mendable
+	r.note(r.table.AskForRepair())
+	// Pods may have left whose departure was never noted, or was noted in a lost folder.
+	if slices.ContainsFunc(v.members, member.vanished) || (!r.table.Sound() && v.hadPodsBefore()) {
+		r.store.NoteDeparture()
+	}
+	// Before any port is removed, since that may hold the only copy of a record, without which an IPAM plugin's lease could never be freed.
+	for _, m := range v.members {
+		if _, sound := state.Decode(m.id, v.texts[m.id]); m.vanished() && m.recorded && !sound && r.Config.IPAM != "" {
+			r.note(r.store.WritePod(m.id, state.Encode(m.id, m.pod)))
 		}
 	}
-	return table.Rebuild(s.slots(), held)
+	return true, nil
 }
 
-func (s *session) restoreGateway(p plan) error {
-	gateway, err := links.FindGateway(s.config.Bridge)
-	if err != nil {
-		return err
-	}
-	return gateway.Configure(s.ctx, p.gateways, p.remote())
+// hadPodsBefore reports whether the node shows any sign of an earlier set-up.
+func (v snapshot) hadPodsBefore() bool {
+	return len(v.rows.Settings) > 0 || len(v.have.Firewall.Chains) > 0
 }
 
-// restoreFlows replaces the whole table at once, so that pods which still had
-// their flows lose no packet.
-func (s *session) restoreFlows(p plan) error {
-	changes := append([]openflow.Message{openflow.DeleteAll()}, additions(s.flowsOf(p))...)
-	if err := s.flows.Apply(changes...); err != nil {
-		return err
+// finish restores the traffic first, which needs no free disk, and goes on past any failure.
+func (r *repair) finish(first, v snapshot) error {
+	r.note(r.applyKernel(v))
+	r.note(r.applyFlows(v))
+	r.note(r.applyLeases(first, v))
+	r.note(r.applyRecords(v))
+	r.note(r.checkTunnel(v))
+	if len(r.errs) > 0 {
+		return errors.Join(r.errs...)
 	}
-	if !slices.ContainsFunc(p.members, func(m member) bool { return m.hasVeth || m.port != nil }) {
-		return nil // no pod has sent anything to be cached
-	}
-	return s.settle(s.seal(nil))
+	return r.table.Repaired(r.Fingerprint)
 }
 
-// forgetVanished keeps the record of a pod whose IPAM plugin would not free its
-// address, so that the next repair tries again.
-func (s *session) forgetVanished(p plan) error {
-	for _, m := range p.members {
-		if !m.vanished() {
-			continue
-		}
-		s.store.NoteDeparture()
-		if m.recorded && s.ipam.release(s.ctx, m.pod) != nil {
-			continue
-		}
-		if err := s.store.RemovePod(m.id); err != nil {
-			return err
+func (r *repair) checkTunnel(v snapshot) error {
+	name := bridge.TunnelName(r.Config.Bridge)
+	if i := slices.IndexFunc(v.Ports.Set, func(p bridge.Port) bool { return p.Name == name }); i >= 0 {
+		if err := v.rows.Ports[name].Check(v.Ports.Set[i].Number); err != nil {
+			return fmt.Errorf("there is no tunnel to other nodes: %w; if another tunnel has UDP port %d, set vxlanPort on every node", err, r.Config.VXLANPort)
 		}
 	}
 	return nil

@@ -2,29 +2,57 @@ package network
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 )
 
-// Probe returns an error unless Open vSwitch runs and has the configured
-// datapath. It changes nothing.
-func (n *Network) Probe(ctx context.Context) error {
-	s := n.open(ctx)
-	defer s.close()
-	return s.probe()
-}
+// pingLimit leaves STATUS the time to give its answer.
+const pingLimit = 3500 * time.Millisecond
 
-// status says whether an ADD could succeed. A bridge in need of repair is no
-// reason to say no: the runtime would then hold back the ADD that repairs it.
+// status says whether the daemons work. A runtime that hears "no" holds back
+// every pod, and may have the running ones evicted. So a bridge in need of repair
+// is no reason, since an ADD repairs it; and nor is a lack of addresses, which
+// fails only the pod that gets none.
 func (s *session) status() error {
-	if err := s.checkSwitchRuns(); err != nil {
-		return cni.Errorf(cni.ErrLimitedConnectivity, "%w", err)
+	ctx, cancel := context.WithTimeout(s.ctx, pingLimit)
+	defer cancel()
+	switchErr, err := s.ping(ctx)
+	if switchErr != nil {
+		return cni.Errorf(cni.ErrLimitedConnectivity, "%w", switchErr)
 	}
-	if err := s.probe(); err != nil {
+	if err == nil {
+		s.ovs = bridge.NewClient(ctx, s.Config.OVSRunDir, s.Config.Bridge)
+		if err = s.checkDatapath(); ctx.Err() != nil {
+			return nil // both were seen at work, and are too busy to ask more of
+		}
+	}
+	if err != nil {
 		return cni.Errorf(cni.ErrNotAvailable, "%w", err)
 	}
-	if table := s.store.PeekTable(); len(table.Held()) >= s.slots() && !s.anyVanished(s.ctx) {
-		return cni.Errorf(cni.ErrNotAvailable, "%s", s.fullText())
+	// That is the code with which an IPAM plugin says that it has run out.
+	if err := s.caller.plugin.Call(s.ctx, cni.Status); err != nil && cni.AsError(err).Code != cni.ErrNotAvailable {
+		return err
 	}
-	return s.ipam.call(s.ctx, cni.Status)
+	return nil
+}
+
+// ping asks both daemons at once.
+func (s *session) ping(ctx context.Context) (switchErr, dbErr error) {
+	answer := make(chan error, 1)
+	go func() { answer <- bridge.PingDB(ctx, s.Config.OVSRunDir) }()
+	return bridge.PingSwitch(ctx, s.Config.OVSRunDir), <-answer
+}
+
+func (s *session) checkDatapath() error {
+	offered, err := s.ovs.Datapaths()
+	if err == nil && !s.userspace() && (!links.HasKernelDatapath() || (len(offered) > 0 && !slices.Contains(offered, ovsconfig.Kernel))) {
+		return cni.Errorf(cni.ErrNotAvailable,
+			`Open vSwitch has no kernel datapath here: load it with "modprobe openvswitch" and restart ovs-vswitchd, or set "datapath": "netdev" for the slower userspace one`)
+	}
+	return err
 }

@@ -1,5 +1,5 @@
-// Package pipeline says which flows a bridge has. This file is the table in
-// docs/ovs.md, stage by stage.
+// Package pipeline says which flows a bridge has. This file and conntrack.go are
+// the table in docs/ovs.md, stage by stage.
 //
 // The bridge routes by IP address and never floods. Pods and the node each see
 // a single neighbour, so no pod's ARP or neighbour discovery reaches another.
@@ -9,26 +9,25 @@ import (
 	"net/netip"
 	"slices"
 
-	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	of "github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
 
-// Revision counts changes to these flows, or to anything else that repair sets
-// up. A new one makes the first ADD after an upgrade bring the node up to date.
-const Revision = 1
-
 // The tables. A packet that matches nothing in one is dropped.
 const (
-	source      = 0  // is the sender who it says it is?
-	arp         = 5  // answer for the gateway
-	fromPod     = 10 // what pods may not send
-	fromGateway = 20 // whose packet is the node passing on?
-	destination = 30 // which port, and whose?
-	policy      = 40 // may the two tenants talk?
-	service     = 50 // remember and look up connections that the node translated
-	reply       = 60 // send their replies back through the node
-	seal        = 250
+	source      = 0   // is the sender who it says it is?
+	arp         = 5   // answer for the gateway and the subnet
+	fromPod     = 10  // what pods may not send
+	fromGateway = 20  // whose packet is the node passing on?
+	fromPeer    = 25  // is it from a peer's pod, or from the peer itself?
+	destination = 30  // which port, and whose?
+	policy      = 40  // may the two tenants talk?
+	track       = 50  // look the connection up
+	known       = 60  // send on the packets of a known one
+	unknown     = 65  // is it a reply that revision 1 was waiting for?
+	commit      = 70  // record a new connection
+	unalias     = 80  // give the client its address back
+	markers     = 250 // no packet gets here
 )
 
 // The registers.
@@ -37,13 +36,15 @@ const (
 	dstTenant = of.Reg1
 	outPort   = of.Reg2
 	relayed   = of.Reg3 // 1 if the node is passing on a local pod's packet
+	invalid   = of.Reg4 // 1 if the connection tracker refused the packet
 )
 
-// Base returns the flows that depend on no pod or peer.
-func Base(c *ovsconfig.Config, gateways []model.Gateway) []of.Flow {
-	b := builder{cookie: cookie(baseKind, 0)}
-	send := of.OutputTo(outPort)
-	fromNode := of.InPort.Is(of.PortLocal)
+// proxyND is the priority of the flows that let a guest in a pod solicit any neighbour.
+const proxyND = 110
+
+// Shared returns the flows that depend on no pod or peer.
+func Shared(n model.Network) []of.Flow {
+	b := builder{cookie: SharedCookie}
 
 	b.add(source, 100, fromNode).to(fromGateway)
 
@@ -58,100 +59,127 @@ func Base(c *ovsconfig.Config, gateways []model.Gateway) []of.Flow {
 	b.add(fromGateway, 400, v4.icmp(icmpRedirect)...)
 	b.add(fromGateway, 400, v6.icmp(icmp6Redirect)...)
 
+	if !n.Masquerade {
+		b.add(fromPeer, 0).to(destination)
+	}
+
 	for _, f := range families {
 		b.add(fromPod, 100, f.is, f.dst.Addr(f.hairpin)).do(of.Copy(f.src, f.dst)).do(toNode...)
 
-		b.add(destination, 50, of.InPort.Is(TunnelPort), f.is) // a node is no way out for other nodes' pods
+		b.add(destination, 50, of.InPort.Is(model.TunnelPort), f.is) // a node is no way out for other nodes' pods
 		b.add(destination, 20, f.is, f.dst.In(f.multicast))
-		b.add(destination, 10, f.udp(c.VXLANPort)...) // masqueraded, it would pass for a peer's tunnel packet
+		b.add(destination, 10, f.udp(n.VXLANPort)...) // masqueraded, it would pass for a peer's tunnel packet
 		b.add(destination, 0, f.is).do(toNode...)
-
-		if c.Datapath == ovsconfig.Userspace && len(c.Tenants) > 0 {
-			// That conntrack sends an expired fragment on with any other packet, to any tenant.
-			b.add(service, 300, f.is, isFragment).do(send)
-		}
-		b.add(service, 200, f.is, relayed.Is(1)).do(of.Commit(zone, 1), send)
-		b.add(service, 0, f.is).do(of.Track(zone, reply))
-
-		// The client now uses the same ports to reach the backend directly.
-		b.add(reply, 100, f.is, of.CTState.Bits(of.CTTracked, of.CTReply|of.CTRelated), of.CTMark.Is(1)).do(of.Commit(zone, 0), send)
 	}
-	b.add(service, 100, fromNode).do(send)
-	b.add(reply, 100, of.CTState.Bits(of.CTTracked|of.CTReply, 0), of.CTMark.Is(1)).do(toNode...)
-	b.add(reply, 0).do(send)
-
-	strangers := c.ClusterCIDRs
-	for _, g := range gateways {
-		f := familyOf(g.Addr)
-		if g.Addr.Is4() {
-			b.add(arp, 100, isARP, of.ARPOp.Is(1), of.ARPDstIP.Addr(g.Addr)).do(answerARP(g.Addr)...)
-		} else {
-			b.add(fromPod, 200, append(v6.icmp(neighbourSolicitation), of.NDTarget.Addr(g.Addr))...).do(of.Output(of.PortLocal))
-		}
-		b.add(fromGateway, 150, f.is, f.src.Addr(g.Addr)).to(destination)
-		b.add(destination, 400, f.is, f.dst.Addr(g.Addr)).do(toNode...)
-		// No pod has it. Reading the address keeps the cached drop from covering its neighbours.
-		b.add(destination, 100, f.is, f.dst.In(g.Subnet)).do(of.Copy(f.dst, dstTenant))
-		strangers = append(strangers[:len(strangers):len(strangers)], g.Subnet)
+	for _, g := range n.Gateways {
+		b.addGateway(n, g)
 	}
-
-	b.add(policy, 100, srcTenant.Is(ovsconfig.GlobalTenant)).to(service)
-	if len(c.Tenants) > 0 {
-		b.add(policy, 90, dstTenant.Is(ovsconfig.GlobalTenant)).to(service)
-		for _, t := range append([]ovsconfig.Tenant{{ID: ovsconfig.UnlistedTenant}}, c.Tenants...) {
-			b.add(policy, 80, srcTenant.Is(uint64(t.ID)), dstTenant.Is(uint64(t.ID))).to(service)
-		}
-		for _, p := range strangers {
-			f := familyOf(p.Addr())
-			b.add(fromGateway, 100, f.is, f.src.In(p)).do(of.Set(srcTenant.Is(ovsconfig.StrangerTenant))).to(destination)
-		}
-	} else {
-		b.add(policy, 0).to(service) // whatever tenant a peer names
-	}
+	b.addPolicy(n)
+	b.addConntrack(n)
 	return b.flows
 }
 
-// Flows returns the pod's flows.
-func (p Pod) Flows() []of.Flow {
-	b := builder{cookie: PodCookie(p.ID)}
-	tenant, mac := uint64(p.Tenant), model.MAC(p.Addrs)
-	itself := []of.Term{of.InPort.Is(uint64(p.Port)), of.EthSrc.MAC(mac), of.VLAN.Is(0)}
-	for _, a := range p.Addrs {
+func (b *builder) addGateway(n model.Network, g model.Gateway) {
+	f := familyOf(g.Addr)
+	// A pod routes even its own subnet through the gateway. A guest in a pod does not, and asks.
+	if g.Addr.Is4() {
+		b.add(arp, 100, isARP, of.ARPOp.Is(1), of.ARPDstIP.Addr(g.Addr)).do(answerARP...)
+		b.add(arp, 50, isARP, of.ARPOp.Is(1), of.ARPDstIP.In(g.Subnet)).do(answerARP...)
+	} else {
+		// The kernel's datapath cannot turn a solicitation into an advertisement, so the node answers.
+		b.add(fromPod, 200, append(v6.icmp(neighbourSolicitation), of.NDTarget.Addr(g.Addr))...).do(of.Output(of.PortLocal))
+		b.add(fromPod, proxyND, append(v6.icmp(neighbourSolicitation), of.NDTarget.In(g.Subnet))...).do(of.Set(v6.dst.Addr(g.Addr))).do(toNode...)
+	}
+	b.add(fromGateway, 150, f.is, f.src.Addr(g.Addr)).to(destination)
+	if !n.Masquerade {
+		// From another node's own address. Our node may have translated the request, and must see the reply.
+		b.add(fromPeer, 50, of.TunnelID.Is(model.GlobalTenant), f.is, f.dst.In(g.Subnet)).do(toNode...)
+	}
+	b.add(destination, 400, f.is, f.dst.Addr(g.Addr)).do(toNode...)
+	// No pod has it. Reading the address keeps the cached drop from covering its neighbours.
+	b.add(destination, 100, f.is, f.dst.In(g.Subnet)).do(of.Copy(f.dst, dstTenant))
+}
+
+func (b *builder) addPolicy(n model.Network) {
+	b.add(policy, 100, srcTenant.Is(model.GlobalTenant)).to(track)
+	if len(n.Tenants) == 0 {
+		b.add(policy, 0).to(track) // whatever tenant a peer names
+		return
+	}
+	b.add(policy, 90, dstTenant.Is(model.GlobalTenant)).to(track)
+	for _, id := range append([]int{model.UnlistedTenant}, n.Tenants...) {
+		b.add(policy, 80, srcTenant.Is(uint64(id)), dstTenant.Is(uint64(id))).to(track)
+	}
+	for _, p := range slices.Concat(n.ClusterCIDRs, n.Subnets()) {
+		f := familyOf(p.Addr())
+		b.add(fromGateway, 100, f.is, f.src.In(p)).do(of.Set(srcTenant.Is(model.NoTenant))).to(destination)
+	}
+}
+
+// Pod returns a pod's flows.
+func Pod(n model.Network, id model.ID, p model.Pod, tenant int) []of.Flow {
+	b := builder{cookie: PodCookie(id)}
+	mac, port := p.MAC(), uint64(p.Port())
+	itself := []of.Term{of.InPort.Is(port), of.EthSrc.MAC(mac), of.VLAN.Is(0)}
+	sentByTenant := of.Set(srcTenant.Is(uint64(tenant)))
+	for _, a := range p.Addrs() {
 		f := familyOf(a)
-		b.add(source, 100, append(itself, f.is, f.src.Addr(a))...).do(of.Set(srcTenant.Is(tenant))).to(fromPod)
+		b.add(source, 100, append(itself, f.is, f.src.Addr(a))...).do(sentByTenant).to(fromPod)
 		if a.Is4() {
 			b.add(source, 100, append(itself, isARP, of.ARPSrcIP.Addr(a), of.ARPSrcMAC.MAC(mac))...).to(arp)
+			b.add(arp, 200, isARP, of.ARPSrcIP.Addr(a), of.ARPDstIP.Addr(a)) // an answer to its announcement would be a conflict
+		} else {
+			// A guest checks on its neighbours from its link-local address, to which nothing leads back.
+			b.add(source, proxyND, slices.Concat(itself, v6.icmp(neighbourSolicitation), []of.Term{v6.src.In(linkLocal)})...).
+				do(of.Set(v6.src.Addr(a))).to(fromPod)
 		}
 		// A service led the pod to itself, and it would drop a packet from its own address.
 		b.add(fromGateway, 300, f.is, f.src.Addr(a), f.dst.Addr(a)).do(of.Set(f.src.Addr(f.hairpin))).to(destination)
-		b.add(fromGateway, 200, f.is, f.src.Addr(a)).do(of.Set(srcTenant.Is(tenant)), of.Set(relayed.Is(1))).to(destination)
+		b.add(fromGateway, 200, f.is, f.src.Addr(a)).do(sentByTenant, of.Set(relayed.Is(1))).to(destination)
 		b.add(destination, 300, f.is, f.dst.Addr(a)).
-			do(of.Set(dstTenant.Is(tenant)), of.Set(outPort.Is(uint64(p.Port))), of.Set(of.EthDst.MAC(mac))).to(policy)
+			do(of.Set(dstTenant.Is(uint64(tenant))), of.Set(outPort.Is(port)), of.Set(of.EthDst.MAC(mac))).to(policy)
 	}
+	b.addPodConntrack(n, p)
 	return b.flows
 }
 
 // Peer returns the flows to and from another node, which applies the policy to
-// what it receives.
-func Peer(name string, p model.Peer) []of.Flow {
+// what it receives. The tunnel leaves from the given address if that is valid,
+// and else from whichever routing picks.
+func Peer(n model.Network, name string, p model.Peer, from netip.Addr) []of.Flow {
 	b := builder{cookie: PeerCookie(name)}
 	underlay := familyOf(p.Address)
-	b.add(source, 100, of.InPort.Is(TunnelPort), underlay.tunnelSrc.Addr(p.Address)).do(of.Copy(of.TunnelID, srcTenant)).to(destination)
+	next := uint8(destination)
+	if !n.Masquerade {
+		next = fromPeer
+	}
+	b.add(source, 100, of.InPort.Is(model.TunnelPort), underlay.tunnelSrc.Addr(p.Address)).do(of.Copy(of.TunnelID, srcTenant)).to(next)
 	for _, subnet := range p.Subnets {
 		f := familyOf(subnet.Addr())
-		b.add(destination, 200, f.is, f.dst.In(subnet)).
-			do(of.Copy(srcTenant, of.TunnelID), of.Set(underlay.tunnelDst.Addr(p.Address)), of.Set(outPort.Is(TunnelPort))).to(service)
+		if !n.Masquerade {
+			b.add(fromPeer, 100, f.is, f.src.In(subnet)).to(destination)
+		}
+		b.add(destination, 200, f.is, f.dst.In(subnet)).do(of.Copy(srcTenant, of.TunnelID), of.Set(underlay.tunnelDst.Addr(p.Address)))
+		if from.IsValid() {
+			b.do(of.Set(underlay.tunnelSrc.Addr(from)))
+		}
+		b.do(of.Set(outPort.Is(model.TunnelPort))).to(track)
 	}
 	return b.flows
 }
 
-// Seal returns a flow that no packet reaches. Repair adds it last, so one look
-// for its cookie tells that the bridge is whole and set up for that fingerprint.
-func Seal(fingerprint uint64) of.Flow {
-	return of.Flow{Cookie: cookie(sealKind, fingerprint), Table: seal, Match: []of.Term{of.TunnelID.Is(fingerprint)}}
+// Marker returns a flow that no packet reaches. Repair adds it in one bundle with
+// the rest, so one look for its cookie tells that the bridge is set up for
+// whatever the digest stands for.
+func Marker(digest uint64) of.Flow {
+	return of.Flow{Cookie: cookie(markerKind, digest), Table: markers, Match: []of.Term{of.TunnelID.Is(digest)}}
 }
 
-// Essential returns the base flows that a bridge has whatever its config.
-func Essential() []of.Flow {
-	return slices.DeleteFunc(Base(&ovsconfig.Config{}, nil), func(f of.Flow) bool { return f.Table == policy && f.Priority == 0 })
+// IsMarker reports whether a flow is in the table that no packet reaches.
+func IsMarker(f of.Flow) bool { return f.Table == markers }
+
+// InEveryRevision reports whether all releases write this flow the same. These
+// are the ones that connect pods and keep tenants apart.
+func InEveryRevision(f of.Flow) bool {
+	return !IsPeers(f.Cookie) && f.Priority != proxyND && slices.Contains([]uint8{source, fromPod, fromGateway, destination, policy}, f.Table)
 }

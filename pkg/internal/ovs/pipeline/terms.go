@@ -6,40 +6,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	of "github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
-	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
 )
-
-// TunnelPort is the OpenFlow number of the VXLAN port.
-const TunnelPort = 1
-
-// zone keeps the bridge's connections apart from the node's own.
-const zone = 0x5c00
-
-// A Pod is what the bridge knows of one attachment.
-type Pod struct {
-	ID     uint64
-	Port   int
-	Tenant int
-	Addrs  []netip.Addr // at least one, IPv4 first
-}
-
-// A cookie is four bits of format version, four of kind, and 56 that tell its owner.
-const (
-	cookieVersion = 1
-
-	baseKind = 0
-	podKind  = 1
-	peerKind = 2
-	sealKind = 3
-)
-
-func cookie(kind, owner uint64) uint64 { return cookieVersion<<60 | kind<<56 | owner&(1<<56-1) }
-
-// PodCookie is on all of a pod's flows, and no others.
-func PodCookie(id uint64) uint64 { return cookie(podKind, id) }
-
-// PeerCookie is on all of a peer's flows, and no others.
-func PeerCookie(name string) uint64 { return cookie(peerKind, digest.Of(name)) }
 
 const (
 	icmpRedirect          = 5
@@ -57,6 +24,8 @@ type family struct {
 	icmpType             of.Field
 	multicast            netip.Prefix
 	hairpin              netip.Addr // the client that a pod sees when a service leads it to itself
+	aliases              netip.Addr // the first of them; see conntrack.go
+	eitherAlias          netip.Addr // the mask that leaves out an alias's kind
 }
 
 var (
@@ -64,16 +33,21 @@ var (
 		is: of.EthType.Is(0x0800), src: of.IPv4Src, dst: of.IPv4Dst, tunnelSrc: of.TunnelIPv4Src, tunnelDst: of.TunnelIPv4Dst,
 		icmpProto: 1, icmpType: of.ICMPv4Type,
 		multicast: netip.MustParsePrefix("224.0.0.0/3"), hairpin: netip.MustParseAddr("169.254.92.1"),
+		aliases: netip.MustParseAddr("127.92.0.0"), eitherAlias: netip.MustParseAddr("255.254.255.255"),
 	}
 	v6 = family{
 		is: of.EthType.Is(0x86dd), src: of.IPv6Src, dst: of.IPv6Dst, tunnelSrc: of.TunnelIPv6Src, tunnelDst: of.TunnelIPv6Dst,
 		icmpProto: 58, icmpType: of.ICMPv6Type,
 		multicast: netip.MustParsePrefix("ff00::/8"), hairpin: netip.MustParseAddr("fd73:6c75:6963:6500::1"),
+		aliases: netip.MustParseAddr("fd73:6c75:6963:6500::5c:0"), eitherAlias: netip.MustParseAddr("ffff:ffff:ffff:ffff:ffff:ffff:fffe:ffff"),
 	}
-	families = []family{v4, v6}
+	families  = []family{v4, v6}
+	linkLocal = netip.MustParsePrefix("fe80::/10")
 
 	isFragment = of.IPFragment.Bits(1, 0)
 	isARP      = of.EthType.Is(0x0806)
+	fromNode   = of.InPort.Is(of.PortLocal)
+	send       = of.OutputTo(outPort)
 	toNode     = []of.Action{of.Set(of.EthDst.MAC(model.GatewayMAC)), of.Output(of.PortLocal)}
 )
 
@@ -92,14 +66,13 @@ func (f family) udp(port int) []of.Term {
 	return []of.Term{f.is, of.IPProto.Is(17), of.UDPDst.Is(uint64(port))}
 }
 
-// answerARP turns a request for the gateway into its reply.
-func answerARP(gateway netip.Addr) []of.Action {
-	return []of.Action{
-		of.Copy(of.EthSrc, of.EthDst), of.Set(of.EthSrc.MAC(model.GatewayMAC)), of.Set(of.ARPOp.Is(2)),
-		of.Copy(of.ARPSrcMAC, of.ARPDstMAC), of.Copy(of.ARPSrcIP, of.ARPDstIP),
-		of.Set(of.ARPSrcMAC.MAC(model.GatewayMAC)), of.Set(of.ARPSrcIP.Addr(gateway)),
-		of.Output(of.PortIn),
-	}
+// answerARP turns a request into a reply that gives the gateway's MAC. No later
+// table sees the packet, so a register is free for swapping the two addresses.
+var answerARP = []of.Action{
+	of.Copy(of.EthSrc, of.EthDst), of.Set(of.EthSrc.MAC(model.GatewayMAC)), of.Set(of.ARPOp.Is(2)),
+	of.Copy(of.ARPSrcMAC, of.ARPDstMAC), of.Set(of.ARPSrcMAC.MAC(model.GatewayMAC)),
+	of.Copy(of.ARPDstIP, of.Reg0), of.Copy(of.ARPSrcIP, of.ARPDstIP), of.Copy(of.Reg0, of.ARPSrcIP),
+	of.Output(of.PortIn),
 }
 
 // A builder lets a flow be written on one line: add, then do and to.

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -25,7 +26,7 @@ const (
 		`{"address":"10.128.0.3/23","gateway":"10.128.0.1"},{"address":"fd00:1::3/64","gateway":"fd00:1::1"}]}`
 
 	peerName   = "node-b"
-	peerFile   = "76d1241755db3a3c"
+	peerDigest = "76d1241755db3a3c"
 	storedPeer = `{"v":1,"name":"node-b","address":"192.0.2.2","subnets":["10.128.2.0/23"]}`
 
 	// Three slots, of which the pod holds the second, after one repair.
@@ -51,7 +52,7 @@ func version1(t *testing.T) map[string]string {
 	must(t, err)
 	return map[string]string{
 		"sluice0/locks.v1": "", "sluice0/slots.v1": string(table),
-		"sluice0/pods.v1/" + podName: podRecord, "sluice0/peers.v1/" + peerFile: storedPeer,
+		"sluice0/pods.v1/" + podName: podRecord, "sluice0/peers.v1/" + peerDigest: storedPeer,
 	}
 }
 
@@ -73,7 +74,7 @@ func TestVersion1IsWritten(t *testing.T) {
 	defer s.Close()
 	table, _, err := s.LockTable(t.Context())
 	must(t, err)
-	must(t, errors.Join(table.Rebuild(3, map[model.ID]int{podID: 1}), table.Repaired(fingerprint), s.WritePod(podID, pod), s.WritePeer(peerName, peer)))
+	must(t, errors.Join(table.Rebuild(3, map[int]model.ID{1: podID}, false), table.Repaired(fingerprint), s.WritePod(podID, Encode(podID, pod)), s.WritePeer(peerName, peer)))
 	for name, want := range version1(t) {
 		if got, err := os.ReadFile(filepath.Join(dir, name)); err != nil || string(got) != want {
 			t.Errorf("%s: %v; -want +got:\n%s", name, err, cmp.Diff(want, string(got)))
@@ -83,11 +84,12 @@ func TestVersion1IsWritten(t *testing.T) {
 
 func TestVersion1IsRead(t *testing.T) {
 	s := lay(t, version1(t))
-	if table := s.PeekTable(); !table.RepairedFor(fingerprint) || table.Size() != 3 || table.Repairs() != 1 || !cmp.Equal(table.Held(), map[model.ID]int{podID: 1}) {
-		t.Errorf("the table has %d slots, %d repairs and the holders %v", table.Size(), table.Repairs(), table.Held())
+	if table := s.peek(t); !table.RepairedFor(fingerprint) || table.Size() != 3 || table.Repairs() != 1 || !cmp.Equal(table.Leases(), map[int]model.ID{1: podID}) {
+		t.Errorf("the table has %d slots, %d repairs and the holders %v", table.Size(), table.Repairs(), table.Leases())
 	}
-	if got, err := s.ReadPod(podID); err != nil || !cmp.Equal(got, pod, addresses) || !cmp.Equal(s.Recorded(), []model.ID{podID}) {
-		t.Errorf("the pod is %+v, %v, among %v", got, err, s.Recorded())
+	texts, err := s.PodTexts()
+	if got, ok := Decode(podID, texts[podID]); err != nil || !ok || !cmp.Equal(got, pod, addresses) || len(texts) != 1 {
+		t.Errorf("the pod is %+v, %v, among %v", got, err, texts)
 	}
 	if got, err := s.Peers(); err != nil || !cmp.Equal(got, map[string]model.Peer{peerName: peer}, addresses) {
 		t.Errorf("the peers are %v, %v", got, err)
@@ -100,8 +102,8 @@ func TestUnknownVersionIsNotMisread(t *testing.T) {
 		files[name] = strings.Replace(data, `"v":1`, `"v":2`, 1)
 	}
 	s := lay(t, files)
-	if _, err := s.ReadPod(podID); err == nil || !strings.Contains(err.Error(), "unknown version") {
-		t.Errorf("reading the pod: %v", err)
+	if got, ok := Decode(podID, files["sluice0/pods.v1/"+podName]); ok {
+		t.Errorf("the pod is %+v", got)
 	}
 	if got, err := s.Peers(); err != nil || len(got) > 0 {
 		t.Errorf("the peers are %v, %v", got, err)
@@ -123,5 +125,25 @@ func TestVersion1Locks(t *testing.T) {
 		if _, held := f.Held(key, key); !held {
 			t.Errorf("the %s lock is no longer %#x", name, key)
 		}
+	}
+}
+
+// What has been added to version 1 since the first release, which passes over all of it.
+func TestAdditionsToVersion1(t *testing.T) {
+	p := pod
+	p.Link = model.Link{MTU: 1450, MAC: "02:00:00:00:00:01", Requested: true, InSandbox: true}
+	want := strings.TrimSuffix(podRecord, "}") + `,"link":{"mtu":1450,"mac":"02:00:00:00:00:01","requested":true,"inSandbox":true},"linkSum":"2ee74b3bda36bea2"}`
+	if got, ok := Decode(podID, want); !ok || !cmp.Equal(got, p, addresses) || Encode(podID, p) != want {
+		t.Errorf("the record reads as %+v, and is now written\n%s", got, Encode(podID, p))
+	}
+
+	c := Config{
+		Network: "pods", Entry: []byte(`{"subnets":["10.128.0.0/23"]}`), File: "/etc/cni/net.d/00-sluice.conflist", Since: time.Unix(1, 2).UTC(),
+		NodeAddress: netip.MustParseAddr("192.0.2.1"), TunnelSources: []netip.Addr{netip.MustParseAddr("2001:db8::1")},
+	}
+	want = `{"v":1,"sum":"f6f3ad485a0a7df3","network":"pods","entry":{"subnets":["10.128.0.0/23"]},"file":"/etc/cni/net.d/00-sluice.conflist",` +
+		`"since":"1970-01-01T00:00:01.000000002Z","nodeAddress":"192.0.2.1","tunnelSources":["2001:db8::1"]}`
+	if got, ok := DecodeConfig(want); !ok || !cmp.Equal(got, c, addresses) || c.Encode() != want {
+		t.Errorf("the config reads as %+v, and is now written\n%s", got, c.Encode())
 	}
 }

@@ -2,10 +2,7 @@ package state
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
@@ -21,32 +18,38 @@ type peerRecord struct {
 	model.Peer
 }
 
-func (s *Store) peerPath(name string) string {
-	return filepath.Join(s.dir, peersDir, fmt.Sprintf("%016x", digest.Of(name)))
+func peerFile(name string) string {
+	return filepath.Join(peersDir, fmt.Sprintf("%016x", digest.Of(name)))
 }
 
-func readPeer(path string) (r peerRecord, ok bool) {
-	data, _ := readPlain(path)
-	ok = json.Unmarshal(data, &r) == nil && r.V == recordVersion && new(ovsconfig.Addressing).CheckPeer(r.Peer) == nil
-	return r, ok
+// readPeer returns the zero record for a damaged one.
+func (s *Store) readPeer(file string) (r peerRecord, err error) {
+	data, err := s.read(file)
+	if json.Unmarshal(data, &r) != nil || r.V != recordVersion || file != peerFile(r.Name) || new(ovsconfig.Addressing).CheckPeer(r.Peer) != nil {
+		return peerRecord{}, err
+	}
+	return r, nil
 }
 
-// Peer returns one stored peer.
-func (s *Store) Peer(name string) (model.Peer, bool) {
-	r, ok := readPeer(s.peerPath(name))
-	return r.Peer, ok
+// Peer returns one stored peer. Its address is invalid if there is none.
+func (s *Store) Peer(name string) (model.Peer, error) {
+	r, err := s.readPeer(peerFile(name))
+	return r.Peer, err
 }
 
 // Peers returns the stored peers by name, but for damaged ones.
 func (s *Store) Peers() (map[string]model.Peer, error) {
-	entries, err := os.ReadDir(filepath.Join(s.dir, peersDir))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errNotDir) {
+	entries, err := s.list(peersDir)
+	if err != nil {
 		return nil, err
 	}
-	peers := map[string]model.Peer{}
+	peers := make(map[string]model.Peer, len(entries))
 	for _, entry := range entries {
-		path := filepath.Join(s.dir, peersDir, entry.Name())
-		if r, ok := readPeer(path); ok && path == s.peerPath(r.Name) {
+		r, err := s.readPeer(filepath.Join(peersDir, entry.Name()))
+		if err != nil {
+			return nil, err
+		}
+		if r.Address.IsValid() {
 			peers[r.Name] = r.Peer
 		}
 	}
@@ -55,18 +58,18 @@ func (s *Store) Peers() (map[string]model.Peer, error) {
 
 // CountPeers returns about how many peers are stored, without reading them.
 func (s *Store) CountPeers() int {
-	entries, _ := os.ReadDir(filepath.Join(s.dir, peersDir))
+	entries, _ := s.list(peersDir)
 	return len(entries)
 }
 
-// WritePeer stores a peer. The table's lock must be held.
+// WritePeer stores a peer. The table lock must be held.
 func (s *Store) WritePeer(name string, p model.Peer) error {
 	data, err := json.Marshal(peerRecord{recordVersion, name, p})
 	if err != nil {
 		return err
 	}
-	return replace(s.peerPath(name), data)
+	return s.replace(peerFile(name), data)
 }
 
-// RemovePeer forgets a peer. The table's lock must be held.
-func (s *Store) RemovePeer(name string) error { return os.RemoveAll(s.peerPath(name)) }
+// RemovePeer forgets a peer. The table lock must be held.
+func (s *Store) RemovePeer(name string) error { return s.remove(peerFile(name)) }

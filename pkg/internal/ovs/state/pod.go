@@ -2,9 +2,6 @@ package state
 
 import (
 	"encoding/json"
-	"errors"
-	"fmt"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -16,11 +13,21 @@ import (
 // recordVersion is the format of a stored Pod.
 const recordVersion = 1
 
-// The sum finds damage that leaves the JSON well-formed.
+// The sums find damage that leaves the JSON well-formed. The link has one of its
+// own, because the first release must still accept the record.
 type record struct {
 	V   int    `json:"v"`
 	Sum string `json:"sum"`
 	model.Pod
+	LinkSum string `json:"linkSum,omitempty"`
+}
+
+func linkSum(id model.ID, l model.Link) string {
+	if l == (model.Link{}) {
+		return ""
+	}
+	data, _ := json.Marshal(l) // nothing in it can fail
+	return strconv.FormatUint(digest.Of(id.Name(), string(data)), 16)
 }
 
 func sum(id model.ID, p model.Pod) string {
@@ -32,59 +39,48 @@ func sum(id model.ID, p model.Pod) string {
 }
 
 // Encode returns the stored form of the pod with that ID.
-func Encode(id model.ID, p model.Pod) []byte {
+func Encode(id model.ID, p model.Pod) string {
 	for _, text := range []*string{&p.ContainerID, &p.IfName, &p.Namespace} {
 		*text = strings.ToValidUTF8(*text, "?") // JSON would change it, and so the sum
 	}
-	data, _ := json.Marshal(record{recordVersion, sum(id, p), p}) // nothing in it can fail
-	return data
+	data, _ := json.Marshal(record{recordVersion, sum(id, p), p, linkSum(id, p.Link)}) // nothing in it can fail
+	return string(data)
 }
 
-// Decode is the inverse of [Encode].
-func Decode(id model.ID, data []byte) (model.Pod, error) {
+// Decode is the inverse of [Encode]. It reports false for a record that is
+// damaged, or of an unknown version.
+func Decode(id model.ID, text string) (model.Pod, bool) {
 	var r record
-	if err := json.Unmarshal(data, &r); err != nil {
-		return model.Pod{}, fmt.Errorf("the record of %s is damaged: %w", id.Name(), err)
+	if json.Unmarshal([]byte(text), &r) != nil || r.V != recordVersion || r.Sum != sum(id, r.Pod) || r.LinkSum != linkSum(id, r.Link) ||
+		len(r.Addresses) == 0 || r.Slot < 0 || r.Slot >= model.MaxSlots {
+		return model.Pod{}, false
 	}
-	if r.V != recordVersion || r.Sum != sum(id, r.Pod) || len(r.Addresses) == 0 || r.Slot < 0 || r.Slot >= MaxSlots {
-		return model.Pod{}, fmt.Errorf("the record of %s is damaged, or of an unknown version", id.Name())
-	}
-	return r.Pod, nil
+	return r.Pod, true
 }
 
-func (s *Store) podPath(id model.ID) string { return filepath.Join(s.dir, podsDir, id.Name()) }
+func podFile(id model.ID) string { return filepath.Join(podsDir, id.Name()) }
 
-// ReadPod returns a pod's record.
-func (s *Store) ReadPod(id model.ID) (model.Pod, error) {
-	data, err := readPlain(s.podPath(id))
-	if err != nil {
-		return model.Pod{}, err
-	}
-	return Decode(id, data)
+// PodText returns the state folder's copy of a pod's record, or "".
+func (s *Store) PodText(id model.ID) (string, error) {
+	data, err := s.read(podFile(id))
+	return string(data), err
 }
 
-// WritePod stores a pod's record. The table's lock must be held, which keeps
+// WritePod stores a pod's record. The table lock must be held, which keeps
 // repair from seeing half of it.
-func (s *Store) WritePod(id model.ID, p model.Pod) error {
-	return writePlain(s.podPath(id), Encode(id, p))
-}
+func (s *Store) WritePod(id model.ID, text string) error { return s.write(podFile(id), []byte(text)) }
 
 // RemovePod removes a pod's record, or whatever is in its place.
-func (s *Store) RemovePod(id model.ID) error {
-	if err := os.RemoveAll(s.podPath(id)); err != nil && !errors.Is(err, errNotDir) {
-		return err
-	}
-	return nil
-}
+func (s *Store) RemovePod(id model.ID) error { return s.remove(podFile(id)) }
 
-// Recorded lists the pods that have a record, sound or not.
-func (s *Store) Recorded() []model.ID {
-	entries, _ := os.ReadDir(filepath.Join(s.dir, podsDir))
-	var ids []model.ID
+// PodTexts returns every pod's record, sound or not.
+func (s *Store) PodTexts() (map[model.ID]string, error) {
+	entries, err := s.list(podsDir)
+	texts := make(map[model.ID]string, len(entries))
 	for _, entry := range entries {
-		if id, ok := model.ParseName(entry.Name()); ok {
-			ids = append(ids, id)
+		if id, ok := model.ParseName(entry.Name()); ok && err == nil {
+			texts[id], err = s.PodText(id)
 		}
 	}
-	return ids
+	return texts, err
 }

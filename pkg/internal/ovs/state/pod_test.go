@@ -28,12 +28,14 @@ func TestNamesFitAnInterfaceAndParseBack(t *testing.T) {
 // Repair acts on every field: it gives the container ID and interface name to
 // an IPAM plugin to free, and finds the bandwidth limit by them.
 func TestDamagedRecordIsRefused(t *testing.T) {
-	for _, data := range damaged(Encode(podID, pod)) {
-		if got, err := Decode(podID, data); err == nil && !cmp.Equal(got, pod, addresses) {
+	p := pod
+	p.Link = model.Link{MTU: 1450, MAC: "02:00:00:00:00:01"}
+	for _, data := range damaged([]byte(Encode(podID, p))) {
+		if got, ok := Decode(podID, string(data)); ok && !cmp.Equal(got, p, addresses) {
 			t.Fatalf("%s passes for the record", data)
 		}
 	}
-	if _, err := Decode(podID+1, Encode(podID, pod)); err == nil {
+	if _, ok := Decode(podID+1, Encode(podID, pod)); ok {
 		t.Error("a record passes for another pod's")
 	}
 }
@@ -44,10 +46,10 @@ func FuzzRecord(f *testing.F) {
 	f.Fuzz(func(t *testing.T, containerID, ifName, namespace string, data []byte) {
 		p, id := pod, model.IDOf("br0", containerID, ifName)
 		p.ContainerID, p.IfName, p.Namespace = containerID, ifName, namespace
-		if _, err := Decode(id, Encode(id, p)); err != nil {
-			t.Errorf("%s: %v", Encode(id, p), err)
+		if _, ok := Decode(id, Encode(id, p)); !ok {
+			t.Errorf("%s does not read back", Encode(id, p))
 		}
-		if got, err := Decode(podID, data); err == nil && (len(got.Addresses) == 0 || got.Slot < 0 || got.Slot >= MaxSlots) {
+		if got, ok := Decode(podID, string(data)); ok && (len(got.Addresses) == 0 || got.Slot < 0 || got.Slot >= model.MaxSlots) {
 			t.Errorf("%s gives a pod that cannot be wired: %+v", data, got)
 		}
 	})

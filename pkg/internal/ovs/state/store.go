@@ -1,18 +1,19 @@
 // Package state is what the OVS delegate remembers of one bridge until the next
-// boot: which pod has which slot, each pod's record, and the peers.
+// boot: which pod has which slot, each pod's record, the peers, and the config
+// in force. It also has the locks, whose order is in the doc of package ovs.
 //
-// A slot is a port number and, with the built-in allocator, an address in each
-// subnet. Nothing here is synced to disk, and all of the pods' state can be
-// rebuilt from OVSDB.
+// Nothing here is synced to disk, and the folder may be lost at any moment: all
+// but the peers can be rebuilt from OVSDB. What is missing, or junk, reads as
+// empty. Any other failure to read is an error, and never taken for absence.
 package state
 
 import (
-	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,99 +23,66 @@ import (
 
 // The names carry the version of the layout.
 const (
-	locksFile = "locks.v1"
-	tableFile = "slots.v1"
-	podsDir   = "pods.v1"
-	peersDir  = "peers.v1"
+	locksFile   = "locks.v1"
+	tableFile   = "slots.v1"
+	podsDir     = "pods.v1"
+	peersDir    = "peers.v1"
+	configFile  = "config.v1"
+	lastADDFile = "last-add.v1"
 )
-
-// The locks. A pod's comes before the table's; the holder of the table's lock
-// only ever tries a pod's.
-const (
-	tableLock = lockfile.Key(0)
-	leaving   = lockfile.Key(1 << 55) // plus an ID
-)
-
-var errNotDir = unix.ENOTDIR
 
 // A Store is one user's handle on a bridge's state. It is not safe for
 // concurrent use. Closing it lets go of its locks.
 type Store struct {
-	dir   string
+	dir string
+
 	locks lockfile.File
+	// folder is the one in which locks was opened. All writes go through it, so that
+	// a lock in a folder that has been removed gives no right to write in its successor.
+	folder   *os.Root
+	pod      model.ID // whose lock is held by LockPod
+	reopened int
+	probe    lockfile.File // locks, opened only to look
 }
 
-// Open returns a handle. It touches nothing until a lock is taken.
+// Open returns a handle. It makes nothing until a lock is taken.
 func Open(stateDir, bridge string) *Store { return &Store{dir: filepath.Join(stateDir, bridge)} }
 
 // Close lets go of every lock.
-func (s *Store) Close() { s.locks.Release() }
+func (s *Store) Close() {
+	s.locks.Release()
+	s.probe.Release()
+	if s.folder != nil {
+		_ = s.folder.Close()
+	}
+	s.locks, s.probe, s.folder = lockfile.File{}, lockfile.File{}, nil
+}
 
 func (s *Store) open() (err error) {
-	if s.locks.File == nil {
-		if s.locks, err = lockfile.Open(filepath.Join(s.dir, locksFile)); err != nil {
-			return fmt.Errorf("the state folder is unusable: %w; make it writable, or set stateDir", err)
-		}
+	if s.folder != nil {
+		return nil
+	}
+	if s.locks, err = lockfile.Open(filepath.Join(s.dir, locksFile)); err == nil {
+		s.folder, err = os.OpenRoot(s.dir)
+	}
+	if err != nil {
+		s.Close()
+		return fmt.Errorf("the state folder is unusable: %w; make it writable, or set stateDir", err)
 	}
 	return nil
 }
 
-func (s *Store) lock(ctx context.Context, k lockfile.Key) error {
-	if err := s.open(); err != nil {
-		return err
-	}
-	return s.locks.Lock(ctx, k)
-}
+// maxFile is more than the largest config.
+const maxFile = 8 << 20
 
-// LockPod keeps other calls and repair from removing a pod.
-func (s *Store) LockPod(ctx context.Context, id model.ID) error { return s.lock(ctx, lockfile.Key(id)) }
-
-// TryLockPod is [Store.LockPod] if no call is working on the pod.
-func (s *Store) TryLockPod(id model.ID) bool {
-	if s.open() != nil {
-		return false
-	}
-	ok, _ := s.locks.TryLock(lockfile.Key(id))
-	return ok
-}
-
-// UnlockPod undoes LockPod.
-func (s *Store) UnlockPod(id model.ID) { s.locks.Unlock(lockfile.Key(id)) }
-
-// MarkLeaving tells repair not to put a pod back, until unmark is called or the
-// process dies. The table's lock must be held, so that no repair is half done.
-func (s *Store) MarkLeaving(id model.ID) (unmark func()) {
-	_ = s.locks.Share(leaving + lockfile.Key(id)) // nobody holds it exclusively
-	s.NoteDeparture()
-	return func() {
-		s.NoteDeparture()
-		s.locks.Unlock(leaving + lockfile.Key(id))
-	}
-}
-
-// NoteDeparture keeps the time of the last departure as the lock file's own, which
-// needs no free space. Until then that file is empty, and so tells of none.
-func (s *Store) NoteDeparture() { _ = s.locks.Truncate(1) }
-
-// AnyLeftWithin reports whether any pod is leaving, or has left that lately.
-func (s *Store) AnyLeftWithin(d time.Duration) bool {
-	if _, held := s.locks.Held(leaving, 2*leaving); held {
-		return true
-	}
-	info, err := s.locks.Stat()
-	return err != nil || (info.Size() > 0 && time.Since(info.ModTime()).Abs() < d)
-}
-
-// IsLeaving reports whether another Store has marked the pod.
-func (s *Store) IsLeaving(id model.ID) bool {
-	_, held := s.locks.Held(leaving+lockfile.Key(id), leaving+lockfile.Key(id))
-	return held
-}
-
-// readPlain reads a file, but no pipe or device that has taken its place.
-func readPlain(path string) ([]byte, error) {
+// read returns a file's contents, or nothing if a plain file is not there.
+func (s *Store) read(name string) ([]byte, error) {
+	path := filepath.Join(s.dir, name)
 	f, err := lockfile.OpenToRead(path)
 	if err != nil {
+		if info, statErr := os.Lstat(path); isAbsent(err) || isAbsent(statErr) || (statErr == nil && !info.Mode().IsRegular()) {
+			return nil, nil
+		}
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
@@ -122,28 +90,84 @@ func readPlain(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	data := make([]byte, min(info.Size(), 1<<20))
-	_, err = io.ReadFull(f, data)
-	return data, err
+	data := make([]byte, min(info.Size(), maxFile))
+	n, err := io.ReadFull(f, data)
+	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
+		err = nil // it has just been cut short, which its checksum will show
+	}
+	return data[:n], err
 }
 
-// writePlain makes a new file, in place of any junk at its path or its folder's.
-func writePlain(path string, data []byte) error {
-	const flags = unix.O_WRONLY | unix.O_CREAT | unix.O_EXCL | unix.O_CLOEXEC
-	fd, err := unix.Open(path, flags, 0o600)
+// list returns the names in a folder, or none if that is not there.
+func (s *Store) list(dir string) ([]fs.DirEntry, error) {
+	entries, err := os.ReadDir(filepath.Join(s.dir, dir))
+	if isAbsent(err) {
+		return nil, nil
+	}
+	return entries, err
+}
+
+func isAbsent(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) }
+
+// write makes a new file, in place of any junk at its path or its folder's.
+func (s *Store) write(name string, data []byte) error {
+	if err := s.open(); err != nil {
+		return err
+	}
+	const flags = os.O_WRONLY | os.O_CREATE | os.O_EXCL
+	f, err := s.folder.OpenFile(name, flags, 0o600)
 	if err != nil {
-		_ = unix.Unlink(filepath.Dir(path)) // fails for the folder that it should be
-		_ = os.Mkdir(filepath.Dir(path), 0o700)
-		_ = os.RemoveAll(path)
-		fd, err = unix.Open(path, flags, 0o600)
+		if info, err := s.folder.Lstat(filepath.Dir(name)); err == nil && !info.IsDir() {
+			_ = s.folder.Remove(filepath.Dir(name))
+		}
+		_ = s.folder.Mkdir(filepath.Dir(name), 0o700)
+		_ = s.folder.RemoveAll(name)
+		f, err = s.folder.OpenFile(name, flags, 0o600)
 	}
 	if err == nil {
-		f := os.NewFile(uintptr(fd), path)
 		_, err = f.Write(data)
 		_ = f.Close()
 	}
 	if err != nil {
-		return fmt.Errorf("writing %s: %w; free some space there, or set stateDir", path, err)
+		return fmt.Errorf("writing in %s: %w; free some space there, or set stateDir", s.dir, err)
 	}
 	return nil
+}
+
+// writeAt changes part of a file. That needs no free space, and a kill cannot leave it half done.
+func (s *Store) writeAt(name string, data []byte, offset int) error {
+	if err := s.open(); err != nil {
+		return err
+	}
+	f, err := s.folder.OpenFile(name, os.O_WRONLY|unix.O_NONBLOCK, 0)
+	if err == nil {
+		_, err = f.WriteAt(data, int64(offset))
+		_ = f.Close()
+	}
+	if err != nil {
+		return fmt.Errorf("writing in %s: %w", s.dir, err)
+	}
+	return nil
+}
+
+// replace is write for a file that may be read meanwhile, or must outlive a kill.
+func (s *Store) replace(name string, data []byte) error {
+	if err := s.write(name+".new", data); err != nil {
+		return err
+	}
+	if info, err := s.folder.Lstat(name); err == nil && info.IsDir() {
+		_ = s.folder.RemoveAll(name)
+	}
+	return s.folder.Rename(name+".new", name)
+}
+
+// remove removes a file, or whatever is in its place.
+func (s *Store) remove(name string) error {
+	if err := s.open(); err != nil {
+		return err
+	}
+	if info, err := s.folder.Lstat(filepath.Dir(name)); isAbsent(err) || (err == nil && !info.IsDir()) {
+		return nil
+	}
+	return s.folder.RemoveAll(name)
 }

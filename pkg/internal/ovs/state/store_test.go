@@ -10,20 +10,27 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 func TestPodLockExcludesOnlyThatPod(t *testing.T) {
 	s := newStore(t, 1)
 	other := s.another(t)
 	must(t, s.LockPod(t.Context(), idOf(0)))
-	if other.TryLockPod(idOf(0)) || !other.TryLockPod(idOf(1)) {
+	try := func(id model.ID) bool {
+		locked, err := other.TryLockPod(id)
+		must(t, err)
+		return locked
+	}
+	if try(idOf(0)) || !try(idOf(1)) || !other.IsBusy(idOf(0)) || other.IsBusy(idOf(2)) {
 		t.Error("want the locked pod busy, and another free")
 	}
 	_, _, err := other.LockTable(t.Context())
 	must(t, err)
 
 	s.Close()
-	if !other.TryLockPod(idOf(0)) {
+	if !try(idOf(0)) {
 		t.Error("the lock outlived its store")
 	}
 	ended, cancel := context.WithCancel(t.Context())
@@ -37,9 +44,9 @@ func TestDeparturesAreSeenByOthers(t *testing.T) {
 	watcher := newStore(t, 1)
 	check := func(when string, leaving, lately bool) {
 		t.Helper()
-		got := []bool{watcher.IsLeaving(idOf(0)), watcher.IsLeaving(idOf(1)), watcher.AnyLeftWithin(0), watcher.AnyLeftWithin(time.Hour)}
-		if diff := cmp.Diff([]bool{leaving, false, leaving, lately}, got); diff != "" {
-			t.Errorf("%s: this pod, another, any now, any lately (-want +got):\n%s", when, diff)
+		got := []bool{watcher.IsLeaving(idOf(0)), watcher.IsLeaving(idOf(1)), time.Since(watcher.LastDeparture()) < time.Hour}
+		if diff := cmp.Diff([]bool{leaving, false, lately}, got); diff != "" {
+			t.Errorf("%s: this pod, another, any lately (-want +got):\n%s", when, diff)
 		}
 	}
 	check("at first", false, false)
@@ -71,7 +78,7 @@ func TestJunkInPlaceOfStateIsReplaced(t *testing.T) {
 		"a pipe":   func(path string) error { return unix.Mkfifo(path, 0o600) },
 		"a link":   func(path string) error { return os.Symlink(bystander, path) },
 	}
-	for _, place := range []string{locksFile, tableFile, tableFile + ".new", podsDir, peersDir, podsDir + "/" + podName, peersDir + "/" + peerFile} {
+	for _, place := range []string{locksFile, tableFile, tableFile + ".new", podsDir, peersDir, podsDir + "/" + podName, peersDir + "/" + peerDigest, configFile, lastADDFile} {
 		for kind, put := range junk {
 			t.Run(kind+" at "+place, func(t *testing.T) {
 				s := Open(t.TempDir(), "br0")
@@ -83,13 +90,16 @@ func TestJunkInPlaceOfStateIsReplaced(t *testing.T) {
 				table, _, err := s.LockTable(t.Context())
 				must(t, err)
 				peers, err := s.Peers()
-				if _, unread := s.ReadPod(podID); err != nil || len(peers) > 0 || unread == nil || table.Sound() {
-					t.Errorf("junk was read as state: peers %v, %v; pod %v; table %v", peers, err, unread, table.Sound())
+				text, podErr := s.PodText(podID)
+				if _, read := Decode(podID, text); errors.Join(err, podErr) != nil || len(peers) > 0 || read || table.Sound() {
+					t.Errorf("junk was read as state: peers %v, %v; pod %q, %v; table %v", peers, err, text, podErr, table.Sound())
 				}
-				must(t, errors.Join(table.Rebuild(1, nil), s.WritePod(podID, pod), s.WritePeer(peerName, peer)))
-				_, stored := s.Peer(peerName)
-				if _, err := s.ReadPod(podID); err != nil || !stored || !s.PeekTable().Sound() {
-					t.Errorf("afterwards: pod %v; peer %v; table %v", err, stored, s.PeekTable().Sound())
+				must(t, errors.Join(table.Rebuild(1, nil, false), s.WritePod(podID, podRecord), s.WritePeer(peerName, peer), s.WriteConfig("config")))
+				s.NoteADD(time.Unix(7, 0))
+				stored, _ := s.Peer(peerName)
+				text, _ = s.PodText(podID)
+				if config, _ := s.ConfigText(); text != podRecord || stored.Address != peer.Address || !s.peek(t).Sound() || config != "config" || s.LastADD().Unix() != 7 {
+					t.Errorf("afterwards: pod %q; peer %v; table %v; config %q; last ADD %v", text, stored, s.peek(t).Sound(), config, s.LastADD())
 				}
 				if data, err := os.ReadFile(bystander); string(data) != "untouched" {
 					t.Errorf("the link's target now holds %q, %v", data, err)
@@ -101,11 +111,31 @@ func TestJunkInPlaceOfStateIsReplaced(t *testing.T) {
 
 func TestRemovingTwiceIsNoError(t *testing.T) {
 	s := newStore(t, 1)
-	must(t, errors.Join(s.WritePod(podID, pod), s.WritePeer(peerName, peer)))
+	must(t, errors.Join(s.WritePod(podID, podRecord), s.WritePeer(peerName, peer)))
 	for range 2 {
 		must(t, errors.Join(s.RemovePod(podID), s.RemovePeer(peerName)))
-		if peers, err := s.Peers(); err != nil || len(peers) > 0 || len(s.Recorded()) > 0 {
-			t.Errorf("left: peers %v, %v; pods %v", peers, err, s.Recorded())
+		pods, podErr := s.PodTexts()
+		if peers, err := s.Peers(); errors.Join(err, podErr) != nil || len(peers)+len(pods) > 0 {
+			t.Errorf("left: peers %v, %v; pods %v", peers, err, pods)
 		}
+	}
+}
+
+func TestLocksOfALostFolderGiveNoRightsInTheNext(t *testing.T) {
+	s := newStore(t, 1)
+	must(t, s.LockPod(t.Context(), idOf(0)))
+	table, unlock, err := s.LockTable(t.Context())
+	must(t, errors.Join(err, os.RemoveAll(s.dir)))
+	next := s.another(t)
+	fresh, unlockFresh, err := next.LockTable(t.Context())
+	must(t, errors.Join(err, fresh.Rebuild(1, nil, false)))
+	unlockFresh()
+
+	if table.Take(0, idOf(0)) == nil || s.WritePod(podID, podRecord) == nil || s.Intact() || next.peek(t).Holder(0) != 0 {
+		t.Error("the holder of the lost folder's lock could write")
+	}
+	unlock()
+	if _, _, err := s.LockTable(t.Context()); err != nil || !s.Intact() || s.Reopened() != 1 || !next.IsBusy(idOf(0)) || !next.TableIsLocked() {
+		t.Errorf("locking again: %v; want the pod's lock and the table's in the new folder", err)
 	}
 }

@@ -30,7 +30,7 @@ func newStore(t testing.TB, slots int) *Store {
 	table, unlock, err := s.LockTable(t.Context())
 	must(t, err)
 	defer unlock()
-	must(t, table.Rebuild(slots, nil))
+	must(t, table.Rebuild(slots, nil, false))
 	must(t, table.Repaired(fingerprint))
 	return s
 }
@@ -40,6 +40,29 @@ func (s *Store) another(t testing.TB) *Store {
 	other := &Store{dir: s.dir}
 	t.Cleanup(other.Close)
 	return other
+}
+
+func (s *Store) peek(t testing.TB) *Table {
+	t.Helper()
+	table, err := s.PeekTable()
+	must(t, err)
+	return table
+}
+
+// claim takes a slot as an ADD does.
+func claim(table *Table, id model.ID, n int) (slot int, ok bool, err error) {
+	if slot, ok = table.Oldest(n, func(int) bool { return true }); ok {
+		err = table.Take(slot, id)
+	}
+	return slot, ok, err
+}
+
+func bySlot(held map[model.ID]int) map[int]model.ID {
+	leases := map[int]model.ID{}
+	for id, slot := range held {
+		leases[slot] = id
+	}
+	return leases
 }
 
 const fingerprint = 0x1122334455667788
@@ -60,29 +83,30 @@ func TestSlotsAreReusedLeastRecentlyFreedFirst(t *testing.T) {
 		held, lastOwner := map[model.ID]int{}, make([]model.ID, size)
 
 		for step := range 200 {
-			table, id := s.PeekTable(), idOf(random.IntN(2*size))
+			table, id := s.peek(t), idOf(random.IntN(2*size))
 			switch slot, has := held[id]; {
 			case random.IntN(20) == 0:
-				must(t, table.Rebuild(size, held))
+				must(t, table.Rebuild(size, bySlot(held), false))
 			case has:
 				must(t, table.Release(id))
 				must(t, table.Release(id))
 				delete(held, id)
 				free = append(free, slot)
 			default:
-				got, ok, err := table.Claim(id, size)
+				remembered := table.Remembers(id)
+				got, ok, err := claim(table, id, size)
 				if err != nil || ok != (len(free) > 0) {
 					t.Fatalf("seed %d, step %d: Claim = %v, %v with %v free", seed, step, ok, err, free)
 				}
 				if !ok {
 					break
 				}
-				if want := (Claim{Slot: free[0], Returning: slices.Contains(lastOwner, id)}); got != want {
-					t.Fatalf("seed %d, step %d: Claim = %+v, want %+v", seed, step, got, want)
+				if got != free[0] || remembered != slices.Contains(lastOwner, id) {
+					t.Fatalf("seed %d, step %d: got slot %d, want %d; remembered: %t", seed, step, got, free[0], remembered)
 				}
-				held[id], lastOwner[got.Slot], free = got.Slot, id, free[1:]
+				held[id], lastOwner[got], free = got, id, free[1:]
 			}
-			if diff := cmp.Diff(held, s.PeekTable().Held()); diff != "" {
+			if diff := cmp.Diff(bySlot(held), s.peek(t).Leases()); diff != "" {
 				t.Fatalf("seed %d, step %d: held (-want +got):\n%s", seed, step, diff)
 			}
 		}
@@ -101,30 +125,30 @@ func TestConcurrentClaimsGetDistinctSlots(t *testing.T) {
 				return err
 			}
 			defer unlock()
-			_, _, err = table.Claim(idOf(n), pods)
+			_, _, err = claim(table, idOf(n), pods)
 			return err
 		})
 	}
 	must(t, all.Wait())
-	if held := s.PeekTable().Held(); len(held) != pods {
+	if held := s.peek(t).Leases(); len(held) != pods {
 		t.Errorf("%d of %d pods hold a slot", len(held), pods)
 	}
 }
 
 func TestRebuildKeepsOnlyTheGivenHolders(t *testing.T) {
 	s := newStore(t, 2)
-	_, _, err := s.PeekTable().Claim(idOf(0), 2)
+	_, _, err := claim(s.peek(t), idOf(0), 2)
 	must(t, err)
-	beyond := map[model.ID]int{idOf(1): 5}
-	must(t, s.PeekTable().Rebuild(2, beyond))
+	beyond := map[int]model.ID{5: idOf(1)}
+	must(t, s.peek(t).Rebuild(2, beyond, false))
 
-	table := s.PeekTable()
-	if diff := cmp.Diff(beyond, table.Held()); diff != "" {
+	table := s.peek(t)
+	if diff := cmp.Diff(beyond, table.Leases()); diff != "" {
 		t.Errorf("held (-want +got):\n%s", diff)
 	}
 	// The slot that was just taken from its holder comes last, and none past the subnet is given.
 	for n, want := range []int{1, 0, -1} {
-		if got, ok, err := table.Claim(idOf(10+n), 2); err != nil || ok != (want >= 0) || (ok && got.Slot != want) {
+		if got, ok, err := claim(table, idOf(10+n), 2); err != nil || ok != (want >= 0) || (ok && got != want) {
 			t.Errorf("claim %d = %+v, %v, %v; want slot %d", n, got, ok, err, want)
 		}
 	}
@@ -140,11 +164,11 @@ func TestRepairIsWantedUntilOneFinishes(t *testing.T) {
 	}{
 		{"asking", (*Table).AskForRepair, true, 1},
 		{"cancelling", (*Table).CancelRepair, false, 1},
-		{"rebuilding", func(t *Table) error { return t.Rebuild(1, nil) }, true, 1},
+		{"rebuilding", func(t *Table) error { return t.Rebuild(1, nil, false) }, true, 1},
 		{"finishing", func(t *Table) error { return t.Repaired(fingerprint) }, false, 2},
 	} {
-		must(t, step.do(s.PeekTable()))
-		table := s.PeekTable()
+		must(t, step.do(s.peek(t)))
+		table := s.peek(t)
 		if table.WantsRepair() != step.wanted || table.RepairedFor(fingerprint) == step.wanted || table.RepairedFor(1) || table.Repairs() != step.repairs {
 			t.Errorf("after %s: wanted %v after %d repairs; want %v after %d", step.name, table.WantsRepair(), table.Repairs(), step.wanted, step.repairs)
 		}
@@ -186,11 +210,11 @@ func damaged(data []byte) [][]byte {
 func TestDamagedTableAsksForRepair(t *testing.T) {
 	s := newStore(t, 4)
 	for n := range 3 {
-		_, _, err := s.PeekTable().Claim(idOf(n), 4)
+		_, _, err := claim(s.peek(t), idOf(n), 4)
 		must(t, err)
 	}
-	must(t, s.PeekTable().Release(idOf(1)))
-	sound := s.PeekTable()
+	must(t, s.peek(t).Release(idOf(1)))
+	sound := s.peek(t)
 
 	// A slot's last word is unused, so damage there changes no meaning.
 	meaning := func(data []byte) []byte {
@@ -202,7 +226,7 @@ func TestDamagedTableAsksForRepair(t *testing.T) {
 	}
 	check := func(data []byte) {
 		must(t, os.WriteFile(filepath.Join(s.dir, tableFile), data, 0o600))
-		if s.PeekTable().RepairedFor(fingerprint) && !bytes.Equal(meaning(data), sound.cells) {
+		if s.peek(t).RepairedFor(fingerprint) && !bytes.Equal(meaning(data), sound.cells) {
 			t.Fatalf("this passes for the table:\n%x\nwhich was\n%x", data, sound.cells)
 		}
 	}

@@ -1,6 +1,10 @@
 package openflow
 
-import "slices"
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+)
 
 // An Action is one step of a flow, in its wire form. See ovs-actions(7).
 type Action []byte
@@ -31,7 +35,7 @@ func Set(t Term) Action { return block(25, t) }
 
 // Copy copies one field to another, or as many low bits as the smaller has.
 func Copy(from, to Field) Action {
-	return niciraAction(6, u16(uint16(8*min(from.size(), to.size()))), u32(0), u32(uint32(from)), u32(uint32(to)))
+	return niciraAction(6, u16(uint16(8*min(from.size(), to.size()))), u32(0), u32(uint32(cmp.Or(nxm[from], from))), u32(uint32(cmp.Or(nxm[to], to))))
 }
 
 // OutputTo sends the packet to the port in the low 16 bits of a register.
@@ -39,15 +43,36 @@ func OutputTo(register Field) Action {
 	return niciraAction(15, u16(16-1), u32(uint32(register)), u16(0))
 }
 
-// Track looks the packet up in a conntrack zone, and goes on in a table.
-func Track(zone uint16, table uint8) Action { return conntrack(0, zone, table, nil) }
-
-// Commit records the packet's connection in a conntrack zone, with a mark.
-func Commit(zone uint16, mark uint32) Action {
-	const commit, noTable = 1, 0xff
-	return conntrack(commit, zone, noTable, Set(CTMark.Is(uint64(mark))))
+// A Conntrack is a pass through the connection tracker: ct() in ovs-actions(7).
+type Conntrack struct {
+	Zone   uint16
+	Commit bool   // record the connection
+	Mark   uint32 // to give it, with Commit
+	// NAT applies the connection's translation. With SNAT a new connection gets that
+	// source address, and another port if its own would not tell the replies apart.
+	NAT   bool
+	SNAT  netip.Addr
+	Table uint8 // in which the packet goes on, with its state; 0 to go on with the next action
 }
 
-func conntrack(flags, zone uint16, table uint8, nested Action) Action {
-	return niciraAction(35, u16(flags), u32(0), u16(zone), []byte{table, 0, 0, 0}, u16(0), nested)
+// Action returns the wire form.
+func (c Conntrack) Action() Action {
+	const commit, noTable, nat, source, hasIPv4, hasIPv6 = 1, 0xff, 36, 1, 1, 4
+	var flags uint16
+	var nested Action
+	switch {
+	case c.SNAT.Is4():
+		nested = niciraAction(nat, u16(0), u16(source), u16(hasIPv4), c.SNAT.AsSlice())
+	case c.SNAT.Is6():
+		nested = niciraAction(nat, u16(0), u16(source), u16(hasIPv6), c.SNAT.AsSlice())
+	case c.NAT:
+		nested = niciraAction(nat, u16(0), u16(0), u16(0))
+	}
+	if c.Commit {
+		flags = commit
+	}
+	if c.Mark != 0 {
+		nested = append(nested, Set(CTMark.Is(uint64(c.Mark)))...)
+	}
+	return niciraAction(35, u16(flags), u32(0), u16(c.Zone), []byte{cmp.Or(c.Table, noTable), 0, 0, 0}, u16(0), nested)
 }

@@ -51,7 +51,7 @@ func (c *Conn) Begin(messages ...Message) Pending {
 }
 
 // Exchange is [Conn.Begin] and [Pending.Wait].
-func (c *Conn) Exchange(messages ...Message) ([]Entry, error) { return c.Begin(messages...).Wait() }
+func (c *Conn) Exchange(messages ...Message) ([]Flow, error) { return c.Begin(messages...).Wait() }
 
 // Apply makes changes so that packets see all of them or none. The commit waits
 // for the switch to accept each, or it would go ahead without a refused one.
@@ -72,23 +72,23 @@ type Pending struct {
 
 // Wait returns once the switch has acted on the whole batch, with the flows
 // that any [List] in it found. A refusal is an [*Error].
-func (p Pending) Wait() ([]Entry, error) {
-	var entries []Entry
+func (p Pending) Wait() ([]Flow, error) {
+	var flows []Flow
 	for p.err == nil {
 		var kind byte
 		var body []byte
 		switch kind, body, p.err = p.conn.read(); {
 		case p.err != nil:
 		case kind == typeBarrierReply:
-			return entries, nil
+			return flows, nil
 		case kind == typeError && len(body) < 4:
 			p.err = errMalformed
 		case kind == typeError:
 			p.err = &Error{Type: order.Uint16(body), Code: order.Uint16(body[2:])}
 		case kind == typeMultipartReply:
-			var more []Entry
-			more, p.err = parseEntries(body)
-			entries = append(entries, more...)
+			var more []Flow
+			more, p.err = parseFlows(body)
+			flows = append(flows, more...)
 		}
 	}
 	return nil, p.err

@@ -32,16 +32,17 @@ var (
 func listing(cookie, size byte) []byte {
 	flow := make([]byte, 56)
 	flow[1], flow[2], flow[12], flow[13], flow[31] = size, 7, 1, 44, cookie
+	flow[49], flow[51] = 1, 4 // an empty match
 	return message(typeMultipartReply, make([]byte, 8), flow)
 }
 
 var conversation = slices.Concat(hello, listing(1, 56), echo, listing(2, 56), barrier)
 
 func TestReplyMayBeSplitAnywhere(t *testing.T) {
-	want := []Entry{{Cookie: 1, Table: 7, Priority: 300}, {Cookie: 2, Table: 7, Priority: 300}}
+	want := []Flow{{Cookie: 1, Table: 7, Priority: 300}, {Cookie: 2, Table: 7, Priority: 300}}
 	for cut := range conversation {
 		stream := &script{Reader: io.MultiReader(bytes.NewReader(conversation[:cut]), bytes.NewReader(conversation[cut:]))}
-		if got, err := newConn(stream).Exchange(); err != nil || !cmp.Equal(got, want) {
+		if got, err := newConn(stream).Exchange(); err != nil || !cmp.Equal(got, want, cmp.AllowUnexported(Flow{})) {
 			t.Fatalf("split at %d: %v, %v; want %v", cut, got, err, want)
 		}
 	}

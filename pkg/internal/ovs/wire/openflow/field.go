@@ -11,7 +11,7 @@ var order = binary.BigEndian
 // A Field is a packet header or register, as its OXM or NXM header.
 type Field uint32
 
-const basic, nicira = 0x8000 << 16, 0x0001 << 16
+const basic, nicira, hasMask = 0x8000 << 16, 0x0001 << 16, 1 << 8
 
 // The fields that Sluice uses. See ovs-fields(7).
 const (
@@ -40,6 +40,7 @@ const (
 	Reg1          Field = nicira | 1<<9 | 4
 	Reg2          Field = nicira | 2<<9 | 4
 	Reg3          Field = nicira | 3<<9 | 4
+	Reg4          Field = nicira | 4<<9 | 4
 	IPFragment    Field = nicira | 26<<9 | 1
 	TunnelIPv4Src Field = nicira | 31<<9 | 4
 	TunnelIPv4Dst Field = nicira | 32<<9 | 4
@@ -49,10 +50,18 @@ const (
 	TunnelIPv6Dst Field = nicira | 110<<9 | 16
 )
 
+// nxm holds the older headers of the standard fields. The switch writes a move
+// action back with these, so [Copy] uses them too and the two can be compared.
+var nxm = map[Field]Field{
+	EthDst: 1<<9 | 6, EthSrc: 2<<9 | 6, IPv4Src: 7<<9 | 4, IPv4Dst: 8<<9 | 4, ARPSrcIP: 16<<9 | 4, ARPDstIP: 17<<9 | 4,
+	TunnelID: nicira | 16<<9 | 8, ARPSrcMAC: nicira | 17<<9 | 6, ARPDstMAC: nicira | 18<<9 | 6,
+	IPv6Src: nicira | 19<<9 | 16, IPv6Dst: nicira | 20<<9 | 16,
+}
+
 // The bits of [CTState].
 const (
-	CTRelated = 1 << 2
 	CTReply   = 1 << 3
+	CTInvalid = 1 << 4
 	CTTracked = 1 << 5
 )
 
@@ -70,7 +79,7 @@ func (f Field) size() int { return int(f & 0xff) }
 func (f Field) term(value, mask []byte) Term {
 	header := uint32(f)
 	if mask != nil {
-		header += 1<<8 + uint32(len(mask))
+		header += hasMask + uint32(len(mask))
 	}
 	return append(append(order.AppendUint32(nil, header), value...), mask...)
 }
@@ -88,6 +97,9 @@ func (f Field) MAC(mac net.HardwareAddr) Term { return f.term(mac, nil) }
 
 // Addr gives a field an IP address of its family.
 func (f Field) Addr(a netip.Addr) Term { return f.term(a.AsSlice(), nil) }
+
+// Masked matches any address that equals a in the bits of the mask.
+func (f Field) Masked(a, mask netip.Addr) Term { return f.term(a.AsSlice(), mask.AsSlice()) }
 
 // In matches any address in a prefix.
 func (f Field) In(p netip.Prefix) Term {

@@ -36,35 +36,15 @@ func message(kind byte, parts ...[]byte) Message {
 	return m
 }
 
-// A Flow is an entry of a flow table. With neither actions nor Goto, it drops.
-type Flow struct {
-	Cookie   uint64
-	Table    uint8
-	Priority uint16
-	Match    []Term // a field's prerequisites come before it
-	Actions  []Action
-	Goto     uint8 // a later table, or 0
-}
-
 // Add adds the flow, in place of any with the same table, priority and match.
 func Add(f Flow) Message {
-	var instructions []byte
-	if len(f.Actions) > 0 {
-		instructions = block(4, u32(0), slices.Concat(f.Actions...))
-	}
-	if f.Goto != 0 {
-		instructions = append(instructions, block(1, []byte{f.Goto})...)
-	}
-	return flowMod(0, f, 0, instructions)
+	return flowMod(0, f, 0, f.instructions())
 }
 
 // Delete removes the flows that have a cookie.
 func Delete(cookie uint64) Message {
 	return flowMod(3, Flow{Cookie: cookie, Table: allTables}, 1<<64-1, nil)
 }
-
-// DeleteAll empties every table.
-func DeleteAll() Message { return flowMod(3, Flow{Table: allTables}, 0, nil) }
 
 func flowMod(command byte, f Flow, cookieMask uint64, instructions []byte) Message {
 	return message(typeFlowMod, u64(f.Cookie), u64(cookieMask), []byte{f.Table, command}, u32(0), u16(f.Priority),
@@ -98,26 +78,4 @@ func list(cookie, mask uint64) Message {
 		u32(anyNumber), u32(anyNumber), u32(0), u64(cookie), u64(mask), match(nil))
 }
 
-// An Entry is where the switch has a flow.
-type Entry struct {
-	Cookie   uint64
-	Table    uint8
-	Priority uint16
-}
-
 var errMalformed = errors.New("the switch sent a malformed OpenFlow message")
-
-func parseEntries(body []byte) ([]Entry, error) {
-	const multipartHeader, fixedPart = 8, 48
-	if len(body) < multipartHeader {
-		return nil, errMalformed
-	}
-	var entries []Entry
-	for body = body[multipartHeader:]; len(body) > 0; body = body[order.Uint16(body):] {
-		if len(body) < fixedPart || order.Uint16(body) < fixedPart || int(order.Uint16(body)) > len(body) {
-			return nil, errMalformed
-		}
-		entries = append(entries, Entry{Table: body[2], Priority: order.Uint16(body[12:]), Cookie: order.Uint64(body[24:])})
-	}
-	return entries, nil
-}

@@ -58,7 +58,7 @@ func TestMatchesAsOfctlReadsThem(t *testing.T) {
 		{terms{of.Reg0.Is(1), of.Reg1.Is(2), of.Reg2.Is(3), of.Reg3.Is(0xffffff)}, "reg0=0x1,reg1=0x2,reg2=0x3,reg3=0xffffff"},
 		{terms{of.TunnelID.Is(0xfedcba9876543210), of.TunnelIPv4Src.Addr(addr4), of.TunnelIPv4Dst.Addr(addr4.Next())}, "tun_id=0xfedcba9876543210,tun_src=192.0.2.1,tun_dst=192.0.2.2"},
 		{terms{of.TunnelIPv6Src.Addr(addr6), of.TunnelIPv6Dst.Addr(addr6.Next())}, "tun_ipv6_src=2001:db8::1,tun_ipv6_dst=2001:db8::2"},
-		{terms{of.CTState.Bits(of.CTTracked|of.CTReply, of.CTRelated), of.CTMark.Is(1)}, "ct_state=-rel+rpl+trk,ct_mark=0x1"},
+		{terms{of.CTState.Bits(of.CTTracked|of.CTReply, of.CTInvalid), of.CTMark.Is(1)}, "ct_state=+rpl-inv+trk,ct_mark=0x1"},
 	} {
 		want := "OFPT_FLOW_MOD: ADD priority=1," + c.want + " actions=drop"
 		if diff := cmp.Diff(want, decode(t, of.Add(of.Flow{Priority: 1, Match: c.match}))); diff != "" {
@@ -82,8 +82,10 @@ func TestActionsAsOfctlReadsThem(t *testing.T) {
 		{of.Copy(of.IPv4Src, of.IPv4Dst), "move:NXM_OF_IP_SRC[]->NXM_OF_IP_DST[]"},
 		{of.Copy(of.TunnelID, of.Reg0), "move:NXM_NX_TUN_ID[0..31]->NXM_NX_REG0[]"},
 		{of.Copy(of.Reg0, of.TunnelID), "move:NXM_NX_REG0[]->NXM_NX_TUN_ID[0..31]"},
-		{of.Track(23552, 60), "ct(table=60,zone=23552)"},
-		{of.Commit(23552, 1), "ct(commit,zone=23552,exec(set_field:0x1->ct_mark))"},
+		{of.Conntrack{Zone: 23552, Table: 60}.Action(), "ct(table=60,zone=23552)"},
+		{of.Conntrack{Zone: 23552, Commit: true, Mark: 1}.Action(), "ct(commit,zone=23552,exec(set_field:0x1->ct_mark))"},
+		{of.Conntrack{Zone: 1, NAT: true}.Action(), "ct(zone=1,nat)"},
+		{of.Conntrack{Zone: 1, Commit: true, SNAT: addr4, Mark: 1}.Action(), "ct(commit,zone=1,nat(src=192.0.2.1),exec(set_field:0x1->ct_mark))"},
 	} {
 		// The action that follows is read only if this one's length and padding are right.
 		flow := of.Flow{Priority: 1, Match: []of.Term{ipv4}, Actions: []of.Action{c.action, of.Output(1)}}
@@ -95,10 +97,10 @@ func TestActionsAsOfctlReadsThem(t *testing.T) {
 
 func TestMessagesAsOfctlReadsThem(t *testing.T) {
 	flow := of.Flow{Cookie: 0x1100000000000007, Table: 10, Priority: 300, Actions: []of.Action{of.Output(1)}, Goto: 30}
-	messages := append(of.Bundle(of.DeleteAll()), of.Add(flow), of.Delete(flow.Cookie), of.List(flow.Cookie), of.ListAll())
+	messages := append(of.Bundle(of.Delete(0)), of.Add(flow), of.Delete(flow.Cookie), of.List(flow.Cookie), of.ListAll())
 	want := []string{
 		"OFPT_BUNDLE_CONTROL: bundle_id=0x1 type=OPEN_REQUEST flags=atomic ordered",
-		"OFPT_BUNDLE_ADD_MESSAGE: bundle_id=0x1 flags=atomic ordered OFPT_FLOW_MOD: DEL table:255 priority=0 actions=drop",
+		"OFPT_BUNDLE_ADD_MESSAGE: bundle_id=0x1 flags=atomic ordered OFPT_FLOW_MOD: DEL table:255 priority=0 cookie:0x0/0xffffffffffffffff actions=drop",
 		"OFPT_BUNDLE_CONTROL: bundle_id=0x1 type=COMMIT_REQUEST flags=atomic ordered",
 		"OFPT_FLOW_MOD: ADD table:10 priority=300 cookie:0x1100000000000007 actions=output:1,goto_table:30",
 		"OFPT_FLOW_MOD: DEL table:255 priority=0 cookie:0x1100000000000007/0xffffffffffffffff actions=drop",

@@ -75,17 +75,22 @@ func TestAddListAndDelete(t *testing.T) {
 		t.Fatalf("listed %d flows, ovs-ofctl %d, %v; want %d", len(all), b.count(), err, many+1)
 	}
 
-	one := []of.Entry{{Cookie: rare, Table: 2, Priority: many + 2}}
+	one := []string{"0x8000000000000001 table=2,priority=3002,reg0=0x00000bba"}
 	for _, step := range []struct {
 		name     string
 		messages []of.Message
-		want     []of.Entry
+		want     []string
 	}{
 		{"listing a cookie", []of.Message{of.List(rare)}, one},
 		{"deleting the other", []of.Message{of.Delete(common), of.ListAll()}, one},
-		{"deleting all", []of.Message{of.DeleteAll(), of.ListAll()}, nil},
+		{"deleting that one", []of.Message{of.Delete(rare), of.ListAll()}, nil},
 	} {
-		if got, err := conn.Exchange(step.messages...); err != nil || !cmp.Equal(got, step.want) {
+		flows, err := conn.Exchange(step.messages...)
+		var got []string
+		for _, f := range flows {
+			got = append(got, fmt.Sprintf("%#x %s", f.Cookie, f))
+		}
+		if err != nil || !cmp.Equal(got, step.want) {
 			t.Errorf("%s gave %d flows, %v; want %v", step.name, len(got), err, step.want)
 		}
 	}
@@ -100,7 +105,7 @@ func TestRefusal(t *testing.T) {
 	}
 }
 
-// Repair's bundle begins by deleting every flow, so one that lost a flow on the
+// Repair's bundle begins by deleting flows, so one that lost a flow on the
 // way would cut pods off.
 func TestRefusedBundleChangesNothing(t *testing.T) {
 	for name, bad := range map[string]of.Flow{
@@ -113,7 +118,7 @@ func TestRefusedBundleChangesNothing(t *testing.T) {
 			if _, err := conn.Exchange(numbered(1, 1), numbered(1, 2)); err != nil {
 				t.Fatal(err)
 			}
-			err := conn.Apply(of.DeleteAll(), numbered(1, 3), of.Add(bad))
+			err := conn.Apply(of.Delete(1), numbered(1, 3), of.Add(bad))
 			if _, refused := errors.AsType[*of.Error](err); !refused || b.count() != 2 {
 				t.Errorf("got %v and %d flows; want a refusal and the 2 from before", err, b.count())
 			}

@@ -37,10 +37,11 @@ func Dial(ctx context.Context, path string) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newConn(stream), nil
+	return NewConn(stream), nil
 }
 
-func newConn(stream io.ReadWriteCloser) *Conn {
+// NewConn speaks JSON-RPC on a stream that is already open.
+func NewConn(stream io.ReadWriteCloser) *Conn {
 	return &Conn{stream: stream, decoder: json.NewDecoder(stream), early: map[string]message{}}
 }
 
@@ -51,9 +52,21 @@ func (c *Conn) Close() {
 	}
 }
 
-// Call runs a command that takes no arguments and whose output does not matter.
-func (c *Conn) Call(method string) error {
-	_, err := c.send(method).result()
+// Call runs a command of a control socket, whose output does not matter.
+func (c *Conn) Call(method string, args ...string) error { return c.Command(method, args...).Err() }
+
+// Command is [Conn.Call] without the wait.
+func (c *Conn) Command(method string, args ...string) Pending {
+	params := make([]Value, len(args))
+	for i, arg := range args {
+		params[i] = String(arg)
+	}
+	return c.send(method, params...)
+}
+
+// Err waits for a command, and returns an [*Error] if the daemon refused it.
+func (p Pending) Err() error {
+	_, err := p.result()
 	return err
 }
 

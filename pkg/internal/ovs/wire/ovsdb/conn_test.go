@@ -32,7 +32,7 @@ func TestReplyMayBeSplitAnywhere(t *testing.T) {
 	const said = echo + "\n" + update + reply
 	for cut := range len(said) {
 		server := &script{Reader: io.MultiReader(strings.NewReader(said[:cut]), iotest.DataErrReader(strings.NewReader(said[cut:])))}
-		if r, err := newConn(server).Transact(); err != nil || r.Row(0).String("name") != "café }{ é" {
+		if r, err := NewConn(server).Transact(); err != nil || r.Row(0).String("name") != "café }{ é" {
 			t.Fatalf("split at %d: %s, %v", cut, r, err)
 		}
 	}
@@ -40,7 +40,7 @@ func TestReplyMayBeSplitAnywhere(t *testing.T) {
 
 func TestReplyCutShortIsNoRefusal(t *testing.T) {
 	for cut := range len(reply) {
-		if _, err := newConn(&script{Reader: strings.NewReader(reply[:cut])}).Transact(); err == nil || IsRefused(err) {
+		if _, err := NewConn(&script{Reader: strings.NewReader(reply[:cut])}).Transact(); err == nil || IsRefused(err) {
 			t.Fatalf("cut at %d: %v; want a broken connection", cut, err)
 		}
 	}
@@ -48,7 +48,7 @@ func TestReplyCutShortIsNoRefusal(t *testing.T) {
 
 func TestEchoIsAnswered(t *testing.T) {
 	server := &script{Reader: strings.NewReader(echo + `{"method":"echo"}` + reply)}
-	if err := newConn(server).Call("version"); err != nil {
+	if err := NewConn(server).Call("version"); err != nil {
 		t.Fatal(err)
 	}
 	const want = `{"id":1,"method":"version","params":[]}` +
@@ -70,7 +70,7 @@ func TestErrorsAreToldApart(t *testing.T) {
 		{`{"id":2,"result":[]}`, "EOF", false, false},
 		{`HTTP/1.1 400`, "talking to Open vSwitch", false, false},
 	} {
-		_, err := newConn(&script{Reader: strings.NewReader(c.said)}).Transact()
+		_, err := NewConn(&script{Reader: strings.NewReader(c.said)}).Transact()
 		if err == nil || !strings.Contains(err.Error(), c.words) || IsRefused(err) != c.refused || IsTimeout(err) != c.timeout {
 			t.Errorf("for %s: %v; want %q, refused %v, timeout %v", c.said, err, c.words, c.refused, c.timeout)
 		}
@@ -89,7 +89,7 @@ func FuzzReply(f *testing.F) {
 	f.Fuzz(func(t *testing.T, said []byte) {
 		outcome := func(r io.Reader) string {
 			server := &script{Reader: r}
-			results, err := newConn(server).Transact()
+			results, err := NewConn(server).Transact()
 			for sent := json.NewDecoder(bytes.NewReader(server.heard.Bytes())); ; {
 				if err := sent.Decode(new(Value)); errors.Is(err, io.EOF) {
 					break

@@ -15,11 +15,6 @@ type Where struct{ condition Value }
 // Is picks the rows whose column has the value.
 func Is(column string, value Value) Where { return Where{list(String(column), Value(`"=="`), value)} }
 
-// Has picks the rows whose set or map column includes the value.
-func Has(column string, value Value) Where {
-	return Where{list(String(column), Value(`"includes"`), value)}
-}
-
 // Named picks a row by its name, which makes the server scan the table.
 func Named(name string) Where { return Is("name", String(name)) }
 
@@ -53,14 +48,7 @@ func Mutate(table string, where Where, column, mutator string, value Value) Op {
 // WaitWhile holds the transaction back for as long as the picked row has the
 // given columns. Past the limit it fails, and [IsTimeout] is true.
 func WaitWhile(table string, where Where, row Row, limit time.Duration) Op {
-	return wait(table, where, "!=", row, limit)
-}
-
-// Require fails the transaction unless the picked row has the given columns.
-func Require(table string, where Where, row Row) Op { return wait(table, where, "==", row, 0) }
-
-func wait(table string, where Where, until string, row Row, limit time.Duration) Op {
-	return Op(op("wait", table, where).with("timeout", Int(int(limit.Milliseconds()))).with("until", Value(`"`+until+`"`)).
+	return Op(op("wait", table, where).with("timeout", Int(int(limit.Milliseconds()))).with("until", Value(`"!="`)).
 		with("columns", names(slices.Sorted(maps.Keys(row)))).with("rows", list(row.value())))
 }
 

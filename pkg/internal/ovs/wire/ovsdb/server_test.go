@@ -80,17 +80,16 @@ func TestEveryOperation(t *testing.T) {
 		ovsdb.Insert("Bridge", id, ovsdb.Row{"name": ovsdb.String("br0"), "external_ids": ovsdb.Map(ids)}),
 		ovsdb.Mutate("Open_vSwitch", everyRow, "bridges", "insert", id.Value()),
 		ovsdb.Update("Bridge", id.Where(), ovsdb.Row{"protocols": ovsdb.Set(ovsdb.String("OpenFlow13"), ovsdb.String("OpenFlow14"))}),
-		ovsdb.Require("Bridge", ovsdb.Named("br0"), ovsdb.Row{"fail_mode": ovsdb.Set()}),
-		ovsdb.Select("Bridge", ovsdb.Has("external_ids", ovsdb.Map(map[string]string{"quote": ids["quote"]})), "_uuid", "protocols", "external_ids"),
+		ovsdb.Select("Bridge", ovsdb.Named("br0"), "_uuid", "protocols", "external_ids"),
 		ovsdb.Select("Bridge", ovsdb.Named("br1"), "name"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	if row := r.Row(4); row.UUID("_uuid") != id || !cmp.Equal(row.Strings("protocols"), []string{"OpenFlow13", "OpenFlow14"}) || !cmp.Equal(row.Map("external_ids"), ids) {
+	if row := r.Row(3); row.UUID("_uuid") != id || !cmp.Equal(row.Strings("protocols"), []string{"OpenFlow13", "OpenFlow14"}) || !cmp.Equal(row.Map("external_ids"), ids) {
 		t.Errorf("read back %.300s", fmt.Sprintf("%s", row))
 	}
-	if r.Row(5) != nil {
-		t.Errorf("a name that no bridge has found %s", r.Row(5))
+	if r.Row(4) != nil {
+		t.Errorf("a name that no bridge has found %s", r.Row(4))
 	}
 	if got := s.run("ovs-vsctl", "get", "Bridge", "br0", "_uuid"); got != string(id) {
 		t.Errorf("ovs-vsctl sees the UUID %s, want %s", got, id)
@@ -106,9 +105,8 @@ func TestRefusalChangesNothing(t *testing.T) {
 		ops     []ovsdb.Op
 		timeout bool
 	}{
-		"an unknown table":     {[]ovsdb.Op{count, ovsdb.Select("Bridges", everyRow)}, false},
-		"an unmet requirement": {[]ovsdb.Op{count, ovsdb.Require("Bridge", everyRow, ovsdb.Row{"name": ovsdb.String("br1")})}, true},
-		"a wait in vain":       {[]ovsdb.Op{count, ovsdb.WaitWhile("Bridge", everyRow, ovsdb.Row{"name": ovsdb.String("br0")}, time.Millisecond)}, true},
+		"an unknown table": {[]ovsdb.Op{count, ovsdb.Select("Bridges", everyRow)}, false},
+		"a wait in vain":   {[]ovsdb.Op{count, ovsdb.WaitWhile("Bridge", everyRow, ovsdb.Row{"name": ovsdb.String("br0")}, time.Millisecond)}, true},
 		// Found only at the commit, so its error follows the last operation's result.
 		"a name in use": {[]ovsdb.Op{
 			count, ovsdb.Insert("Bridge", id, ovsdb.Row{"name": ovsdb.String("br0")}), ovsdb.Mutate("Open_vSwitch", everyRow, "bridges", "insert", id.Value()),

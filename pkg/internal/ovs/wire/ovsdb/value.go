@@ -2,6 +2,7 @@ package ovsdb
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -46,10 +47,16 @@ func Set(atoms ...Value) Value { return list(Value(`"set"`), list(atoms...)) }
 func Map(m map[string]string) Value {
 	var pairs []Value
 	for _, key := range slices.Sorted(maps.Keys(m)) {
-		pairs = append(pairs, list(String(key), String(m[key])))
+		pairs = append(pairs, Pair(String(key), String(m[key])))
 	}
-	return list(Value(`"map"`), list(pairs...))
+	return Pairs(pairs...)
 }
+
+// Pairs returns a map of any type.
+func Pairs(pairs ...Value) Value { return list(Value(`"map"`), list(pairs...)) }
+
+// Pair returns one entry for [Pairs].
+func Pair(key, value Value) Value { return list(key, value) }
 
 func list(values ...Value) Value {
 	out := Value{'['}
@@ -95,6 +102,27 @@ func (r Row) Int(column string) int { return decode[int](r[column]) }
 
 // UUID returns a reference column; "_uuid" is the row's own.
 func (r Row) UUID(column string) UUID { return decode[UUID](untag(r[column], "uuid")) }
+
+// UUIDs returns a set of references.
+func (r Row) UUIDs(column string) []UUID {
+	if one := r.UUID(column); one != "" { // a set of one is written as its member
+		return []UUID{one}
+	}
+	var ids []UUID
+	for _, v := range decode[[]Value](untag(r[column], "set")) {
+		ids = append(ids, decode[UUID](untag(v, "uuid")))
+	}
+	return ids
+}
+
+// Entries returns a map of any type as a Row, under the text of each key.
+func (r Row) Entries(column string) Row {
+	entries := Row{}
+	for _, pair := range decode[[][2]Value](untag(r[column], "map")) {
+		entries[cmp.Or(decode[string](pair[0]), string(pair[0]))] = pair[1]
+	}
+	return entries
+}
 
 // Strings returns a set of strings.
 func (r Row) Strings(column string) []string {

@@ -1,15 +1,25 @@
-package network
+package ipam
 
 import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
+
+func parse(texts string) (s Subnets) {
+	for text := range strings.FieldsSeq(strings.NewReplacer(`"`, "", ",", "").Replace(texts)) {
+		s = append(s, netip.MustParsePrefix(text))
+	}
+	slices.SortFunc(s, netip.Prefix.Compare)
+	return s
+}
 
 func TestSlotsOfASubnet(t *testing.T) {
 	for subnets, want := range map[string]string{
@@ -20,8 +30,8 @@ func TestSlotsOfASubnet(t *testing.T) {
 		`"fd00::/48"`:                 "4096: [{fd00::2/48 fd00::1}] to [{fd00::1001/48 fd00::1}]",
 		`"fd00::/126", "10.0.0.0/24"`: "2: [{10.0.0.2/24 10.0.0.1} {fd00::2/126 fd00::1}] to [{10.0.0.3/24 10.0.0.1} {fd00::3/126 fd00::1}]",
 	} {
-		n := network(t, `{"subnets": [`+subnets+`]}`)
-		if got := fmt.Sprintf("%d: %v to %v", n.slots(), n.addressesOf(0), n.addressesOf(n.slots()-1)); got != want {
+		n := parse(subnets)
+		if got := fmt.Sprintf("%d: %v to %v", n.Slots(), n.Addresses(0), n.Addresses(n.Slots()-1)); got != want {
 			t.Errorf("%s has %s; want %s", subnets, got, want)
 		}
 	}
@@ -39,13 +49,13 @@ func TestEverySlotHasAnAddressAndMACOfItsOwn(t *testing.T) {
 			addr = netip.AddrFrom4([4]byte{10, b[1], b[2], b[3]})
 		}
 		subnet := netip.PrefixFrom(addr, addr.BitLen()-2-random.IntN(16)).Masked()
-		n := network(t, fmt.Sprintf(`{"subnets": [%q]}`, subnet))
+		n := Subnets{subnet}
 		macs := map[string]bool{}
-		for slot, want := 0, subnet.Addr().Next().Next(); slot < n.slots(); slot, want = slot+1, want.Next() {
-			w := n.wiring(0, model.Pod{Slot: slot, Addresses: n.addressesOf(slot)})
-			mac, broadcast := string(model.MAC(w.Addrs)), want.Is4() && !subnet.Contains(want.Next())
-			if w.Addrs[0] != want || !subnet.Contains(want) || broadcast || macs[mac] {
-				t.Fatalf("slot %d of %s has %s, after %s; MAC in use: %v", slot, subnet, w.Addrs[0], want.Prev(), macs[mac])
+		for slot, want := 0, subnet.Addr().Next().Next(); slot < n.Slots(); slot, want = slot+1, want.Next() {
+			p := model.Pod{Slot: slot, Addresses: n.Addresses(slot)}
+			mac, broadcast := string(p.MAC()), want.Is4() && !subnet.Contains(want.Next())
+			if back, ok := n.SlotOf(want); p.Addrs()[0] != want || !subnet.Contains(want) || broadcast || macs[mac] || !ok || back != slot {
+				t.Fatalf("slot %d of %s has %s, after %s, which leads back to %d; MAC in use: %v", slot, subnet, p.Addrs()[0], want.Prev(), back, macs[mac])
 			}
 			macs[mac] = true
 		}
@@ -53,17 +63,13 @@ func TestEverySlotHasAnAddressAndMACOfItsOwn(t *testing.T) {
 }
 
 func TestSubnetsMayChangeOnlyIfRunningPodsKeepTheirAddresses(t *testing.T) {
-	pod := model.Pod{Slot: 100, Addresses: network(t, `{"subnets": ["10.128.0.0/24"]}`).addressesOf(100)}
+	address := parse("10.128.0.0/24").Addresses(100)[0]
 	for subnets, allowed := range map[string]bool{
 		`"10.128.0.0/24"`: true, `"10.128.0.0/23"`: true, `"10.128.0.0/25"`: true, `"10.128.0.0/24", "fd00::/64"`: true,
 		`"10.128.0.0/26"`: false, `"10.129.0.0/24"`: false, `"10.0.0.0/8"`: false,
 	} {
-		n := network(t, `{"subnets": [`+subnets+`]}`)
-		if err := n.checkSubnets([]member{{pod: pod, recorded: true, hasVeth: true}}); (err == nil) != allowed {
-			t.Errorf("changing to %s: %v; want allowed = %v", subnets, err, allowed)
-		}
-		if err := n.checkSubnets([]member{{pod: pod, recorded: true}}); err != nil {
-			t.Errorf("changing to %s after the pod vanished: %v", subnets, err)
+		if got := parse(subnets).Keep(address); got != allowed {
+			t.Errorf("changing to %s: allowed = %v, want %v", subnets, got, allowed)
 		}
 	}
 }
@@ -80,7 +86,7 @@ var allocations = map[string]string{
 func TestIPAMResults(t *testing.T) {
 	for keys, want := range allocations {
 		a, err := parseAllocation([]byte(`{"cniVersion": "1.0.0", `+keys+`}`), "1.0.0")
-		if got := fmt.Sprint(a.addresses, err); !strings.Contains(got, want) {
+		if got := fmt.Sprint(a.Addresses, err); !strings.Contains(got, want) {
 			t.Errorf("%s gives %s; want %s", keys, got, want)
 		}
 	}
@@ -100,17 +106,17 @@ func FuzzIPAMResult(f *testing.F) {
 		if err != nil {
 			return
 		}
-		for _, address := range a.addresses {
+		for _, address := range a.Addresses {
 			if !address.Prefix.IsValid() || !address.Gateway.IsValid() {
 				t.Fatalf("accepted %v", address)
 			}
 		}
-		pod, err := state.Decode(1, state.Encode(1, model.Pod{Addresses: a.addresses}))
-		if err != nil {
-			t.Fatalf("%v cannot be stored: %v", a.addresses, err)
+		pod, ok := state.Decode(1, state.Encode(1, model.Pod{Addresses: a.Addresses}))
+		if !ok {
+			t.Fatalf("%v cannot be stored", a.Addresses)
 		}
-		if flows := network(t, `{"ipam": {"type": "static"}}`).wiring(1, pod).Flows(); len(flows) == 0 {
-			t.Errorf("%v has no flows", a.addresses)
+		if flows := pipeline.Pod(model.Network{}, 1, pod, 0); len(flows) == 0 {
+			t.Errorf("%v has no flows", a.Addresses)
 		}
 	})
 }

@@ -21,3 +21,16 @@ func BoundPath(ctx context.Context, path string) (string, error) {
 	}
 	return path, os.NewSyscallError("getpeername", err)
 }
+
+// PeerPID returns the ID of the listening process, or 0 if that is in a pid
+// namespace which this process cannot see into.
+func (c *Conn) PeerPID() (pid int) {
+	if raw, err := c.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+				pid = int(peer.Pid)
+			}
+		})
+	}
+	return pid
+}

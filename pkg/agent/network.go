@@ -1,0 +1,49 @@
+package agent
+
+import (
+	"context"
+	"sync"
+
+	"github.com/sluice-cni/sluice/pkg/internal/kube/nodes"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+)
+
+// reconcileNetwork repairs the Open vSwitch network, and keeps its peers, until ctx ends.
+func (a *agent) reconcileNetwork(ctx context.Context, c *config) {
+	var peers sync.WaitGroup
+	if a.nodes != nil {
+		syncer := &nodes.PeerSyncer{
+			Nodes: a.nodes, Network: c.network, Check: c.network.CheckPeer, Log: a.log,
+			Report: func(err error) { a.health.set(partPeers, err) },
+		}
+		peers.Go(func() { syncer.Run(ctx) })
+	}
+	c.network.Watch(ctx, func(o network.Outcome) {
+		if ctx.Err() != nil {
+			return
+		}
+		if len(o.Repaired) > 0 || o.Err != nil {
+			a.metrics.Repair(o.Err)
+		}
+		if len(o.Repaired) > 0 {
+			a.log.Info("repaired the Open vSwitch network", "found", description.Summary(o.Repaired))
+		}
+		a.differences.Report(countKinds(o.Repaired), countKinds(o.Left))
+		a.health.set(partOVS, o.Err)
+	})
+	peers.Wait()
+	a.differences.Forget()
+	a.health.forget(partOVS, partPeers)
+}
+
+func countKinds(differences []description.Difference) map[string]int {
+	counts := map[string]int{}
+	for _, kind := range description.Kinds {
+		counts[kind] = 0
+	}
+	for _, d := range differences {
+		counts[d.Kind]++
+	}
+	return counts
+}

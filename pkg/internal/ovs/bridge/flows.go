@@ -1,0 +1,112 @@
+package bridge
+
+import (
+	"cmp"
+	"net/netip"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
+)
+
+// Flows returns those that have one of the cookies, or with none given all.
+func (c *Client) Flows(cookies ...uint64) ([]openflow.Flow, error) {
+	if err := c.DialFlows(); err != nil {
+		return nil, err
+	}
+	if len(cookies) == 0 {
+		return c.flows.Exchange(openflow.ListAll())
+	}
+	return c.flows.Exchange(each(cookies, openflow.List)...)
+}
+
+func each[T openflow.Flow | uint64](items []T, message func(T) openflow.Message) []openflow.Message {
+	messages := make([]openflow.Message, len(items))
+	for i, item := range items {
+		messages[i] = message(item)
+	}
+	return messages
+}
+
+// SendFlows adds flows and then lists those with some cookies, and does not wait. The client must have dialled.
+func (c *Client) SendFlows(flows []openflow.Flow, list []uint64) openflow.Pending {
+	return c.flows.Begin(append(each(flows, openflow.Add), each(list, openflow.List)...)...)
+}
+
+// ReplaceFlows removes the flows that have one of the cookies, and adds others.
+// Packets see the whole change or none of it.
+func (c *Client) ReplaceFlows(cookies []uint64, flows []openflow.Flow) error {
+	if err := c.DialFlows(); err != nil {
+		return err
+	}
+	return c.flows.Apply(append(each(cookies, openflow.Delete), each(flows, openflow.Add)...)...)
+}
+
+// Idle returns when the connection to the bridge ends, as it does when the switch stops.
+func (c *Client) Idle() {
+	if c.DialFlows() == nil {
+		c.flows.Idle()
+	}
+}
+
+// Revalidate returns once no verdict that the datapath cached before the call
+// still applies. A barrier does not promise that.
+//
+// It waits for the end of two rounds of revalidation, since the first may have
+// begun too early. Rounds are half a second apart unless flows change, so it
+// keeps rewriting one that is already there.
+func (c *Client) Revalidate(present openflow.Flow) error {
+	control, err := c.control()
+	if err != nil {
+		return err
+	}
+	defer control.Close()
+	done := make(chan error, 1)
+	go func() {
+		err := cmp.Or(control.Call("revalidator/wait"), control.Call("revalidator/wait"))
+		// The switch refuses to wait if it has two types of datapath. Emptying the
+		// cache is as good, though every connection on the node then pays for it.
+		if ovsdb.IsRefused(err) {
+			err = control.Call("revalidator/purge")
+		}
+		done <- err
+	}()
+	for {
+		if _, err := c.flows.Exchange(openflow.Add(present)); err != nil {
+			return err
+		}
+		select {
+		case err := <-done:
+			return err
+		case <-time.After(4 * time.Millisecond):
+		}
+	}
+}
+
+// ForgetConnections deletes the userspace tracker's entries that have one of
+// these addresses at either end. Before version 3.1 the switch cannot, and they
+// are left to time out.
+func (c *Client) ForgetConnections(addrs []netip.Addr) error {
+	control, err := c.control()
+	if err != nil {
+		return err
+	}
+	defer control.Close()
+	var sent []ovsdb.Pending
+	for _, a := range addrs {
+		field := "ct_nw_"
+		if a.Is6() {
+			field = "ct_ipv6_"
+		}
+		src, dst := field+"src="+a.String(), field+"dst="+a.String()
+		for _, tuples := range [][]string{{src}, {dst}, {"", dst}} { // the original, and then the reply
+			sent = append(sent, control.Command("dpctl/flush-conntrack", append([]string{"netdev@ovs-netdev"}, tuples...)...))
+		}
+	}
+	for _, command := range sent {
+		if err := command.Err(); err != nil && !ovsdb.IsRefused(err) {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,27 @@
+// Package ovs groups the packages of the Open vSwitch network.
+//
+// One pure function, description.Of, says all that a node should have.
+// Inspection is the difference between that and what is there, and repair
+// applies the difference. An ADD applies its own pod's part.
+//
+//	network      the verbs, inspection and repair: the only package that uses all the rest
+//	description  what a node should have, and how it differs
+//	pipeline     flows                         ┐
+//	firewall     the nftables table            │ plain data in; they know
+//	links        links, addresses and routes   │ no store, request or config
+//	bridge       rows in OVSDB, the daemons    ┘
+//	ipam         addresses, built in or from a plugin
+//	state        the state folder, and the locks
+//	config       the entry in a network config
+//	model        plain data
+//	wire/        clients for OVSDB and OpenFlow
+//
+// # Lock order
+//
+// A pod's lock, then the table lock, then the repair lock. Whoever holds the
+// table lock only tries a pod's lock or a slot's, and never waits for one.
+//
+// ADD and DEL hold the table lock for a few system calls. Repair and a change of
+// peers hold it while they wait for the switch, under a deadline, and give up
+// once the switch hangs. Inspection takes no lock.
+package ovs

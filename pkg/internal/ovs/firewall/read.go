@@ -1,0 +1,115 @@
+package firewall
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/google/nftables/userdata"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+)
+
+// Read returns what a bridge's table holds, which is nothing if it is gone.
+func Read(bridge string) (Table, error) {
+	t, err := read(tableOf(bridge))
+	if err != nil {
+		return Table{}, fmt.Errorf("reading the nftables table %s: %w", Name(bridge), err)
+	}
+	return t, nil
+}
+
+func read(table *nftables.Table) (t Table, err error) {
+	conn, err := nftables.New(nftables.AsLasting())
+	if err != nil {
+		return t, err
+	}
+	defer func() { _ = conn.CloseLasting() }()
+	tables, err := conn.ListTablesOfFamily(table.Family)
+	i := slices.IndexFunc(tables, func(other *nftables.Table) bool { return other.Name == table.Name })
+	if err != nil || i < 0 {
+		return t, err
+	}
+	chains, err := conn.ListChainsOfTableFamily(table.Family)
+	if err != nil {
+		return t, err
+	}
+	for _, c := range chains {
+		if c.Table.Name != table.Name {
+			continue
+		}
+		chain := Chain{Name: c.Name, Type: c.Type, Dormant: tables[i].Flags != 0, Drops: c.Policy != nil && *c.Policy == nftables.ChainPolicyDrop}
+		if c.Hooknum != nil && c.Priority != nil {
+			chain.Hook, chain.Priority = *c.Hooknum, *c.Priority
+		}
+		t.Chains = append(t.Chains, chain)
+		if err := t.readRules(conn, table, c); err != nil {
+			return t, err
+		}
+	}
+	err = t.readSets(conn, table)
+	return t, err
+}
+
+func (t *Table) readRules(conn *nftables.Conn, table *nftables.Table, chain *nftables.Chain) error {
+	rules, err := conn.GetRules(table, chain)
+	previous, seen := "", map[string]bool{"": true}
+	for _, r := range rules {
+		comment, _ := userdata.GetString(r.UserData, userdata.TypeComment)
+		if seen[comment] {
+			t.Rules = append(t.Rules, Rule{Chain: chain.Name, Comment: fmt.Sprint("handle ", r.Handle), Exprs: r.Exprs})
+			continue
+		}
+		t.Rules = append(t.Rules, Rule{Chain: chain.Name, Comment: comment, After: previous, Exprs: r.Exprs})
+		previous, seen[comment] = comment, true
+	}
+	return err
+}
+
+func (t *Table) readSets(conn *nftables.Conn, table *nftables.Table) error {
+	sets, err := conn.GetSets(table)
+	for _, s := range sets {
+		t.Sets = append(t.Sets, Set{Name: s.Name, IPv6: s.KeyType.Name == nftables.TypeIP6Addr.Name, Interval: s.Interval})
+		elements, err := conn.GetSetElements(s)
+		if err != nil {
+			return err
+		}
+		for _, e := range elements {
+			addr, _ := netip.AddrFromSlice(e.Key)
+			t.Elements = append(t.Elements, Element{Set: s.Name, Addr: addr, End: e.IntervalEnd})
+		}
+	}
+	return err
+}
+
+// Code is equal for two rules that do the same.
+func (r Rule) Code() string {
+	var code []byte
+	for _, e := range r.Exprs {
+		data, _ := expr.Marshal(unix.NFPROTO_INET, e) // one that cannot be written is none of ours
+		code = append(append(code, data...), '\n')
+	}
+	return string(code)
+}
+
+// CheckRuleCount returns an error unless the table has as many rules as it
+// should. It costs one request, where [Read] costs a dozen, so every ADD can
+// afford it. It sees a reload of the node's firewall, or a flushed chain.
+func CheckRuleCount(n model.Network) error {
+	req := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP)
+	req.AddData(&nl.Nfgenmsg{NfgenFamily: unix.NFPROTO_INET})
+	req.AddData(nl.NewRtAttr(unix.NFTA_RULE_TABLE, nl.ZeroTerminated(Name(n.Bridge))))
+	rules, err := req.Execute(unix.NETLINK_NETFILTER, 0)
+	if err != nil && !errors.Is(err, nl.ErrDumpInterrupted) { // by a change to any table, such as kube-proxy's
+		return fmt.Errorf("reading the nftables table %s: %w", Name(n.Bridge), err)
+	}
+	if want := len(rulesOf(n).Rules); len(rules) != want {
+		return fmt.Errorf("the nftables table %s has %d rules, not %d", Name(n.Bridge), len(rules), want)
+	}
+	return nil
+}

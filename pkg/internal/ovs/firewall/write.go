@@ -1,0 +1,98 @@
+package firewall
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/userdata"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// Name returns the name of a bridge's table, which is in the inet family.
+func Name(bridge string) string { return "sluice-" + bridge }
+
+func tableOf(bridge string) *nftables.Table {
+	return &nftables.Table{Name: Name(bridge), Family: nftables.TableFamilyINet}
+}
+
+// Replace writes a bridge's whole table in one transaction.
+func Replace(bridge string, t Table) error {
+	return transact(bridge, func(conn *nftables.Conn, table *nftables.Table) error {
+		conn.AddTable(table) // or deleting it would fail the first time
+		conn.DelTable(table)
+		conn.AddTable(table)
+		for _, s := range t.Sets {
+			set := &nftables.Set{Table: table, Name: s.Name, Interval: s.Interval, KeyType: nftables.TypeIPAddr}
+			if s.IPv6 {
+				set.KeyType = nftables.TypeIP6Addr
+			}
+			if err := conn.AddSet(set, nil); err != nil {
+				return err
+			}
+		}
+		for _, c := range t.Chains {
+			conn.AddChain(&nftables.Chain{Table: table, Name: c.Name, Type: c.Type, Hooknum: &c.Hook, Priority: &c.Priority})
+		}
+		for _, r := range t.Rules {
+			comment := userdata.AppendString(nil, userdata.TypeComment, r.Comment)
+			conn.AddRule(&nftables.Rule{Table: table, Chain: &nftables.Chain{Name: r.Chain}, Exprs: r.Exprs, UserData: comment})
+		}
+		return inChunks(table, t.Elements, conn.SetAddElements)
+	})
+}
+
+// UpdatePeers adds and removes elements of [OfPeers] in one transaction.
+func UpdatePeers(bridge string, add, remove []Element) error {
+	return transact(bridge, func(conn *nftables.Conn, table *nftables.Table) error {
+		// Deleting an element that is not there would fail the rest.
+		if err := inChunks(table, slices.Concat(add, remove), conn.SetAddElements); err != nil {
+			return err
+		}
+		return inChunks(table, remove, conn.SetDeleteElements)
+	})
+}
+
+func transact(bridge string, build func(*nftables.Conn, *nftables.Table) error) error {
+	conn, err := nftables.New(nftables.WithSockOptions(enlarge))
+	if err == nil {
+		err = build(conn, tableOf(bridge))
+	}
+	if err == nil {
+		err = conn.Flush()
+	}
+	if err != nil {
+		return fmt.Errorf("writing the nftables table %s, which needs nf_tables with NAT and fib for the inet family: %w", Name(bridge), err)
+	}
+	return nil
+}
+
+// enlarge makes room for a whole transaction, which is sent as one datagram, and for its acknowledgements.
+func enlarge(conn *netlink.Conn) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return raw.Control(func(fd uintptr) {
+		for _, option := range []int{unix.SO_SNDBUFFORCE, unix.SO_RCVBUFFORCE} {
+			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, option, 4<<20) // refused in a user namespace, where small tables still fit
+		}
+	})
+}
+
+// inChunks keeps each message within the 64 KiB that a netlink attribute can hold.
+func inChunks(table *nftables.Table, elements []Element, send func(*nftables.Set, []nftables.SetElement) error) error {
+	bySet := map[string][]nftables.SetElement{}
+	for _, e := range elements {
+		bySet[e.Set] = append(bySet[e.Set], nftables.SetElement{Key: e.Addr.AsSlice(), IntervalEnd: e.End})
+	}
+	for name, all := range bySet {
+		for chunk := range slices.Chunk(all, 1000) {
+			if err := send(&nftables.Set{Table: table, Name: name}, chunk); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

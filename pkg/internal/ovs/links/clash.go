@@ -1,0 +1,80 @@
+package links
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/containernetworking/plugins/pkg/netlinksafe"
+	"github.com/vishvananda/netlink"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+)
+
+// A Clash is a pod subnet that the node already uses for something else.
+type Clash struct {
+	Subnet netip.Prefix
+	With   string
+	// Shadows is true if that keeps some of the subnet's traffic from the bridge.
+	Shadows bool
+}
+
+func (c Clash) Error() string { return fmt.Sprintf("%s overlaps %s", c.Subnet, c.With) }
+
+// Clashes returns where the subnets overlap another link's, or a route that they would replace or lose to.
+func Clashes(routes []Route, subnets model.PrefixSet) []Clash {
+	var clashes []Clash
+	for _, r := range routes {
+		if subnet, ok := subnets.Overlapping(r.Dst); ok && r.clashesWith(subnet) {
+			clashes = append(clashes, Clash{Subnet: subnet, With: r.describe(), Shadows: r.Dst.Bits() > subnet.Bits()})
+		}
+	}
+	return clashes
+}
+
+// A wider route is only a way out, and a black hole for the same subnet is how routing daemons announce it.
+func (r Route) clashesWith(subnet netip.Prefix) bool {
+	return r.Elsewhere && r.Dst.Bits() > 0 && (r.Dst.Bits() > subnet.Bits() || (!r.Blackhole && (r.Connected || r.Dst == subnet)))
+}
+
+func (r Route) describe() string {
+	switch {
+	case r.Blackhole:
+		return fmt.Sprintf("the node's black hole for %s", r.Dst)
+	case r.Connected:
+		return fmt.Sprintf("the node's own network %s on %s", r.Dst, linkName(r.link))
+	}
+	return fmt.Sprintf("the node's route to %s through %s", r.Dst, linkName(r.link))
+}
+
+func linkName(index int) string {
+	if link, err := netlink.LinkByIndex(index); err == nil {
+		return link.Attrs().Name
+	}
+	return "another link"
+}
+
+// AddressClashes returns where the subnets hold an address of another link, which need not have a route.
+func (g Gateway) AddressClashes(subnets model.PrefixSet) ([]Clash, error) {
+	addrs, err := netlinksafe.AddrList(nil, netlink.FAMILY_ALL)
+	if err != nil {
+		return nil, fmt.Errorf("listing the node's addresses: %w", err)
+	}
+	var clashes []Clash
+	for _, a := range addrs {
+		if subnet, ok := subnets.Overlapping(Prefix(a.IPNet)); ok && (g.link == nil || a.LinkIndex != g.index()) {
+			clashes = append(clashes, Clash{Subnet: subnet, With: fmt.Sprintf("the node's own address %s on %s", Prefix(a.IPNet), linkName(a.LinkIndex))})
+		}
+	}
+	return clashes, nil
+}
+
+// CheckSubnet is [Clashes] for one subnet, at a cost that does not grow with the
+// routing table. It sees only the route that the subnet's first host has now.
+func (g Gateway) CheckSubnet(subnet netip.Prefix) error {
+	if r, err := routeTo(subnet.Addr().Next()); err == nil { // with no route there is no clash
+		if clashes := Clashes([]Route{g.routeOf(r)}, model.PrefixSet{subnet}); len(clashes) > 0 {
+			return clashes[0]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,179 @@
+package network
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
+)
+
+// These apply the difference between a snapshot and its description. Of a pod
+// that a call is at work on they put back what that call may have made already,
+// and remove nothing but flows.
+
+func (r *repair) applyFirewall(v snapshot) error {
+	if v.Chains.Empty() && v.Rules.Empty() && v.Sets.Empty() && v.Elements.Empty() {
+		return nil
+	}
+	return firewall.Replace(r.Config.Bridge, v.want.Firewall)
+}
+
+// applyRows changes OVSDB and the veths, waits for the switch, and reports whether it had anything to change.
+func (r *repair) applyRows(v snapshot, mayChange bool) (changed bool, err error) {
+	ch := r.portChanges(v)
+	ch.Settings, ch.Timeouts = v.Settings.Set, v.Timeouts.Set
+	if !v.Listeners.Empty() {
+		ch.Listeners = v.want.Listeners
+	}
+	veths := slices.DeleteFunc(slices.Clone(v.Links.Set), func(l links.Link) bool { return l.Name == r.Config.Bridge || v.memberNamed(l.Name).busy })
+	if !mayChange || (ch.Empty() && len(veths) == 0) {
+		return false, nil
+	}
+	for _, veth := range veths {
+		r.note(veth.Fix())
+	}
+	if err := r.ovs.Apply(v.rows, ch); err != nil {
+		return false, err
+	}
+	return true, r.awaitLinkChanges()
+}
+
+func (r *repair) portChanges(v snapshot) (ch bridge.Change) {
+	// A port whose row is right may still be broken, and the switch opens it anew only if it is removed first.
+	recreate := func(p bridge.Port) {
+		if !r.recreated[p.Name] {
+			r.recreated[p.Name], ch.Remove = true, append(ch.Remove, p)
+		}
+	}
+	for _, p := range v.Ports.Remove {
+		if !v.memberNamed(p.Name).busy {
+			ch.Remove = append(ch.Remove, p)
+		}
+	}
+	for _, want := range v.Ports.Set {
+		have, there := v.rows.Ports[want.Name]
+		switch busy := v.memberNamed(want.Name).busy; {
+		case !there && busy:
+			ch.Contended = append(ch.Contended, want)
+		case busy:
+		case there && (have.Elsewhere || have.SameRow(want)):
+			recreate(have)
+		default:
+			ch.Ports = append(ch.Ports, want)
+		}
+	}
+	own, hasPort := v.rows.Ports[r.Config.Bridge]
+	isOwn := func(p bridge.Port) bool { return p.Name == own.Name }
+	if _, hasLink := v.links[own.Name]; hasPort && !hasLink && !slices.ContainsFunc(v.Ports.Set, isOwn) {
+		recreate(own)
+	}
+	return ch
+}
+
+// applyKernel sets up the gateway, and the bandwidth limits that the switch has removed.
+func (r *repair) applyKernel(v snapshot) error {
+	if v.gateway == (links.Gateway{}) {
+		return fmt.Errorf("the switch has not made the gateway interface %s: look in the log of ovs-vswitchd", r.Config.Bridge)
+	}
+	var errs []error
+	for _, l := range v.Links.Set {
+		if l.Name == r.Config.Bridge {
+			errs = append(errs, l.Fix())
+		}
+	}
+	// Changing the link or an address may take routes and neighbours along.
+	routes, neighbours := v.Routes.Set, v.Neighbours.Set
+	if len(errs) > 0 || !v.Addresses.Empty() || !v.Sysctls.Empty() || len(v.Routes.Remove) > 0 {
+		routes, neighbours = v.want.Routes, v.want.Neighbours
+	}
+	addAddress := func(a links.Address) error { return v.gateway.AddAddress(r.ctx, a) }
+	errs = append(errs, each(v.Sysctls.Set, links.Sysctl.Set), each(v.Addresses.Set, addAddress))
+	if len(v.Addresses.Remove) > 0 {
+		errs = append(errs, each(v.Addresses.Remove, v.gateway.DeleteAddress), each(v.want.Addresses, addAddress))
+	}
+	return errors.Join(append(errs,
+		each(v.Neighbours.Remove, v.gateway.DeleteNeighbour), each(neighbours, v.gateway.SetNeighbour),
+		each(v.Routes.Remove, v.gateway.DeleteRoute), each(routes, v.gateway.SetRoute),
+		each(v.Redirects.Set, links.Redirect.Set))...)
+}
+
+// each goes on past a failure, and returns the first.
+func each[T links.Sysctl | links.Address | links.Neighbour | links.Route | links.Redirect](all []T, apply func(T) error) (first error) {
+	for _, one := range all {
+		first = cmp.Or(first, apply(one))
+	}
+	return first
+}
+
+// applyFlows writes anew, in one bundle, all the flows of each cookie under which anything differs.
+func (r *repair) applyFlows(v snapshot) error {
+	if v.flowsErr != nil {
+		return v.flowsErr
+	}
+	cookies := map[uint64]bool{}
+	for _, f := range slices.Concat(v.Flows.Set, v.Flows.Was, v.Flows.Remove) {
+		cookies[f.Cookie] = true
+	}
+	if len(cookies) == 0 {
+		return nil
+	}
+	// An ADD under way may have sent its flows since the snapshot, by the config from before.
+	for _, m := range v.members {
+		if m.busy {
+			cookies[pipeline.PodCookie(m.id)] = true
+		}
+	}
+	flows := slices.DeleteFunc(slices.Clone(v.want.Flows), func(f openflow.Flow) bool { return !cookies[f.Cookie] })
+	if err := r.ovs.ReplaceFlows(slices.Sorted(maps.Keys(cookies)), flows); err != nil {
+		return err
+	}
+	if len(v.members) == 0 || !slices.ContainsFunc(v.members, func(m member) bool { return m.hasVeth || !m.busy }) {
+		return nil // no pod has sent anything to be cached
+	}
+	return r.ovs.Revalidate(r.Markers(v.inputs.Start, nil)[0])
+}
+
+func (r *repair) applyLeases(first, v snapshot) error {
+	leases, size := map[int]model.ID{}, r.subnets().Slots()
+	for _, l := range v.want.Leases {
+		leases[l.Slot], size = l.Pod, max(size, l.Slot+1)
+	}
+	// Under other subnets, a slot that was never used may stand for an address that was.
+	mayBeUsed := len(first.Addresses.Remove) > 0 || (!r.table.Sound() && first.hadPodsBefore()) || (!r.table.IsFor(r.Fingerprint) && !r.store.LastDeparture().IsZero())
+	if r.table.Size() < size || (mayBeUsed && !r.table.IsFor(r.Fingerprint)) {
+		return r.table.Rebuild(size, leases, mayBeUsed)
+	}
+	var err error
+	for _, l := range v.Leases.Remove {
+		err = cmp.Or(err, r.table.Free(l.Slot))
+	}
+	for _, l := range v.Leases.Set {
+		err = cmp.Or(err, r.table.Take(l.Slot, l.Pod))
+	}
+	return err
+}
+
+// applyRecords keeps the record of a pod whose IPAM plugin would not free its address, so that the next repair tries again.
+func (r *repair) applyRecords(v snapshot) (err error) {
+	for _, record := range v.Records.Set {
+		if record.Pod == 0 {
+			err = cmp.Or(err, r.store.WriteConfig(record.Text))
+		} else {
+			err = cmp.Or(err, r.store.WritePod(record.Pod, record.Text))
+		}
+	}
+	for _, record := range v.Records.Remove {
+		if m := v.member(record.Pod); m.vanished() && (!m.recorded || r.caller.plugin.Release(r.ctx, m.pod) == nil) {
+			err = cmp.Or(err, r.store.RemovePod(m.id))
+		}
+	}
+	return err
+}

@@ -1,0 +1,161 @@
+package state
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
+)
+
+// The locks in the state folder. They are byte locks so that a pod needs no file
+// of its own, which could not be removed safely, and so that one system call can
+// ask whether any pod is leaving.
+const (
+	tableLock     = lockfile.Key(0)
+	firstDeletion = lockfile.Key(1 << 55) // above every ID
+	lastDeletion  = 2 * firstDeletion
+)
+
+// podLock is held by the ADD or DEL that is at work on a pod.
+func podLock(id model.ID) lockfile.Key { return lockfile.Key(id) }
+
+// deletionLock is held as well from the moment that a pod may no longer be put back.
+func deletionLock(id model.ID) lockfile.Key { return firstDeletion + lockfile.Key(id) }
+
+// LockPod keeps other calls and repair from removing a pod, until the Store is closed.
+func (s *Store) LockPod(ctx context.Context, id model.ID) error {
+	if err := s.open(); err != nil {
+		return err
+	}
+	s.pod = id
+	return s.locks.Lock(ctx, podLock(id))
+}
+
+// TryLockPod takes a pod's lock if no call is working on the pod.
+func (s *Store) TryLockPod(id model.ID) (bool, error) {
+	if err := s.open(); err != nil {
+		return false, err
+	}
+	return s.locks.TryLock(podLock(id))
+}
+
+// UnlockPod undoes [Store.TryLockPod].
+func (s *Store) UnlockPod(id model.ID) {
+	if s.folder != nil {
+		s.locks.Unlock(podLock(id))
+	}
+}
+
+// LockTable reads the table under its lock. If the state folder has been lost,
+// it takes that lock, and the one of [Store.LockPod], in a new one.
+func (s *Store) LockTable(ctx context.Context) (t *Table, unlock func(), err error) {
+	for {
+		if err := s.open(); err != nil {
+			return nil, nil, err
+		}
+		if err := s.locks.Lock(ctx, tableLock); err != nil {
+			return nil, nil, err
+		}
+		if s.Intact() {
+			break
+		}
+		s.Close()
+		if s.reopened++; ctx.Err() != nil {
+			return nil, nil, context.Cause(ctx)
+		}
+		if s.pod != 0 {
+			if err := s.LockPod(ctx, s.pod); err != nil {
+				return nil, nil, err
+			}
+		}
+	}
+	locks := s.locks
+	unlock = func() { locks.Unlock(tableLock) }
+	if t, err = s.PeekTable(); err != nil {
+		unlock()
+		return nil, nil, err
+	}
+	return t, unlock, nil
+}
+
+// Intact reports whether this Store's locks are still in the state folder, where other calls see them.
+func (s *Store) Intact() bool {
+	if s.folder == nil {
+		return false
+	}
+	ours, err := s.locks.Stat()
+	if err != nil {
+		return false
+	}
+	there, err := os.Lstat(filepath.Join(s.dir, locksFile))
+	return err == nil && os.SameFile(ours, there)
+}
+
+// Reopened counts the times that [Store.LockTable] found the state folder lost.
+func (s *Store) Reopened() int { return s.reopened }
+
+// heldByOthers disturbs nobody, and makes nothing.
+func (s *Store) heldByOthers(first, last lockfile.Key) bool {
+	f := s.locks
+	if f.File == nil {
+		if s.probe.File == nil {
+			s.probe, _ = lockfile.OpenToRead(filepath.Join(s.dir, locksFile)) // with no file there are no locks
+		}
+		if f = s.probe; f.File == nil {
+			return false
+		}
+	}
+	_, held := f.Held(first, last)
+	return held
+}
+
+// TableIsLocked reports whether another Store holds the table lock.
+func (s *Store) TableIsLocked() bool { return s.heldByOthers(tableLock, tableLock) }
+
+// IsBusy reports whether another Store holds a pod's lock.
+func (s *Store) IsBusy(id model.ID) bool { return s.heldByOthers(podLock(id), podLock(id)) }
+
+// IsLeaving reports whether another Store has marked the pod.
+func (s *Store) IsLeaving(id model.ID) bool {
+	return s.heldByOthers(deletionLock(id), deletionLock(id))
+}
+
+// MarkLeaving tells repair not to put a pod back, until unmark is called or the
+// process dies. The table lock must be held, so that no repair is half done.
+func (s *Store) MarkLeaving(id model.ID) (unmark func()) {
+	locks := s.locks
+	_ = locks.Share(deletionLock(id)) // nobody holds it exclusively
+	s.NoteDeparture()
+	return func() {
+		s.NoteDeparture()
+		locks.Unlock(deletionLock(id))
+	}
+}
+
+// NoteDeparture records that a pod has left now. The time is kept as the lock
+// file's modification time, because setting that needs no free space, and the
+// file's size is 1 once there has been a departure.
+func (s *Store) NoteDeparture() {
+	if s.folder != nil {
+		_ = s.locks.Truncate(1)
+	}
+}
+
+// LastDeparture returns when a pod last left: now if one is leaving or that
+// cannot be told, and the zero time if none has. A lock must be held.
+func (s *Store) LastDeparture() time.Time {
+	if s.heldByOthers(firstDeletion, lastDeletion) {
+		return time.Now()
+	}
+	switch info, err := s.locks.Stat(); {
+	case err != nil:
+		return time.Now()
+	case info.Size() == 0:
+		return time.Time{}
+	default:
+		return info.ModTime()
+	}
+}

@@ -1,0 +1,79 @@
+package state
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
+)
+
+// Reservations are the locks that must hold even if the state folder is removed
+// under their holder. So they are in a file beside Open vSwitch's sockets. The
+// type is not safe for concurrent use, and closing it lets go of its locks.
+type Reservations struct {
+	path string
+	file lockfile.File
+}
+
+const (
+	repairLock    = lockfile.Key(0)
+	agentLock     = lockfile.Key(1)
+	firstSlotLock = lockfile.Key(1 << 16)
+)
+
+// OpenReservations returns a handle. It makes nothing until a lock is taken.
+func OpenReservations(ovsRunDir, bridge string) *Reservations {
+	return &Reservations{path: filepath.Join(ovsRunDir, bridge+".sluice-locks.v1")}
+}
+
+// Close lets go of every lock.
+func (r *Reservations) Close() {
+	r.file.Release()
+	r.file = lockfile.File{}
+}
+
+func (r *Reservations) open() (err error) {
+	if r.file.File == nil {
+		if r.file, err = lockfile.Open(r.path); err != nil {
+			return fmt.Errorf("%w; make ovsRunDir writable", err)
+		}
+	}
+	return nil
+}
+
+// TrySlot keeps other ADDs from a slot, unless one has it already. An ADD needs
+// that until its port is in OVSDB, from which a lost table is rebuilt.
+func (r *Reservations) TrySlot(slot int) (bool, error) {
+	if err := r.open(); err != nil {
+		return false, err
+	}
+	return r.file.TryLock(firstSlotLock + lockfile.Key(slot))
+}
+
+// LockRepair waits for a repair that holds the table lock of a lost state folder.
+func (r *Reservations) LockRepair(ctx context.Context) error {
+	if err := r.open(); err != nil {
+		return err
+	}
+	return r.file.Lock(ctx, repairLock)
+}
+
+// AnnounceAgent tells ADDs that an agent is keeping the bridge to its config file.
+func (r *Reservations) AnnounceAgent() error {
+	if err := r.open(); err != nil {
+		return err
+	}
+	return r.file.Share(agentLock)
+}
+
+// AgentRuns reports whether another handle has announced an agent.
+func (r *Reservations) AgentRuns() bool {
+	f, err := lockfile.OpenToRead(r.path)
+	if err != nil {
+		return false
+	}
+	defer f.Release()
+	_, held := f.Held(agentLock, agentLock)
+	return held
+}
