@@ -24,7 +24,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
 )
 
-// The names carry the version of the files' layout. They are apart because the
+// The names carry the version of the files' layout. They are separate files because the
 // kernel walks all of a file's locks on each operation.
 const (
 	sandboxFile = "sandboxes.v1"
@@ -167,7 +167,7 @@ func (p *Pass) Track(g process.Group) {
 	}
 }
 
-// Succeeded says that the delegates did. The pod of such an ADD goes on starting after Leave.
+// Succeeded reports that the call did. If it is an ADD, its pod goes on counting as starting after Leave.
 func (p *Pass) Succeeded() {
 	if p.starting != nil {
 		p.starting.Added()

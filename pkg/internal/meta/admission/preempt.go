@@ -24,7 +24,7 @@ import (
 // queues again. It keeps a third lock throughout, on its attachment. Only the DEL
 // that undoes this very ADD wants that one, and then the ADD ends without running.
 
-// wanted is shared by the calls that wait for k.
+// wanted returns the lock next to k, which the calls that wait for k share to ask for it.
 func wanted(k lockfile.Key) lockfile.Key { return k + 1 }
 
 // preemptAfter is how long an ADD waits before it can be preempted. Most have a

@@ -72,7 +72,7 @@ func (c *Chain) add(ctx context.Context, prev json.RawMessage) (result []byte, e
 // other's as libcni would pass it to the next plugin.
 func (c *Chain) addOne(ctx context.Context, d metaconfig.Delegate, prev json.RawMessage, last bool) ([]byte, error) {
 	stdout, err := c.call(ctx, cni.Add, d, prev)
-	if err != nil || c.Builtins[d.Type] != nil { // libcni's own types wrote a built-in one's
+	if err != nil || c.Builtins[d.Type] != nil { // a built-in delegate's result needs no check
 		return stdout, err
 	}
 	parsed, result, err := invoke.ParseResult(stdout, c.Request.Version)

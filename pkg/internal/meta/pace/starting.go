@@ -11,8 +11,8 @@ import (
 const (
 	// sandboxLimit applies to the ADD, and again to the wait for the sandbox after it.
 	sandboxLimit = 2 * time.Second
-	// cpuLimit is in CPU time, so pods that need more than this still finish in turn:
-	// the more of them share the CPU, the longer each takes to reach it.
+	// cpuLimit is in CPU time, so pods that need more than this are still spaced out: the
+	// more of them share the CPU, the longer each takes to reach it.
 	cpuLimit = 1500 * time.Millisecond
 	// watchLimit is how long after its ADD a pod's cgroup is read at all.
 	watchLimit = 10 * time.Second
