@@ -23,7 +23,7 @@ const defaultLimit = 90 * time.Second
 // returns its exit status.
 func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	sysmon.Throttle()
-	delegate := network.Delegate{Began: time.Now()}
+	reached := time.Now()
 	req, err := cni.Read(env, stdin)
 	if cni.Introduce(req, ovsconfig.Type, stdout, stderr) {
 		return 0
@@ -37,7 +37,7 @@ func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	result, err := delegate.Serve(ctx, req, invoke.Caller{Stderr: stderr})
+	result, err := network.Delegate{Began: network.CallBegan(req, reached)}.Serve(ctx, req, invoke.Caller{Stderr: stderr})
 	if err != nil && ctx.Err() != nil && req.Command != cni.Status {
 		err = cni.Timeoutf("%s did not finish within %v: see that Open vSwitch answers (ovs-vsctl show), and try again: %w", req.Command, limit, err)
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
@@ -26,6 +27,7 @@ import (
 // returns its exit status. The process should then exit.
 func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	sysmon.Throttle()
+	reached := time.Now()
 	req, readErr := cni.Read(env, stdin)
 	c := call{start: time.Now()} // only now, since a busy runtime is slow to send the config
 	if cni.Introduce(req, metaconfig.Type, stdout, stderr) {
@@ -34,11 +36,12 @@ func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	config, configErr := readConfig(req)
 	var diagnostics heldOutput
 	defer diagnostics.flush(stderr)
-	c.Chain = chain.Chain{Request: req, Config: config, Caller: invoke.Caller{Stderr: &diagnostics}, Builtins: builtins}
+	c.Chain = chain.Chain{Request: req, Config: config, Caller: invoke.Caller{Stderr: &diagnostics}}
 
 	var result []byte
 	err := cmp.Or(readErr, configErr, c.refuse())
 	if err == nil {
+		c.Builtins = c.builtins(reached)
 		result, err = c.run(context.Background())
 	}
 	c.record(err, &diagnostics)
@@ -53,14 +56,22 @@ func readConfig(req *cni.Request) (*metaconfig.Config, error) {
 	return metaconfig.FromObject(req.Config)
 }
 
-var builtins = map[string]chain.Builtin{ovsconfig.Type: network.Serve}
-
 type call struct {
 	chain.Chain
 	start   time.Time
 	cgroup  string // the pod's, if it was found
 	waits   admission.Waits
 	workers int
+}
+
+func (c *call) builtins(reached time.Time) map[string]chain.Builtin {
+	ovs := network.Delegate{
+		Began: network.CallBegan(c.Request, reached),
+		Chained: func(capability string) bool {
+			return slices.ContainsFunc(c.Config.Delegates, func(d metaconfig.Delegate) bool { return d.Type != ovsconfig.Type && d.Capabilities[capability] })
+		},
+	}
+	return map[string]chain.Builtin{ovsconfig.Type: {Serve: ovs.Serve, CheckLater: network.CheckLater}}
 }
 
 // refuse returns the reason why a well-formed call must not go on.

@@ -13,8 +13,13 @@ import (
 )
 
 // A Builtin is a delegate that runs in this process, which saves starting one.
-// It calls any plugins of its own through the Caller.
-type Builtin func(context.Context, *cni.Request, invoke.Caller) ([]byte, error)
+type Builtin struct {
+	// Serve calls any plugins of its own through the Caller.
+	Serve func(context.Context, *cni.Request, invoke.Caller) ([]byte, error)
+	// CheckLater returns an error if a later delegate's result shows that it has
+	// undone what the built-in's own result promises. It may be nil.
+	CheckLater func(own, later []byte) error
+}
 
 // builtinGrace is how long a built-in delegate has to notice that its time is up.
 const builtinGrace = 500 * time.Millisecond
@@ -30,7 +35,7 @@ func (c *Chain) call(ctx context.Context, command string, d metaconfig.Delegate,
 
 	start := time.Now()
 	env, config := c.Request.Env.With("CNI_COMMAND", command), c.configFor(command, d, prev)
-	if builtin := c.Builtins[d.Type]; builtin != nil {
+	if builtin, ok := c.Builtins[d.Type]; ok {
 		stdout, err = c.callBuiltin(own, builtin, env, config)
 	} else {
 		stdout, err = c.Caller.Call(own, d.Type, env, config)
@@ -88,7 +93,7 @@ func (c *Chain) callBuiltin(ctx context.Context, builtin Builtin, env cni.Env, c
 				done <- answer{err: fmt.Errorf("crashed, which is a bug in Sluice: %v", cause)}
 			}
 		}()
-		stdout, err := builtin(ctx, req, c.Caller)
+		stdout, err := builtin.Serve(ctx, req, c.Caller)
 		done <- answer{stdout, err}
 	}()
 	select {

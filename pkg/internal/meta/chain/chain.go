@@ -55,24 +55,36 @@ func (c *Chain) Run(ctx context.Context) ([]byte, error) {
 }
 
 func (c *Chain) add(ctx context.Context, prev json.RawMessage) (result []byte, err error) {
+	checkLater := func([]byte) error { return nil }
 	for i, d := range c.Config.Delegates {
 		if result, err = c.addOne(ctx, d, prev, i == len(c.Config.Delegates)-1); err != nil {
 			// A built-in delegate has begun even if a plugin of its own is missing.
-			if c.Builtins[d.Type] != nil || !errors.Is(err, invoke.ErrNotInstalled) {
+			if c.isBuiltin(d) || !errors.Is(err, invoke.ErrNotInstalled) {
 				i++
 			}
 			return nil, c.rollBack(ctx, c.Config.Delegates[:i], prev, err)
+		}
+		if err := checkLater(result); err != nil {
+			return nil, c.rollBack(ctx, c.Config.Delegates[:i+1], result, cni.Errorf(types.ErrInvalidNetworkConfig, "delegate %q %w", d.Type, err))
+		}
+		if check, own := c.Builtins[d.Type].CheckLater, result; check != nil {
+			checkLater = func(later []byte) error { return check(own, later) }
 		}
 		prev = result
 	}
 	return result, nil
 }
 
+func (c *Chain) isBuiltin(d metaconfig.Delegate) bool {
+	_, ok := c.Builtins[d.Type]
+	return ok
+}
+
 // addOne returns the last delegate's result whole, for the runtime, and any
 // other's as libcni would pass it to the next plugin.
 func (c *Chain) addOne(ctx context.Context, d metaconfig.Delegate, prev json.RawMessage, last bool) ([]byte, error) {
 	stdout, err := c.call(ctx, cni.Add, d, prev)
-	if err != nil || c.Builtins[d.Type] != nil { // a built-in delegate's result needs no check
+	if err != nil || c.isBuiltin(d) { // a built-in delegate's result needs no check
 		return stdout, err
 	}
 	parsed, result, err := invoke.ParseResult(stdout, c.Request.Version)

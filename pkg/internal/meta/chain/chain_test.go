@@ -43,7 +43,7 @@ func TestABuiltinThatFailsIsContainedAndUndone(t *testing.T) {
 			}
 			var mu sync.Mutex
 			var verbs []string
-			c := Chain{Request: req, Config: config, Builtins: map[string]Builtin{"inner": func(ctx context.Context, r *cni.Request, c invoke.Caller) ([]byte, error) {
+			c := Chain{Request: req, Config: config, Builtins: map[string]Builtin{"inner": {Serve: func(ctx context.Context, r *cni.Request, c invoke.Caller) ([]byte, error) {
 				mu.Lock()
 				verbs = append(verbs, r.Command)
 				mu.Unlock()
@@ -51,7 +51,7 @@ func TestABuiltinThatFailsIsContainedAndUndone(t *testing.T) {
 					return nil, nil
 				}
 				return nil, tc.add(ctx, r, c)
-			}}}
+			}}}}
 			if _, err = c.Run(t.Context()); err == nil {
 				t.Fatal("the ADD succeeded")
 			}

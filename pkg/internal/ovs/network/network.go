@@ -53,7 +53,7 @@ func (n Network) From(file string) *Network {
 
 // A Delegate answers one CNI call.
 type Delegate struct {
-	// Began is when the runtime made the call, and so the latest that it can have read the config.
+	// Began is when the runtime made the call, and so the latest that it can have read the config. See [CallBegan].
 	Began time.Time
 	// Chained reports whether another plugin of the chain takes a capability. It is nil if the chain cannot be seen.
 	Chained func(capability string) bool
@@ -71,7 +71,7 @@ func (d Delegate) Serve(ctx context.Context, req *cni.Request, caller invoke.Cal
 		return nil, err
 	}
 	n := &Network{
-		config: description.NewNetwork(req.Network, config), began: d.began(req),
+		config: description.NewNetwork(req.Network, config), began: d.Began,
 		plugin: ipam.Plugin{Type: config.IPAM, Caller: caller, Env: req.Env, Keys: config.Keys},
 	}
 	s := n.open(ctx)
@@ -90,15 +90,16 @@ func (d Delegate) Serve(ctx context.Context, req *cni.Request, caller invoke.Cal
 	}
 }
 
-// began allows for the time that plugins before this one took, if they ran out
-// of its sight. A runtime makes the pod's namespace just before it calls them.
-func (d Delegate) began(req *cni.Request) time.Time {
-	if d.Chained == nil && req.Command == cni.Add && req.Config.Has("prevResult") {
-		if info, err := os.Stat(req.NetNS); err == nil && info.ModTime().Before(d.Began) {
+// CallBegan returns when the runtime made a call that reached this process at
+// the given time. It allows for any plugins before this one: a runtime makes the
+// pod's namespace just before it calls the first.
+func CallBegan(req *cni.Request, reached time.Time) time.Time {
+	if req.Command == cni.Add && req.Config.Has("prevResult") {
+		if info, err := os.Stat(req.NetNS); err == nil && info.ModTime().Before(reached) {
 			return info.ModTime()
 		}
 	}
-	return d.Began
+	return reached
 }
 
 func (n *Network) store() *state.Store {
@@ -124,11 +125,4 @@ func openSandbox(req *cni.Request) (*links.Sandbox, error) {
 		return nil, cni.Errorf(types.ErrInvalidNetNS, "CNI_NETNS %q is no network namespace that can be entered: %w", req.NetNS, err)
 	}
 	return sandbox, nil
-}
-
-var started = time.Now()
-
-// Serve is [Delegate.Serve] for a call that began with this process.
-func Serve(ctx context.Context, req *cni.Request, caller invoke.Caller) ([]byte, error) {
-	return Delegate{Began: started}.Serve(ctx, req, caller)
 }
