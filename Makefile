@@ -14,9 +14,10 @@ help: ## list these targets
 build: ## build the programs into bin/
 	$(GOBUILD) -o bin/ ./plugins/... ./cmd/...
 
-# The reference plugins and cnitool, for tests and benchmarks.
+# The reference plugins and cnitool, for tests and benchmarks, and in old/ the bandwidth plugin that uses htb.
 tools:
 	CGO_ENABLED=0 go build -C tools -trimpath -ldflags '-s -w' -o ../bin/tools/ tool
+	CGO_ENABLED=0 go build -C tools/old -trimpath -ldflags '-s -w' -o ../../bin/tools/old/ tool
 
 demo: ## start 100 pods at once on a throwaway node, with one worker and with the pool
 	@scripts/need.sh ovs-vswitchd

@@ -3,6 +3,8 @@ package ovs_test
 import (
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -160,4 +162,37 @@ func TestFullSubnetFillsAgainAfterAReboot(t *testing.T) {
 			s.wantTraces(nil)
 		})
 	}
+}
+
+func TestDELThatSucceedsHasCutThePodOff(t *testing.T) {
+	bothWays(t, func(t *testing.T, s *site) {
+		others, p := s.bystanders(), s.Pod("shop", "pod")
+		plugin := s.List.Plugins[0]
+		failures := 0
+		for limit := 3; limit <= 24; limit++ {
+			s.add(p)
+			cmd := exec.CommandContext(rig.Context(t), "sh", "-c", fmt.Sprintf(`ulimit -n %d; exec "$0"`, limit), filepath.Join(rig.BinDir(), plugin.Network.Type))
+			cmd.Env = []string{"CNI_COMMAND=DEL", "CNI_CONTAINERID=pod", "CNI_IFNAME=eth0", "CNI_PATH=" + rig.BinDir() + ":" + rig.ToolDir()}
+			cmd.Stdin = strings.NewReader(`{"cniVersion": "1.1.0", "name": "pods", ` + string(plugin.Bytes[1:]))
+			if s.Do(cmd.Run) != nil {
+				failures++
+				s.del(p)
+			}
+			if others.areAlone(); t.Failed() {
+				t.Fatalf("that was with a limit of %d open files", limit)
+			}
+		}
+		if failures == 0 || failures == 22 {
+			t.Errorf("%d DELs failed, so the limits do not span what it needs", failures)
+		}
+	})
+}
+
+// containerd gives DEL the config that it has now.
+func TestDELWithAnotherBridgeInTheConfig(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, nil)
+	p := s.MustAdd("shop", "pod")
+	s.wrapped(keys{"bridge": `"renamed"`}).del(p)
+	s.sh("! ip link show %s", vethOf(p))
 }

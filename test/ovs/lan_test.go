@@ -99,7 +99,11 @@ func plug(name string, space *os.File) error {
 	if err := netlink.LinkAdd(veth); err != nil {
 		return err
 	}
-	// As on a wire, frames must arrive with their checksums filled in.
+	return noChecksumOffload(name)
+}
+
+// noChecksumOffload makes a link's frames arrive with their checksums filled in, as on a wire.
+func noChecksumOffload(name string) error {
 	tool, err := ethtool.NewEthtool()
 	if err != nil {
 		return err

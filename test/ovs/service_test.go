@@ -111,8 +111,12 @@ func limited(p *rig.Pod) *rig.Pod {
 func checkLimit(t *testing.T, from, to *rig.Pod, wantLimit bool) {
 	t.Helper()
 	const size, packets = 1000, 100
-	e, address := overhear(t, to), netip.AddrPortFrom(to.Addr(v4), probePort)
-	var conn *net.UDPConn
+	var sink, conn *net.UDPConn
+	must(t, to.Do(func() (err error) {
+		sink, err = net.ListenUDP("udp4", nil)
+		return err
+	}))
+	e, address := newEar(t, sink), netip.AddrPortFrom(to.Addr(v4), sink.LocalAddr().(*net.UDPAddr).AddrPort().Port())
 	must(t, from.Do(func() (err error) {
 		conn, err = net.ListenUDP("udp4", nil)
 		return err

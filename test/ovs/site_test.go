@@ -101,6 +101,13 @@ func (s *site) with(plugins string) *site {
 	return &next
 }
 
+// using returns the same node and config, with the plugins of a folder in place of the usual ones.
+func (s *site) using(dir string) *site {
+	next := *s
+	next.Network = s.Node.Network(s.conflist, dir)
+	return &next
+}
+
 // in returns the site for use in a subtest.
 func (s *site) in(t *testing.T) *site {
 	next := *s

@@ -13,6 +13,11 @@
     readOnlyRootFilesystem: true
     privileged: true
 
+# An ovs-vswitchd that is slow to answer may be busy or hung. Its entry in /proc tells which.
+- op: add
+  path: /spec/template/spec/hostPID
+  value: true
+
 # All of /run: Open vSwitch's folder there may be removed and made again when it
 # restarts, and a mount of that folder alone would keep showing the old one.
 - op: test

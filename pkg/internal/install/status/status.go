@@ -56,7 +56,7 @@ const (
 
 // A Check is one finding. The detail of one that is not OK says what to do.
 type Check struct {
-	Name   string `json:"name"` // config, source, plugins, ovs, addresses or queue
+	Name   string `json:"name"` // such as config, plugins, ovs or queue
 	State  State  `json:"state"`
 	Detail string `json:"detail"`
 }

@@ -16,6 +16,8 @@ type Change struct {
 	Remove    []Port // as they were read
 	Listeners []string
 	Timeouts  []Timeouts
+	// Restart makes the switch take the bridge down first, and so make its own interface anew. It needs Settings.
+	Restart bool
 }
 
 // Empty reports whether there is nothing to write.
@@ -25,6 +27,11 @@ func (ch Change) Empty() bool {
 
 // Apply changes the rows that were read, and returns once the switch has acted on that.
 func (c *Client) Apply(rows Rows, ch Change) error {
+	if ch.Restart {
+		if err := c.takeDown(); err != nil {
+			return err
+		}
+	}
 	var ops []ovsdb.Op
 	for _, s := range ch.Settings {
 		ops = append(ops, c.writeSettings(rows, s)...)
@@ -51,6 +58,14 @@ func (c *Client) Apply(rows Rows, ch Change) error {
 		}
 	}
 	c.CloseFlows() // the switch drops its connections for some changes
+	return c.Sync()
+}
+
+// takeDown gives the bridge a type of datapath that no switch has. Deleting it would take its ports' rows along.
+func (c *Client) takeDown() error {
+	if _, err := c.transact(ovsdb.Update("Bridge", ovsdb.Named(c.name), ovsdb.Row{"datapath_type": ovsdb.String("sluice-restart")})); err != nil {
+		return err
+	}
 	return c.Sync()
 }
 

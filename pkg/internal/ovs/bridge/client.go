@@ -145,8 +145,13 @@ func Listeners(dir, bridge string) []string {
 }
 
 // SocketDir returns the run folder as the switch spells it, with its closing
-// slash. The switch takes no other spelling for a socket to listen on.
-func (c *Client) SocketDir() (string, error) {
-	bound, err := socket.BoundPath(c.ctx, c.managementSocket())
-	return bound[:strings.LastIndex(bound, "/")+1], err
+// slash. The switch takes no other spelling for a socket to listen on. Until
+// there is a connection to the bridge, it is the client's own spelling.
+func (c *Client) SocketDir() string {
+	if c.flows != nil {
+		if dir, _ := filepath.Split(c.flows.BoundPath()); dir != "" {
+			return dir
+		}
+	}
+	return c.runDir + "/"
 }

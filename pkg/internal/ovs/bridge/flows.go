@@ -3,7 +3,10 @@ package bridge
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
@@ -83,30 +86,20 @@ func (c *Client) Revalidate(present openflow.Flow) error {
 	}
 }
 
-// ForgetConnections deletes the userspace tracker's entries that have one of
-// these addresses at either end. Before version 3.1 the switch cannot, and they
-// are left to time out.
+// ForgetConnections deletes the userspace tracker's TCP and UDP entries that have
+// one of these addresses at either end. The rest time out within a minute, and
+// deleting one of ICMPv6 would crash ovs-vswitchd 3.1.0. Before 3.1 the switch
+// can delete none by address. The client must have dialled.
 func (c *Client) ForgetConnections(addrs []netip.Addr) error {
-	control, err := c.control()
-	if err != nil {
-		return err
-	}
-	defer control.Close()
-	var sent []ovsdb.Pending
+	var messages []openflow.Message
 	for _, a := range addrs {
-		field := "ct_nw_"
-		if a.Is6() {
-			field = "ct_ipv6_"
-		}
-		src, dst := field+"src="+a.String(), field+"dst="+a.String()
-		for _, tuples := range [][]string{{src}, {dst}, {"", dst}} { // the original, and then the reply
-			sent = append(sent, control.Command("dpctl/flush-conntrack", append([]string{"netdev@ovs-netdev"}, tuples...)...))
-		}
+		messages = slices.Concat(messages, openflow.FlushConntrack(unix.IPPROTO_TCP, a), openflow.FlushConntrack(unix.IPPROTO_UDP, a))
 	}
-	for _, command := range sent {
-		if err := command.Err(); err != nil && !ovsdb.IsRefused(err) {
-			return err
-		}
+	// Twice, since the switch skips entries if its table shrinks as it goes over it.
+	_, err := c.flows.Exchange(append(messages, messages...)...)
+	if openflow.IsUnknownExtension(err) {
+		c.CloseFlows()
+		return c.DialFlows()
 	}
-	return nil
+	return err
 }

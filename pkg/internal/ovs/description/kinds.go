@@ -131,6 +131,20 @@ var flows = kind[openflow.Flow]{
 	},
 }
 
+var tunnelRoutes = kind[bridge.TunnelRoute]{
+	name: KindRoute,
+	key:  func(r bridge.TunnelRoute) string { return r.Peer.String() },
+	about: func(r bridge.TunnelRoute) Difference {
+		return Difference{Name: "the switch's route to " + r.Peer.String(), Newer: true}
+	},
+	alterations: func(a *alterations, want, have bridge.TunnelRoute) {
+		has(a, "link", want.Link, have.Link)
+		has(a, "gateway", want.Gateway, have.Gateway)
+		a.note(want.Source != have.Source, fmt.Sprintf(
+			"leaves from the uplink's newest address %s, and peers expect %s: list the node by the newest, or upgrade Open vSwitch", have.Source, want.Source))
+	},
+}
+
 var leases = kind[Lease]{
 	name: KindRecord,
 	key:  func(l Lease) string { return strconv.Itoa(l.Slot) },

@@ -29,7 +29,8 @@ type Node struct {
 	Timeouts  []bridge.Timeouts
 
 	// In the switch.
-	Flows []openflow.Flow
+	Flows        []openflow.Flow
+	TunnelRoutes []bridge.TunnelRoute // in order of peer
 
 	// In the kernel.
 	Links      []links.Link
@@ -79,6 +80,8 @@ type Inputs struct {
 	Peers       map[string]model.Peer
 	NodeAddress netip.Addr // by which the peers know this node, if that is known
 	Uplinks     links.Uplinks
+	// IgnoresIPv6Source is true of a switch that needs a bridge.TunnelRoute for each IPv6 peer.
+	IgnoresIPv6Source bool
 
 	// IdleGateways are those of an IPAM plugin's ranges that may stay though no pod uses them.
 	IdleGateways []model.Gateway
@@ -122,6 +125,9 @@ func Of(in Inputs) Node {
 		n.Ports = append(n.Ports, tunnelPort(shared))
 	}
 	n.Add(OfPeers(shared, tunnels, mtu))
+	if in.IgnoresIPv6Source {
+		n.TunnelRoutes = tunnels.ipv6Routes(in.Uplinks)
+	}
 
 	tenantOf := in.Config.Index()
 	for _, p := range in.Pods {

@@ -68,6 +68,15 @@ func isOnOtherSubnet(a netip.Addr, path links.Path) bool {
 	return path.Subnet.Contains(path.Source) && !path.Subnet.Contains(a)
 }
 
+func (t Tunnels) ipv6Routes(uplinks links.Uplinks) (routes []bridge.TunnelRoute) {
+	for _, peer := range slices.SortedFunc(maps.Keys(t.Sources), netip.Addr.Compare) {
+		if path := uplinks.Paths[peer]; peer.Is6() && path.Link != "" {
+			routes = append(routes, bridge.TunnelRoute{Peer: peer, Link: path.Link, Gateway: path.Gateway, Source: t.Sources[peer]})
+		}
+	}
+	return routes
+}
+
 func tunnelPort(shared model.Network) bridge.Port {
 	return bridge.Port{
 		Name: bridge.TunnelName(shared.Bridge), Type: "vxlan", Requested: model.TunnelPort, Number: model.TunnelPort,

@@ -97,19 +97,24 @@ func (r Rule) Code() string {
 	return string(code)
 }
 
-// CheckRuleCount returns an error unless the table has as many rules as it
-// should. It costs one request, where [Read] costs a dozen, so every ADD can
-// afford it. It sees a reload of the node's firewall, or a flushed chain.
-func CheckRuleCount(n model.Network) error {
+// CountRules returns how many rules a bridge's table has. It costs one request,
+// where [Read] costs a dozen, so every ADD can afford it. It shows a reload of
+// the node's firewall, or a flushed chain.
+func CountRules(bridge string) (int, error) {
 	req := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP)
 	req.AddData(&nl.Nfgenmsg{NfgenFamily: unix.NFPROTO_INET})
-	req.AddData(nl.NewRtAttr(unix.NFTA_RULE_TABLE, nl.ZeroTerminated(Name(n.Bridge))))
+	req.AddData(nl.NewRtAttr(unix.NFTA_RULE_TABLE, nl.ZeroTerminated(Name(bridge))))
 	rules, err := req.Execute(unix.NETLINK_NETFILTER, 0)
 	if err != nil && !errors.Is(err, nl.ErrDumpInterrupted) { // by a change to any table, such as kube-proxy's
-		return fmt.Errorf("reading the nftables table %s: %w", Name(n.Bridge), err)
+		return 0, fmt.Errorf("reading the nftables table %s: %w", Name(bridge), err)
 	}
-	if want := len(rulesOf(n).Rules); len(rules) != want {
-		return fmt.Errorf("the nftables table %s has %d rules, not %d", Name(n.Bridge), len(rules), want)
+	return len(rules), nil
+}
+
+// CheckRuleCount returns an error unless a network's table should have that many rules.
+func CheckRuleCount(n model.Network, count int) error {
+	if want := len(rulesOf(n).Rules); count != want {
+		return fmt.Errorf("the nftables table %s has %d rules, not %d", Name(n.Bridge), count, want)
 	}
 	return nil
 }

@@ -13,9 +13,11 @@ import (
 
 // A Path is the node's way to a peer. It is zero if there is none.
 type Path struct {
-	Subnet netip.Prefix // of the route that it takes
-	Source netip.Addr   // the one that routing picks now
-	MTU    int          // of the largest pod's packet that fits inside VXLAN
+	Subnet  netip.Prefix // of the route that it takes
+	Source  netip.Addr   // the one that routing picks now
+	Link    string
+	Gateway netip.Addr // if the peer is not on the link
+	MTU     int        // of the largest pod's packet that fits inside VXLAN
 }
 
 // Uplinks is what the node has to reach its peers with.
@@ -31,10 +33,10 @@ const ethernetMTU, vxlanOverIPv4, vxlanOverIPv6 = 1500, 50, 70
 // ReadUplinks looks up the way to each peer. routes may be nil if DefaultMTU is not needed.
 func ReadUplinks(peers []netip.Addr, routes []Route) (Uplinks, error) {
 	u := Uplinks{Addrs: map[netip.Addr]int{}, Paths: map[netip.Addr]Path{}, DefaultMTU: ethernetMTU - vxlanOverIPv4}
-	mtus := linkMTUs{}
+	known := linkCache{}
 	for _, r := range slices.Backward(routes) { // so that the first, which is IPv4's if it has one, stays
 		if r.Dst.Bits() == 0 && !r.Blackhole {
-			u.DefaultMTU = mtus.inTunnel(r.link, r.MTU, r.Dst.Addr())
+			u.DefaultMTU = known.tunnelMTU(r.link, r.MTU, r.Dst.Addr())
 		}
 	}
 	if len(peers) == 0 {
@@ -50,7 +52,10 @@ func ReadUplinks(peers []netip.Addr, routes []Route) (Uplinks, error) {
 	for _, peer := range peers {
 		entry, noEntry := routeTo(peer)
 		if taken, err := first(netlink.RouteGet(peer.AsSlice())); err == nil && noEntry == nil {
-			u.Paths[peer] = Path{Subnet: destination(entry), Source: Addr(taken.Src), MTU: mtus.inTunnel(linkIndex(entry), entry.MTU, peer)}
+			u.Paths[peer] = Path{
+				Subnet: destination(entry), Source: Addr(taken.Src), Link: known.link(taken.LinkIndex).Name, Gateway: Addr(taken.Gw),
+				MTU: known.tunnelMTU(linkIndex(entry), entry.MTU, peer),
+			}
 		}
 	}
 	return u, nil
@@ -66,17 +71,22 @@ func linkIndex(r netlink.Route) int {
 	return r.LinkIndex
 }
 
-// linkMTUs saves a lookup for each peer.
-type linkMTUs map[int]int
+// A linkCache saves a lookup for each peer.
+type linkCache map[int]*netlink.LinkAttrs
 
-func (m linkMTUs) inTunnel(index, routeMTU int, family netip.Addr) int {
-	if m[index] == 0 {
-		m[index] = ethernetMTU
+func (c linkCache) link(index int) *netlink.LinkAttrs {
+	if c[index] == nil {
+		c[index] = &netlink.LinkAttrs{MTU: ethernetMTU}
 		if link, err := netlink.LinkByIndex(index); err == nil && link.Attrs().Flags&net.FlagLoopback == 0 {
-			m[index] = link.Attrs().MTU
+			c[index] = link.Attrs()
 		}
 	}
-	mtu := min(m[index], cmp.Or(routeMTU, m[index]))
+	return c[index]
+}
+
+func (c linkCache) tunnelMTU(index, routeMTU int, family netip.Addr) int {
+	mtu := c.link(index).MTU
+	mtu = min(mtu, cmp.Or(routeMTU, mtu))
 	if family.Is6() {
 		return mtu - vxlanOverIPv6
 	}

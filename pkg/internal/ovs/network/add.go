@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/ipam"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
@@ -30,6 +31,7 @@ type addition struct {
 	repairs uint64 // the table's count of them when this ADD last looked
 	begun   bool   // there may be something to undo
 	gateway links.Gateway
+	rules   int // in the nftables table
 
 	given ipam.Allocation // by an IPAM plugin
 	pod   model.Pod       // which has addresses once it has a slot
@@ -105,6 +107,9 @@ func (a *addition) retryAfterRepair() error {
 func (a *addition) findBridge() (err error) {
 	if err = cmp.Or(a.ovs.DialDB(), a.ovs.DialFlows()); err == nil {
 		a.gateway, err = links.FindGateway(a.Config.Bridge)
+	}
+	if err == nil {
+		a.rules, err = firewall.CountRules(a.Config.Bridge)
 	}
 	if err != nil {
 		table, _ := a.store.PeekTable() // the repair reports a table that cannot be read

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
@@ -30,6 +31,9 @@ func (r *repair) applyFirewall(v snapshot) error {
 func (r *repair) applyRows(v snapshot, mayChange bool) (changed bool, err error) {
 	ch := r.portChanges(v)
 	ch.Settings, ch.Timeouts = v.Settings.Set, v.Timeouts.Set
+	if _, hasLink := v.links[r.Config.Bridge]; !hasLink && len(v.rows.Settings) > 0 && !r.restarted {
+		ch.Restart, ch.Settings, r.restarted = true, v.want.Settings, true
+	}
 	if !v.Listeners.Empty() {
 		ch.Listeners = v.want.Listeners
 	}
@@ -70,11 +74,6 @@ func (r *repair) portChanges(v snapshot) (ch bridge.Change) {
 			ch.Ports = append(ch.Ports, want)
 		}
 	}
-	own, hasPort := v.rows.Ports[r.Config.Bridge]
-	isOwn := func(p bridge.Port) bool { return p.Name == own.Name }
-	if _, hasLink := v.links[own.Name]; hasPort && !hasLink && !slices.ContainsFunc(v.Ports.Set, isOwn) {
-		recreate(own)
-	}
 	return ch
 }
 
@@ -91,7 +90,8 @@ func (r *repair) applyKernel(v snapshot) error {
 	}
 	// Changing the link or an address may take routes and neighbours along.
 	routes, neighbours := v.Routes.Set, v.Neighbours.Set
-	if len(errs) > 0 || !v.Addresses.Empty() || !v.Sysctls.Empty() || len(v.Routes.Remove) > 0 {
+	ipv6WasOff := slices.ContainsFunc(v.Sysctls.Set, func(s links.Sysctl) bool { return strings.HasSuffix(s.Path, "/disable_ipv6") })
+	if len(errs) > 0 || !v.Addresses.Empty() || ipv6WasOff || len(v.Routes.Remove) > 0 {
 		routes, neighbours = v.want.Routes, v.want.Neighbours
 	}
 	addAddress := func(a links.Address) error { return v.gateway.AddAddress(r.ctx, a) }
@@ -106,7 +106,7 @@ func (r *repair) applyKernel(v snapshot) error {
 }
 
 // each goes on past a failure, and returns the first.
-func each[T links.Sysctl | links.Address | links.Neighbour | links.Route | links.Redirect](all []T, apply func(T) error) (first error) {
+func each[T links.Sysctl | links.Address | links.Neighbour | links.Route | links.Redirect | bridge.TunnelRoute](all []T, apply func(T) error) (first error) {
 	for _, one := range all {
 		first = cmp.Or(first, apply(one))
 	}

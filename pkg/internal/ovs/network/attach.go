@@ -45,7 +45,7 @@ func (a *addition) checkNode() error {
 	if differences := description.Compare(want, description.Node{Sysctls: have}).Differences; err == nil && len(differences) > 0 {
 		err = fmt.Errorf("%s", description.Summary(differences))
 	}
-	if err = cmp.Or(err, firewall.CheckRuleCount(a.shared())); err != nil {
+	if err = cmp.Or(err, firewall.CheckRuleCount(a.shared(), a.rules)); err != nil {
 		return fault{err}
 	}
 	if mtu == a.pod.Link.MTU || a.hasVeth() {

@@ -25,19 +25,20 @@ func (s *session) del(req *cni.Request) error {
 	if err := deleteVethOfResult(req, id); err != nil {
 		return err
 	}
-	lockErr := s.store.LockPod(s.ctx, id)
-	if lockErr == nil {
-		return s.removeOwn(req)
-	}
-	if s.ctx.Err() != nil {
-		return lockErr
+	var lockErr error
+	if s.store.Exists() || !links.IsGone(id.Name()) { // or there is nothing to lock, and no reason to make a folder
+		if lockErr = s.store.LockPod(s.ctx, id); lockErr == nil {
+			return s.removeOwn(req)
+		} else if s.ctx.Err() != nil {
+			return lockErr
+		}
 	}
 	// With no usable state folder the pod can still be cut off. That is all there is to do, unless it has a lease.
 	if _, err := s.detach(id, false); err != nil {
 		return err
 	}
 	if table, err := s.store.PeekTable(); err != nil || table.Holds(id) {
-		return cni.Errorf(types.ErrTryAgainLater, "the pod is cut off, but another DEL must free its address: %w", lockErr)
+		return cni.Errorf(types.ErrTryAgainLater, "the pod is cut off, but another DEL must free its address: %w", cmp.Or(lockErr, err, errors.New("it has a lease")))
 	}
 	return s.caller.plugin.Call(s.ctx, cni.Del)
 }

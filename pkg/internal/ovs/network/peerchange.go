@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"net/netip"
@@ -15,7 +16,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
-var errSharedPartChanges = errors.New("the change of peers alters the tunnel's address or MTU")
+var errSharedPartChanges = errors.New("the change of peers alters the tunnel's address, routes or MTU")
 
 // applyPeers applies only these peers' part of the description, so that a node
 // which joins costs the same in a cluster of any size.
@@ -42,6 +43,11 @@ func (s *session) applyPeers(set, old map[string]model.Peer) error {
 	tunnels, err := s.tunnelsTo(set, old)
 	if err != nil {
 		return err
+	}
+	if s.userspace() && slices.ContainsFunc(addressesOf(set), netip.Addr.Is6) {
+		if needsRoutes, err := s.ovs.IgnoresIPv6Source(); err != nil || needsRoutes {
+			return cmp.Or(err, errSharedPartChanges)
+		}
 	}
 	if s.Config.MTU == 0 && tunnels.MTU != 0 && tunnels.MTU < mtu.Pod {
 		return errSharedPartChanges

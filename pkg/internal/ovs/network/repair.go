@@ -101,6 +101,7 @@ type repair struct {
 
 	found     []description.Difference
 	recreated map[string]bool // the ports that it has removed, to add them anew
+	restarted bool            // the bridge, for want of its gateway interface
 	errs      []error         // that have not stopped it
 }
 
@@ -182,6 +183,7 @@ func (v snapshot) hadPodsBefore() bool {
 func (r *repair) finish(first, v snapshot) error {
 	r.note(r.applyKernel(v))
 	r.note(r.applyFlows(v))
+	r.note(each(v.TunnelRoutes.Set, r.ovs.SetTunnelRoute))
 	r.note(r.applyLeases(first, v))
 	r.note(r.applyRecords(v))
 	r.note(r.checkTunnel(v))

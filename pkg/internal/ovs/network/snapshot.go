@@ -48,23 +48,38 @@ func (s *session) takeSnapshot(table *state.Table, why purpose) (v snapshot, err
 		return v, err
 	}
 	v.want = description.Of(v.inputs)
-
-	// Of these, the node has any number that are none of ours.
-	var sysctlErr error
-	v.have.Sysctls, sysctlErr = links.ReadSysctls(v.want.Sysctls)
-	if v.have.Redirects, err = links.ReadRedirects(v.want.Redirects); cmp.Or(sysctlErr, err) != nil {
-		return v, cmp.Or(sysctlErr, err)
+	if err := s.readWanted(&v); err != nil {
+		return v, err
 	}
-	v.have.Timeouts = slices.DeleteFunc(v.rows.Timeouts, func(t bridge.Timeouts) bool {
-		return !slices.ContainsFunc(v.want.Timeouts, func(wanted bridge.Timeouts) bool { return wanted.Zone == t.Zone })
-	})
-	// Others may lead their own subnets into the gateway, as some do with the service range.
-	ours := destinations(v.want.Routes)
-	v.have.Routes = slices.DeleteFunc(v.have.Routes, func(r links.Route) bool { return r.Foreign && !ours.Covers(r.Dst) })
-
 	v.Delta = description.Compare(v.want, v.have)
 	s.weigh(&v)
 	return v, nil
+}
+
+// readWanted fills in the types of element of which the node has any number that are none of ours.
+func (s *session) readWanted(v *snapshot) (err error) {
+	want, have := v.want, &v.have
+	if have.Sysctls, err = links.ReadSysctls(want.Sysctls); err != nil {
+		return err
+	}
+	if have.Redirects, err = links.ReadRedirects(want.Redirects); err != nil {
+		return err
+	}
+	have.Timeouts = slices.DeleteFunc(v.rows.Timeouts, func(t bridge.Timeouts) bool {
+		return !slices.ContainsFunc(want.Timeouts, func(wanted bridge.Timeouts) bool { return wanted.Zone == t.Zone })
+	})
+	// Others may lead their own subnets into the gateway, as some do with the service range.
+	ours := destinations(want.Routes)
+	have.Routes = slices.DeleteFunc(have.Routes, func(r links.Route) bool { return r.Foreign && !ours.Covers(r.Dst) })
+
+	if len(want.TunnelRoutes) > 0 {
+		have.TunnelRoutes, err = s.ovs.TunnelRoutes()
+	}
+	have.TunnelRoutes = slices.DeleteFunc(have.TunnelRoutes, func(r bridge.TunnelRoute) bool {
+		_, wanted := slices.BinarySearchFunc(want.TunnelRoutes, r.Peer, func(w bridge.TunnelRoute, peer netip.Addr) int { return w.Peer.Compare(peer) })
+		return !wanted
+	})
+	return err
 }
 
 func destinations(routes []links.Route) model.PrefixSet {
@@ -158,16 +173,19 @@ func (s *session) readInputs(v *snapshot, why purpose) error {
 		UDP: links.ConntrackTimeout("udp_timeout"), UDPStream: links.ConntrackTimeout("udp_timeout_stream"),
 		TCPEstablished: links.ConntrackTimeout("tcp_timeout_established"),
 	}
-	if in.SocketDir, err = s.ovs.SocketDir(); err != nil {
-		in.SocketDir = s.Config.OVSRunDir + "/" // until the bridge is there to ask
-	}
+	in.SocketDir = s.ovs.SocketDir()
 	if in.Peers, in.NodeAddress, err = s.peers(); err != nil {
 		return err
 	}
 	if in.Uplinks, err = links.ReadUplinks(addressesOf(in.Peers), v.routes); err != nil {
 		return err
 	}
-	in.Shapers, err = links.Shapers()
+	if in.Shapers, err = links.Shapers(); err != nil {
+		return err
+	}
+	if s.userspace() && slices.ContainsFunc(addressesOf(in.Peers), netip.Addr.Is6) {
+		in.IgnoresIPv6Source, err = s.ovs.IgnoresIPv6Source()
+	}
 	return err
 }
 

@@ -52,7 +52,10 @@ func (f family) anyAlias(kind byte) netip.Prefix {
 func (b *builder) addConntrack(n model.Network) {
 	b.add(track, 100, fromNode).do(send)
 	b.add(known, 100, of.CTMark.Is(recorded)).do(send)
-	b.add(unknown, 200, of.CTState.Bits(of.CTTracked|of.CTReply, 0), of.CTMark.Is(recorded)).do(toNode...)
+	for _, table := range []uint8{revision1, unknown} {
+		b.add(table, 200, of.CTState.Bits(of.CTTracked|of.CTReply, 0), of.CTMark.Is(recorded)).do(toNode...)
+	}
+	b.add(revision1, 0).do(send)
 	b.add(unknown, 100, invalid.Is(1)).do(send)
 	b.add(unknown, 0).to(commit)
 	b.add(unalias, 0).do(send)

@@ -23,7 +23,8 @@ const (
 	destination = 30  // which port, and whose?
 	policy      = 40  // may the two tenants talk?
 	track       = 50  // look the connection up
-	known       = 60  // send on the packets of a known one
+	known       = 55  // send on the packets of a known one
+	revision1   = 60  // finish a lookup that the datapath has cached from before an upgrade
 	unknown     = 65  // is it a reply that revision 1 was waiting for?
 	commit      = 70  // record a new connection
 	unalias     = 80  // give the client its address back
@@ -88,7 +89,9 @@ func (b *builder) addGateway(n model.Network, g model.Gateway) {
 	} else {
 		// The kernel's datapath cannot turn a solicitation into an advertisement, so the node answers.
 		b.add(fromPod, 200, append(v6.icmp(neighbourSolicitation), of.NDTarget.Addr(g.Addr))...).do(of.Output(of.PortLocal))
-		b.add(fromPod, proxyND, append(v6.icmp(neighbourSolicitation), of.NDTarget.In(g.Subnet))...).do(of.Set(v6.dst.Addr(g.Addr))).do(toNode...)
+		// Linux names its MAC for a proxied address only if the solicitation was a multicast.
+		b.add(fromPod, proxyND, append(v6.icmp(neighbourSolicitation), of.NDTarget.In(g.Subnet))...).
+			do(of.Set(v6.dst.Addr(netip.IPv6LinkLocalAllNodes()))).do(toNode...)
 	}
 	b.add(fromGateway, 150, f.is, f.src.Addr(g.Addr)).to(destination)
 	if !n.Masquerade {

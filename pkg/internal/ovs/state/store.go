@@ -48,6 +48,12 @@ type Store struct {
 // Open returns a handle. It makes nothing until a lock is taken.
 func Open(stateDir, bridge string) *Store { return &Store{dir: filepath.Join(stateDir, bridge)} }
 
+// Exists reports whether the folder may be there.
+func (s *Store) Exists() bool {
+	_, err := os.Lstat(s.dir)
+	return !isAbsent(err)
+}
+
 // Close lets go of every lock.
 func (s *Store) Close() {
 	s.locks.Release()

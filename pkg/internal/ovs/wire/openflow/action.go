@@ -24,7 +24,7 @@ func u32(n uint32) []byte { return order.AppendUint32(nil, n) }
 func u64(n uint64) []byte { return order.AppendUint64(nil, n) }
 
 func niciraAction(subtype uint16, parts ...[]byte) Action {
-	return block(0xffff, u32(0x2320), u16(subtype), slices.Concat(parts...))
+	return block(0xffff, u32(niciraVendor), u16(subtype), slices.Concat(parts...))
 }
 
 // Output sends the packet to a port.

@@ -5,6 +5,7 @@ package openflow
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -14,8 +15,9 @@ import (
 
 // A Conn is a connection to one bridge. It is not safe for concurrent use.
 type Conn struct {
-	stream io.ReadWriteCloser
-	reader *bufio.Reader
+	stream    io.ReadWriteCloser
+	reader    *bufio.Reader
+	boundPath func() string
 }
 
 // Dial connects to a bridge's management socket. It does not wait for the
@@ -26,6 +28,7 @@ func Dial(ctx context.Context, path string) (*Conn, error) {
 		return nil, err
 	}
 	c := newConn(stream)
+	c.boundPath = stream.BoundPath
 	if err := c.write(message(typeHello)); err != nil {
 		c.Close()
 		return nil, err
@@ -36,6 +39,9 @@ func Dial(ctx context.Context, path string) (*Conn, error) {
 func newConn(stream io.ReadWriteCloser) *Conn {
 	return &Conn{stream: stream, reader: bufio.NewReader(stream)}
 }
+
+// BoundPath returns the socket's path as the switch spells it.
+func (c *Conn) BoundPath() string { return c.boundPath() }
 
 // Close ends the connection. A nil Conn is a no-op.
 func (c *Conn) Close() {
@@ -140,4 +146,11 @@ type Error struct{ Type, Code uint16 }
 
 func (e *Error) Error() string {
 	return fmt.Sprintf("ovs-vswitchd refused an OpenFlow 1.4 message (error type %d, code %d): its log says why", e.Type, e.Code)
+}
+
+// IsUnknownExtension reports whether the switch is too old for a message.
+func IsUnknownExtension(err error) bool {
+	const badRequest, badExperimenterType = 1, 4
+	e, ok := errors.AsType[*Error](err)
+	return ok && *e == Error{badRequest, badExperimenterType}
 }

@@ -2,14 +2,16 @@ package openflow
 
 import (
 	"errors"
+	"net/netip"
 	"slices"
 )
 
 const (
-	wireVersion = 5 // OpenFlow 1.4, the first with bundles
-	headerSize  = 8
-	anyNumber   = 0xffffffff
-	allTables   = 0xff
+	wireVersion  = 5 // OpenFlow 1.4, the first with bundles
+	headerSize   = 8
+	anyNumber    = 0xffffffff
+	allTables    = 0xff
+	niciraVendor = 0x2320
 )
 
 const (
@@ -17,6 +19,7 @@ const (
 	typeError            = 1
 	typeEchoRequest      = 2
 	typeEchoReply        = 3
+	typeExperimenter     = 4
 	typeFlowMod          = 14
 	typeMultipartRequest = 18
 	typeMultipartReply   = 19
@@ -76,6 +79,19 @@ func list(cookie, mask uint64) Message {
 	const flowStats = 1
 	return message(typeMultipartRequest, u16(flowStats), u16(0), u32(0), []byte{allTables, 0, 0, 0},
 		u32(anyNumber), u32(anyNumber), u32(0), u64(cookie), u64(mask), match(nil))
+}
+
+// FlushConntrack deletes one IP protocol's tracked connections, in every zone, that began at or
+// for the address, or whose source was translated to it.
+func FlushConntrack(protocol byte, a netip.Addr) (messages []Message) {
+	const ctFlush, original, reply, source, destination = 32, 0, 1, 0, 1
+	ip := a.As16()
+	for _, where := range [][2]uint16{{original, source}, {original, destination}, {reply, destination}} {
+		field := pad(slices.Concat(u16(where[1]), u16(4+16), ip[:]))
+		tuple := slices.Concat(u16(where[0]), u16(uint16(8+len(field))), u32(0), field)
+		messages = append(messages, message(typeExperimenter, u32(niciraVendor), u32(ctFlush), pad([]byte{protocol}), tuple))
+	}
+	return messages
 }
 
 var errMalformed = errors.New("the switch sent a malformed OpenFlow message")

@@ -53,21 +53,20 @@ func (c *Conn) Close() {
 }
 
 // Call runs a command of a control socket, whose output does not matter.
-func (c *Conn) Call(method string, args ...string) error { return c.Command(method, args...).Err() }
+func (c *Conn) Call(method string, args ...string) error {
+	_, err := c.Output(method, args...)
+	return err
+}
 
-// Command is [Conn.Call] without the wait.
-func (c *Conn) Command(method string, args ...string) Pending {
+// Output runs a command of a control socket, and returns what it printed.
+func (c *Conn) Output(method string, args ...string) (text string, err error) {
 	params := make([]Value, len(args))
 	for i, arg := range args {
 		params[i] = String(arg)
 	}
-	return c.send(method, params...)
-}
-
-// Err waits for a command, and returns an [*Error] if the daemon refused it.
-func (p Pending) Err() error {
-	_, err := p.result()
-	return err
+	result, err := c.send(method, params...).result()
+	_ = json.Unmarshal(result, &text) // some have no text
+	return text, err
 }
 
 // Begin sends a transaction on the Open_vSwitch database and does not wait for

@@ -1,25 +1,21 @@
 package socket
 
 import (
-	"context"
-	"os"
-
 	"golang.org/x/sys/unix"
 )
 
-// BoundPath returns a socket's path as its listener spelled it, which differs
-// from ours across a symbolic link or a container's mounts.
-func BoundPath(ctx context.Context, path string) (string, error) {
-	conn, err := Dial(ctx, path)
-	if err != nil {
-		return "", err
+// BoundPath returns the socket's path as its listener spelled it, which differs
+// from ours across a symbolic link or a container's mounts. It is "" if the listener has gone.
+func (c *Conn) BoundPath() (path string) {
+	if raw, err := c.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			peer, _ := unix.Getpeername(int(fd))
+			if address, ok := peer.(*unix.SockaddrUnix); ok {
+				path = address.Name
+			}
+		})
 	}
-	defer func() { _ = conn.Close() }()
-	peer, err := unix.Getpeername(int(conn.Fd()))
-	if address, ok := peer.(*unix.SockaddrUnix); ok {
-		return address.Name, nil
-	}
-	return path, os.NewSyscallError("getpeername", err)
+	return path
 }
 
 // PeerPID returns the ID of the listening process, or 0 if that is in a pid

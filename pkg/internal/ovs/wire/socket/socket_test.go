@@ -123,7 +123,12 @@ func TestBoundPathIsTheListenersSpelling(t *testing.T) {
 	if err := os.Symlink(path, link); err != nil {
 		t.Fatal(err)
 	}
-	if got, err := socket.BoundPath(t.Context(), link); err != nil || got != path {
-		t.Errorf("got %q, %v; want %q", got, err, path)
+	conn, err := socket.Dial(t.Context(), link)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = conn.Close() }()
+	if got := conn.BoundPath(); got != path {
+		t.Errorf("got %q, want %q", got, path)
 	}
 }

@@ -1,0 +1,130 @@
+package ovs_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice-cni/sluice/test/internal/rig"
+)
+
+// pair returns both ends of a TCP connection.
+func pair(t *testing.T, client, server host, to netip.Addr) (near, far net.Conn) {
+	t.Helper()
+	var l *net.TCPListener
+	must(t, server.Do(func() (err error) {
+		l, err = net.ListenTCP("tcp", nil)
+		return err
+	}))
+	defer func() { _ = l.Close() }()
+	near, err := dial(client, "tcp", netip.AddrPortFrom(to, l.Addr().(*net.TCPAddr).AddrPort().Port()))
+	must(t, err)
+	far, err = l.Accept()
+	must(t, err)
+	t.Cleanup(func() { _, _ = near.Close(), far.Close() })
+	return near, far
+}
+
+// say sends a byte from one end of a connection, and waits for it at the other.
+func say(from, to net.Conn) error {
+	_, err := from.Write([]byte("."))
+	if err = errors.Join(err, to.SetReadDeadline(time.Now().Add(rig.Patience/4))); err == nil {
+		_, err = to.Read(make([]byte, 1))
+	}
+	return err
+}
+
+func TestUpgradeLosesNoPacket(t *testing.T) {
+	t.Parallel()
+	t.Run("by the agent", func(t *testing.T) {
+		upgradeUnderTraffic(t, true, func(s *site) {
+			agent := s.startAgent()
+			agent.awaitMetric("sluice_ovs_healthy 1")
+			agent.stop()
+		})
+	})
+	// The userspace datapath may lose a tunnel's packets whenever a link of the node comes or goes.
+	t.Run("by an ADD", func(t *testing.T) {
+		upgradeUnderTraffic(t, !userspace, func(s *site) { s.MustAdd("shop", "upgrader") })
+	})
+}
+
+func upgradeUnderTraffic(t *testing.T, throughTunnel bool, upgrade func(*site)) {
+	t.Parallel()
+	l, released := newLAN(t), rig.ReleasedDir(t)
+	sites := l.cluster(2, v4, keys{"tenants": tenants, "clusterCIDRs": clusterCIDRs}, bandwidth)
+	old := []*site{sites[0].using(released), sites[1].using(released)}
+	members := []member{old[0].member("shop", "shop"), old[0].member("shop-a", "shop"), old[1].member("shop", "shop"), old[0].member("bank", "bank"), old[1].member("default", global)}
+	client, near, far, slow := members[0], members[1], members[2], old[0].add(limited(old[0].Pod("shop", "slow")))
+	resolve(t, sites)
+	sites[0].expose(near.Pod, far.Pod)
+	serve(t, near, far, l)
+
+	// Each stream waits for the echo of one datagram before it sends the next, so a loss stops it.
+	var streams errgroup.Group
+	var idle [][2]net.Conn
+	var packets atomic.Int64
+	ctx, stop := context.WithCancel(t.Context())
+	for _, f := range families {
+		targets := []netip.Addr{near.Addr(f), serviceOf(near.Addr(f)), lanAddr(outside, f)}
+		if throughTunnel {
+			targets = append(targets, far.Addr(f), serviceOf(far.Addr(f)))
+		}
+		for _, to := range targets {
+			conn, err := dial(client, "udp", netip.AddrPortFrom(to, echoPort))
+			must(t, errors.Join(err, echo(conn, 100)))
+			streams.Go(func() error {
+				defer func() { _ = conn.Close() }()
+				for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
+					if err := echo(conn, 100); err != nil {
+						return fmt.Errorf("the stream to %s: %w", to, err)
+					}
+					packets.Add(1)
+				}
+				return nil
+			})
+		}
+		for _, backend := range []member{near, far} {
+			a, b := pair(t, client, backend, serviceOf(backend.Addr(f)))
+			c, d := pair(t, client, backend, serviceOf(backend.Addr(f)))
+			e, f := pair(t, client, backend, backend.Addr(f))
+			idle = append(idle, [2]net.Conn{a, b}, [2]net.Conn{d, c}, [2]net.Conn{f, e}) // of which the first end speaks first
+		}
+	}
+
+	sites[0].check(client.Pod)
+	for _, s := range sites {
+		// Until something brings the node up to date, it is no less healthy than it was.
+		s.newAgent().wantStatus(true, "no pod is cut off")
+		upgrade(s)
+		s.newAgent().wantStatus(true, "as it should be")
+	}
+	stop()
+	must(t, streams.Wait())
+	t.Logf("%d datagrams were echoed", packets.Load())
+
+	// Calls of the old release that were under way leave the bridge as it is, and either release deletes the other's pods.
+	repairs := sites[1].repairs()
+	straggler := old[1].member("shop-b", "shop")
+	sites[1].check(straggler.Pod)
+	sites[1].expose(far.Pod)
+	talk(t, straggler, serviceOf(far.Addr(v4)), straggler.Addr(v4))
+	checkPolicy(t, append(members, straggler), direct)
+	sites[1].del(straggler.Pod)
+	old[1].del(sites[1].MustAdd("shop", "fresh"))
+	if sites[1].repairs() != repairs {
+		t.Error("a call of the old release set the bridge up anew")
+	}
+
+	for _, ends := range idle {
+		must(t, errors.Join(say(ends[0], ends[1]), say(ends[1], ends[0])))
+	}
+	must(t, sites[0].shaping(slow))
+}
