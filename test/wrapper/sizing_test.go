@@ -101,10 +101,19 @@ func TestDelsOverflowWithinTheMemoryButRunInTheEnd(t *testing.T) {
 	n := newNode(t)
 	n.setMemory(0)
 	busy := n.occupy("DEL", 1, nil)
-	late := crowd("late", 0)
-	n.start("DEL", late, wrap(nil, puppet("a", nil))).succeeds()
-	if r := n.record("DEL", late.id); r.LockMs+r.QueueMs < 44_000 {
-		t.Errorf("with no memory for it, a DEL ran after %v ms, want 45 s", r.QueueMs)
+	var late []*call
+	for i := range 3 {
+		late = append(late, n.start("DEL", crowd("late", i), wrap(nil, puppet("a", nil))))
+	}
+	allSucceed(late...)
+	var waits []float64
+	for i := range late {
+		r := n.record("DEL", crowd("late", i).id)
+		waits = append(waits, r.LockMs+r.QueueMs)
+	}
+	// They are due after about 35, 40 and 45 s.
+	if slices.Sort(waits); waits[0] < 30_000 || waits[0] > waits[2]-3000 {
+		t.Errorf("with no memory for them, DELs ran after %v ms, want them spread between 30 and 45 s", waits)
 	}
 	n.releaseAll()
 	allSucceed(busy...)

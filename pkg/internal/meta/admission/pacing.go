@@ -75,11 +75,7 @@ func (p *Pass) hold(ctx context.Context) error {
 
 // othersPacingSince returns when each of the other held ADDs arrived.
 func (t *ticket) othersPacingSince() (arrivals []time.Time) {
-	if t == nil {
-		return nil
-	}
-	held, _ := entries(t.file, func(e entry) bool { return e.State == Pacing })
-	for _, e := range held {
+	for _, e := range t.others(func(e entry) bool { return e.State == Pacing }) {
 		arrivals = append(arrivals, e.Since)
 	}
 	return arrivals

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/pace"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/sizing"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
 )
@@ -97,6 +98,14 @@ func (p *Pass) overflowWithinMemory(ctx context.Context) error {
 	if err := gate.Lock(ctx, p.pool().key(overflowGate, 0)); err != nil {
 		return err
 	}
+	// Those that the memory has no room for in time go at even intervals, and not all at their limit.
+	others := p.ticket.others(func(e entry) bool { return e.State == Queued && e.Command != cni.Add })
+	arrivals := []time.Time{p.start}
+	for _, e := range others {
+		arrivals = append(arrivals, e.Started)
+	}
+	ctx, cancel := context.WithDeadline(ctx, pace.GiveWay(time.Now(), arrivals, overflowAnywayAfter))
+	defer cancel()
 	return p.claimWorker(ctx, func(w *worker) (bool, error) {
 		return w.claim(0, min(p.req.Sizer.MemoryLimit(), maxSlots))
 	})
@@ -117,7 +126,7 @@ func (p *Pass) claimWorker(ctx context.Context, claim func(*worker) (bool, error
 		seen := w.futex().Value()
 		ok, err := claim(w)
 		if ok {
-			p.worker, p.Workers = w, max(p.Workers, w.slot+1)
+			p.worker = w
 			return nil
 		}
 		if err == nil {
@@ -148,5 +157,9 @@ func (p *Pass) claimWithinPool(w *worker) (bool, error) {
 	if p.req.Sizer != nil && sizing.CPUIsSpare() {
 		size = max(size, sizing.Ceiling)
 	}
-	return w.claimGrown(usual, min(size, limit))
+	ok, err := w.claimGrown(usual, min(size, limit))
+	if ok {
+		p.Workers = max(p.Workers, w.slot+1)
+	}
+	return ok, err
 }

@@ -128,6 +128,15 @@ func (t *ticket) largestPool() int {
 	}
 }
 
+// others returns the other calls under way that keep accepts, as far as they can be read.
+func (t *ticket) others(keep func(entry) bool) []entry {
+	if t == nil {
+		return nil
+	}
+	live, _ := entries(t.file, keep)
+	return live
+}
+
 func (e *entry) texts() []*string {
 	return []*string{&e.Command, &e.State, &e.Class, &e.PodNamespace, &e.ContainerID, &e.PodName}
 }

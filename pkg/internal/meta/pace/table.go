@@ -3,7 +3,6 @@ package pace
 import (
 	"io"
 	"path/filepath"
-	"runtime"
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/meta/cell"
@@ -104,7 +103,7 @@ func (t *Table) starting() (count int) {
 	entries := t.read()
 	now := Now()
 	runnable, _ := usage.Runnable()
-	share := busyShare(runtime.NumCPU(), runnable)
+	share := busyShare(usage.CPUs(), runnable)
 	for index, e := range entries {
 		if e.Cgroup == "" || e.Cgroup == t.pod.Cgroup {
 			continue

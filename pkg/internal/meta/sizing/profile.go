@@ -19,7 +19,7 @@ const (
 
 // The memory that a running call is taken to need, in bytes.
 const (
-	unknownMemory = 128 << 20 // until one has finished
+	unknownMemory = 128 << 20 // until one has succeeded
 	leastMemory   = 4 << 20   // a built-in delegate, which starts no process
 )
 
@@ -46,12 +46,21 @@ func (p profile) toOccupy(cpus int) int {
 	return int(min(2*float64(cpus)*float64(p.took)/float64(p.cpu), Ceiling))
 }
 
-// update follows at once whatever makes the pool smaller, and the rest by degrees: a call that
-// fails early takes little memory, and one that waits for other calls takes long.
-func (p profile) update(seen profile) profile {
+// longestFirst bounds the first time that is believed. The first call after a boot often waits for a daemon.
+const longestFirst = 500 * time.Millisecond
+
+// update follows at once whatever makes the pool smaller, and the rest by degrees: a call
+// that waits for other calls takes long. One that failed may have ended before it took its memory.
+func (p profile) update(seen profile, succeeded bool) profile {
+	if !succeeded {
+		if seen.memory > cmp.Or(p.memory, unknownMemory) {
+			p.memory = seen.memory
+		}
+		return p
+	}
 	p.memory = max(leastMemory, seen.memory, p.memory-p.memory/16)
 	if seen.took > 0 {
-		p.took, p.cpu = min(seen.took, cmp.Or(p.took+p.took/256, seen.took)), seen.cpu
+		p.took, p.cpu = min(seen.took, cmp.Or(p.took+p.took/256, longestFirst)), seen.cpu
 	}
 	return p
 }
@@ -63,10 +72,10 @@ func (s *Sizer) Learn(took time.Duration, succeeded bool) {
 		return
 	}
 	seen := profile{memory: children.Maxrss << 10}
-	if succeeded && CPUIsSpare() { // or the time may be that of a time limit, or of waiting for a CPU
+	if CPUIsSpare() { // or the time may be that of waiting for a CPU
 		seen.took, seen.cpu = took, time.Duration(self.Utime.Nano()+self.Stime.Nano()+children.Utime.Nano()+children.Stime.Nano())
 	}
-	p := s.load().update(seen)
+	p := s.load().update(seen, succeeded)
 	_, _ = s.file.WriteAt(cell.Encode("", int64(s.key), p.memory, int64(p.took), int64(p.cpu)), s.offset()) // on a full disk it stays unknown
 }
 

@@ -3,6 +3,7 @@ package usage
 import (
 	"runtime"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -10,7 +11,7 @@ import (
 const tick = 10 * time.Millisecond
 
 // CPUs counts the machine's CPUs, even those that this process may not run on.
-func CPUs() int { return max(runtime.NumCPU(), strings.Count(read("/proc/stat"), "\ncpu")) }
+var CPUs = sync.OnceValue(func() int { return max(runtime.NumCPU(), strings.Count(read("/proc/stat"), "\ncpu")) })
 
 // IdleCPU returns the time that all CPUs together have had nothing to run since
 // boot, in steps of 10 ms.

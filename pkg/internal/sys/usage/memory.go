@@ -48,12 +48,14 @@ type memoryFiles struct {
 	limits []string
 	used   string
 	cached []string // keys of memory.stat
+	// kernel is where memory.stat does not say how much of the kernel's memory is cache. Half is taken to be.
+	kernel string
 }
 
 var (
-	memoryV1 = memoryFiles{[]string{"memory.limit_in_bytes"}, "memory.usage_in_bytes", []string{"total_active_file", "total_inactive_file"}}
+	memoryV1 = memoryFiles{[]string{"memory.limit_in_bytes"}, "memory.usage_in_bytes", []string{"total_active_file", "total_inactive_file"}, "memory.kmem.usage_in_bytes"}
 	// Above memory.high nothing is killed, but every process in the cgroup is slowed to a crawl.
-	memoryV2 = memoryFiles{[]string{"memory.max", "memory.high"}, "memory.current", []string{"active_file", "inactive_file", "slab_reclaimable"}}
+	memoryV2 = memoryFiles{[]string{"memory.max", "memory.high"}, "memory.current", []string{"active_file", "inactive_file", "slab_reclaimable"}, ""}
 )
 
 // left returns what one cgroup has left. A limit above the machine's total is none.
@@ -72,6 +74,10 @@ func (m memoryFiles) left(dir string, total int64) int64 {
 	for _, key := range m.cached {
 		bytes, _ := value(stat, key)
 		used -= bytes
+	}
+	if m.kernel != "" {
+		bytes, _ := number(read(dir + "/" + m.kernel))
+		used -= bytes / 2
 	}
 	return limit - max(0, used)
 }
