@@ -95,18 +95,12 @@ func (c *Config) getTenancy() error {
 		return err
 	}
 	typos, namespaces := len(c.Typos), 0
-	indexOf := make(map[int]int, len(entries))
 	for i := range entries {
 		key := "tenants[" + strconv.Itoa(i) + "]"
 		tenant, err := c.getTenant(key, &entries[i])
 		if err != nil {
 			return err
 		}
-		// An entry that was copied and keeps its ID joins what should be two tenants.
-		if first, taken := indexOf[tenant.ID]; taken && !slices.Equal(c.Tenants[first].Namespaces, tenant.Namespaces) {
-			return cni.BadKey(key+".id", "is %d, as in tenants[%d], so their pods would reach each other: give it an id of its own, or list all of the namespaces in one entry", tenant.ID, first)
-		}
-		indexOf[tenant.ID] = i
 		namespaces += len(tenant.Namespaces)
 		c.Tenants = append(c.Tenants, tenant)
 	}
@@ -148,11 +142,17 @@ func (c *Config) getNamespaces(o cni.Object, prefix, name string, dst *cni.Globs
 	return err
 }
 
-// Warnings returns Typos, and the namespaces that a tenant lists in vain because an
-// earlier rule takes them. It is for people, and too slow to run for each pod.
+// Warnings returns Typos, the tenants that share an ID, and the namespaces that a tenant
+// lists in vain because an earlier rule takes them. It is for people, and too slow to run for each pod.
 func (c *Config) Warnings() configkey.Warnings {
 	w, tenantOf := slices.Clone(c.Typos), c.Index()
+	indexOf := make(map[int]int, len(c.Tenants))
 	for i, tenant := range c.Tenants {
+		// An entry that was copied and keeps its ID joins what should be two tenants.
+		if first, taken := indexOf[tenant.ID]; taken {
+			w.Addf(fmt.Sprintf("tenants[%d].id", i), "is %d, as in tenants[%d], so their pods reach each other: give it an id of its own, or list all of the namespaces in one entry", tenant.ID, first)
+		}
+		indexOf[tenant.ID] = i
 		key := fmt.Sprintf("tenants[%d].namespaces", i)
 		for _, pattern := range tenant.Namespaces {
 			// Taken as a name, "shop-db-*" is matched by the globs that cover it, such as "shop-*".

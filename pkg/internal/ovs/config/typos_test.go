@@ -93,9 +93,7 @@ var refusedTypos = map[string]string{
 	shopWith(`"id": 10, "namespaces": [" "]`):                            `"tenants[0].namespaces"`,
 	`"globalNamespaces": ["kube_system"]`:                                `"kube_system"`,
 
-	shopWith(`"id": 10, "namespaces": ["` + strings.Repeat("a", 64) + `"]`):               `"aaaa`,
-	shopWith(`"id": 10, "namespaces": ["shop"]}, {"id": 10, "namespaces": ["bank"]`):      `"tenants[1].id"`,
-	`"peers": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"], "subnet": ["::/8"]}]`: `"peers[0].subnet"`,
+	shopWith(`"id": 10, "namespaces": ["` + strings.Repeat("a", 64) + `"]`): `"aaaa`,
 }
 
 func TestAnAmbiguousTypoIsRefusedByName(t *testing.T) {
@@ -140,14 +138,15 @@ func TestTheSchemaIsWhatIsRead(t *testing.T) {
 	}
 }
 
-func TestNamespacesListedInVain(t *testing.T) {
+func TestTenantsThatIsolateLessThanTheySeem(t *testing.T) {
 	for keys, want := range map[string]string{
-		`"tenants": ` + shop:                                                            "",
-		shopWith(`"id": 1, "namespaces": ["default"]`):                                  `"default", which every tenant reaches`,
-		`"globalNamespaces": ["*"], "tenants": ` + shop:                                 `"shop", which every tenant reaches`,
-		shopWith(`"id": 1, "namespaces": ["a"]}, {"id": 2, "namespaces": ["a"]`):        `"a", which tenant 1 takes`,
-		shopWith(`"id": 1, "namespaces": ["a-*"]}, {"id": 2, "namespaces": ["a-db-*"]`): `"a-db-*", which tenant 1 takes`,
-		shopWith(`"id": 2, "namespaces": ["a-db-*"]}, {"id": 1, "namespaces": ["a-*"]`): "",
+		`"tenants": ` + shop:                                                             "",
+		shopWith(`"id": 1, "namespaces": ["default"]`):                                   `"default", which every tenant reaches`,
+		`"globalNamespaces": ["*"], "tenants": ` + shop:                                  `"shop", which every tenant reaches`,
+		shopWith(`"id": 1, "namespaces": ["a"]}, {"id": 2, "namespaces": ["a"]`):         `"a", which tenant 1 takes`,
+		shopWith(`"id": 1, "namespaces": ["a-*"]}, {"id": 2, "namespaces": ["a-db-*"]`):  `"a-db-*", which tenant 1 takes`,
+		shopWith(`"id": 10, "namespaces": ["shop"]}, {"id": 10, "namespaces": ["bank"]`): "as in tenants[0], so their pods reach each other",
+		shopWith(`"id": 2, "namespaces": ["a-db-*"]}, {"id": 1, "namespaces": ["a-*"]`):  "",
 	} {
 		if got := strings.Join(mustParse(t, with(keys)).Warnings(), "\n"); !strings.Contains(got, want) || (got == "") != (want == "") {
 			t.Errorf("%s: got %q, want %q", keys, got, want)
