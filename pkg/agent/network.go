@@ -12,9 +12,10 @@ import (
 // reconcileNetwork repairs the Open vSwitch network, and keeps its peers, until ctx ends.
 func (a *agent) reconcileNetwork(ctx context.Context, c *config) {
 	var peers sync.WaitGroup
+	lost := make(chan struct{}, 1)
 	if a.nodes != nil {
 		syncer := &nodes.PeerSyncer{
-			Nodes: a.nodes, Network: c.network, Check: c.network.CheckPeer, Log: a.log,
+			Nodes: a.nodes, Network: c.network, Check: c.network.CheckPeer, Log: a.log, Lost: lost,
 			Report: func(err error) { a.health.set(partPeers, err) },
 		}
 		peers.Go(func() { syncer.Run(ctx) })
@@ -22,6 +23,9 @@ func (a *agent) reconcileNetwork(ctx context.Context, c *config) {
 	c.network.Watch(ctx, func(o network.Outcome) {
 		if ctx.Err() != nil {
 			return
+		}
+		if o.PeersLost && len(lost) == 0 {
+			lost <- struct{}{}
 		}
 		if len(o.Repaired) > 0 || o.Err != nil {
 			a.metrics.Repair(o.Err)

@@ -2,12 +2,14 @@ package ovs_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sluice-cni/sluice/pkg/node"
+	"github.com/sluice-cni/sluice/test/internal/puppet/script"
 	"github.com/sluice-cni/sluice/test/internal/rig"
 )
 
@@ -115,4 +117,55 @@ func TestPodThatLostBothRecordsKeepsItsAddress(t *testing.T) {
 	a.wantStatus(false, vethOf(lost), "delete the pod")
 	s.del(lost)
 	s.MustAdd("shop", "last")
+}
+
+func TestRestartUnderARefusedConfig(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, nil)
+	a, b, agent := s.MustAdd("shop", "a"), s.MustAdd("shop", "b"), s.startAgent()
+	agent.awaitMetric("sluice_ovs_healthy 1")
+	agent.configure(s.wrapped(keys{"subnets": subnetsOf(7)}))
+	agent.awaitLog("has changed under running pods")
+	s.restart(node.VSwitchd)
+	awaitPing(t, a, b.Addr(v4))
+	agent.awaitMetric("sluice_ovs_healthy 0")
+	agent.configure(s)
+	agent.awaitMetric("sluice_ovs_healthy 1")
+}
+
+func TestIPAMPluginThatHangsDoesNotStopRepair(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, keys{"subnets": "", "ipam": `{"type": "puppet"}`, "on": `{"DEL": {"hold": true},
+		"ADD": {"shell": "echo '{\"cniVersion\": \"1.1.0\", \"ips\": [{\"address\": \"10.128.1.'${CNI_CONTAINERID#pod}'/24\"}]}'"}}`})
+	s.sh("mkdir -p %s; touch %s", script.Dir, script.History)
+	gone, agent := s.MustAdd("shop", "pod2"), s.startAgent()
+	s.Must("ip", "link", "delete", vethOf(gone))
+	agent.awaitMetric(`sluice_ovs_differences{kind="record"} 1`)
+	p := s.MustAdd("shop", "pod3")
+
+	// Two more inspections pass, and neither asks the plugin again.
+	time.Sleep(7 * time.Second)
+	if n := strings.Count(s.sh("cat %s", script.History), `"Command":"DEL"`); n > 2 {
+		t.Errorf("the plugin was asked %d times", n)
+	}
+	must(t, p.Ping(rig.Context(t), p.Gateway(v4)))
+}
+
+func TestPodWithTwoAddressesOfAFamilyIsHealthy(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, keys{"subnets": "", "ipam": `{"type": "host-local", "ranges": [[{"subnet": "10.1.0.0/24"}], [{"subnet": "10.2.0.0/24"}], [{"subnet": "fd01::/64"}], [{"subnet": "fd02::/64"}]]}`})
+	s.check(s.MustAdd("shop", "a"), s.MustAdd("shop", "b"))
+	s.newAgent().wantStatus(true, "as it should be")
+}
+
+func TestRoutesThatWinOverOursAreReported(t *testing.T) {
+	t.Parallel()
+	s := newLAN(t).cluster(2, v4, keys{})[0]
+	s.MustAdd("shop", "pod")
+	for _, route := range []string{"blackhole fd00:128:1::/64 metric 32", "10.128.2.64/26 via 192.0.2.100"} {
+		s.sh("ip route add %s", route)
+		s.newAgent().wantStatus(false, "takes traffic from the pods in")
+		s.sh("ip route del %s", route)
+	}
+	s.newAgent().wantStatus(true)
 }

@@ -14,12 +14,13 @@ import (
 )
 
 // step makes a pod's next call. Only a call that is killed, or runs beside an upset, may fail.
-func (k *soak) step(s *site, p *soakPod, u upset, killAfter time.Duration, check, sameID bool) error {
-	ctx, cancel := context.WithTimeout(k.t.Context(), cmp.Or(killAfter, rig.Patience))
+func (k *soak) step(p *soakPod, next plan, u upset) error {
+	s := next.config
+	ctx, cancel := context.WithTimeout(k.t.Context(), cmp.Or(next.killAfter, rig.Patience))
 	defer cancel()
 	var err error
 	switch {
-	case p.running && check:
+	case p.running && next.check:
 		k.count("CHECKs")
 		err = s.Check(ctx, p.Pod)
 	case p.running:
@@ -27,7 +28,7 @@ func (k *soak) step(s *site, p *soakPod, u upset, killAfter time.Duration, check
 		k.count("DELs")
 		err = s.Del(ctx, p.Pod)
 	default:
-		if !sameID {
+		if !next.sameID {
 			p.lives++
 		}
 		p.Runtime.ContainerID = fmt.Sprintf("%s-%d", filepath.Base(p.NetNS()), p.lives)
@@ -40,7 +41,7 @@ func (k *soak) step(s *site, p *soakPod, u upset, killAfter time.Duration, check
 	switch {
 	case err == nil:
 		return nil
-	case killAfter > 0 && ctx.Err() != nil:
+	case next.killAfter > 0 && ctx.Err() != nil:
 		k.count("calls that were killed")
 	case u.do != nil:
 		k.count("calls that failed beside an upset")

@@ -32,7 +32,8 @@ type soak struct {
 	*site
 	random  *rand.Rand
 	configs []*site
-	current int // the config in the agent's folder
+	current int   // the config in the agent's folder
+	deck    []int // the kinds of upset that are still to come before any repeats
 	agent   *agent
 	anchors []member // one of each tenant
 	pods    []*soakPod
@@ -60,7 +61,7 @@ func TestSoak(t *testing.T) {
 	for round := 0; k.calls < *soakCalls && !t.Failed(); round++ {
 		upset := k.pickUpset()
 		k.runRound(upset)
-		if upset.do != nil || round%50 == 0 {
+		if upset.do != nil || round%20 == 0 {
 			k.checkAll()
 		}
 	}
@@ -136,30 +137,48 @@ func (k *soak) pickUpset() upset {
 		{"losses of the state folder", func() { _ = os.RemoveAll(k.Path("/run/sluice-ovs")) }, false}, // a call may be making it anew
 		{"changes of config", func() { k.current = (k.current + 1) % len(k.configs); k.agent.configure(k.configs[k.current]) }, false},
 	}
-	if pick := k.random.IntN(len(all) * 16); pick < len(all) {
-		return all[pick]
+	if k.random.IntN(7) > 0 {
+		return upset{}
 	}
-	return upset{}
+	if len(k.deck) == 0 { // so that even a short run has every kind
+		k.deck = k.random.Perm(len(all))
+	}
+	pick := k.deck[0]
+	k.deck = k.deck[1:]
+	return all[pick]
+}
+
+// A plan is the random choices for one call. Which verb it is depends on whether the pod runs.
+type plan struct {
+	config        *site
+	killAfter     time.Duration
+	check, sameID bool
+}
+
+func (k *soak) pickPlan() plan {
+	p := plan{config: k.configs[k.current], check: k.random.IntN(3) == 0, sameID: k.random.IntN(4) == 0}
+	if k.random.IntN(8) == 0 { // a caller that has kept an older one
+		p.config = k.configs[k.random.IntN(len(k.configs))]
+	}
+	if k.random.IntN(10) == 0 {
+		p.killAfter = time.Duration(1+k.random.IntN(60_000)) * time.Microsecond
+	}
+	return p
 }
 
 func (k *soak) runRound(u upset) {
 	var calls sync.WaitGroup
 	for _, p := range k.pods {
-		if k.random.IntN(2) == 0 {
-			continue
+		plans := make([]plan, k.random.IntN(5))
+		for i := range plans {
+			plans[i] = k.pickPlan()
 		}
-		config := k.configs[k.current]
-		if k.random.IntN(8) == 0 { // a caller that has kept an older one
-			config = k.configs[k.random.IntN(len(k.configs))]
-		}
-		var killAfter time.Duration
-		if k.random.IntN(10) == 0 {
-			killAfter = time.Duration(1+k.random.IntN(60_000)) * time.Microsecond
-		}
-		check, sameID := k.random.IntN(3) == 0, k.random.IntN(4) == 0
 		calls.Go(func() {
-			if err := k.step(config, p, u, killAfter, check, sameID); err != nil {
-				k.t.Errorf("%s after %d calls, beside %q: %v", p.Runtime.ContainerID, k.count("failures"), u.name, err)
+			for _, next := range plans {
+				if err := k.step(p, next, u); err != nil {
+					k.t.Errorf("%s after %d calls, beside %q: %v", p.Runtime.ContainerID, k.count("failures"), u.name, err)
+					return
+				}
 			}
 		})
 	}

@@ -21,7 +21,8 @@
 // A pod's lock, then the table lock, then the repair lock. Whoever holds the
 // table lock only tries a pod's lock or a slot's, and never waits for one.
 //
-// ADD and DEL hold the table lock for a few system calls. Repair and a change of
-// peers hold it while they wait for the switch, under a deadline, and give up
-// once the switch hangs. Inspection takes no lock.
+// ADD and DEL hold the table lock only while they read and write the state folder.
+// Repair and a change of peers hold it while they wait for the switch, and repair
+// for an IPAM plugin too. They do so under a deadline, and give up once the switch
+// hangs. Inspection takes no lock.
 package ovs

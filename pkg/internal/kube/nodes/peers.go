@@ -17,7 +17,7 @@ type Network interface {
 const (
 	firstRetry = 250 * time.Millisecond
 	lastRetry  = 15 * time.Second
-	recheck    = time.Minute // how soon peers come back if the network's state is removed
+	recheck    = time.Minute // how soon a peer comes back if its record is damaged
 )
 
 // A PeerSyncer keeps a network's peers equal to the cluster's nodes. A node
@@ -29,7 +29,9 @@ type PeerSyncer struct {
 	// one wrong Node must not make every agent in the cluster unready.
 	Check  func(model.Peer) error
 	Report func(error) // told how each attempt went
-	Log    *slog.Logger
+	// Lost, if it is not nil, says when the network has lost its peers.
+	Lost <-chan struct{}
+	Log  *slog.Logger
 
 	refused map[string]model.Peer
 }
@@ -57,6 +59,9 @@ func (k *PeerSyncer) Run(ctx context.Context) {
 				failure = err
 				compare.Reset(retry)
 			}
+		case <-k.Lost:
+			compare.Reset(0)
+			continue
 		case <-compare.C:
 			changed = k.Nodes.peerChanged
 			if failure = k.applyDifferences(ctx); failure == nil {

@@ -45,11 +45,14 @@ func (c *Client) ReplaceFlows(cookies []uint64, flows []openflow.Flow) error {
 	return c.flows.Apply(append(each(cookies, openflow.Delete), each(flows, openflow.Add)...)...)
 }
 
-// Idle returns when the connection to the bridge ends, as it does when the switch stops.
-func (c *Client) Idle() {
-	if c.DialFlows() == nil {
-		c.flows.Idle()
+// Idle returns when the connection to the bridge ends, as it does when the switch
+// stops. It reports whether there was one.
+func (c *Client) Idle() bool {
+	if c.DialFlows() != nil {
+		return false
 	}
+	c.flows.Idle()
+	return true
 }
 
 // Revalidate returns once no verdict that the datapath cached before the call

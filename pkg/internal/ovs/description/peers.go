@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
 
 // Tunnels are the ways to some peers.
@@ -101,4 +102,22 @@ func OfPeers(shared model.Network, t Tunnels, mtu MTU) (n Node) {
 	n.Firewall.Elements = firewall.OfPeers(shared, slices.SortedFunc(maps.Keys(addrs), netip.Addr.Compare))
 	n.Flows = distinct(n.Flows, flows.key)
 	return n
+}
+
+// WithoutUnknownPeers takes out of what a node has all that may be for peers
+// which the description lacks, so that it is neither reported nor removed.
+func WithoutUnknownPeers(have, want Node) Node {
+	have.Flows = withoutStrays(flows, have.Flows, want.Flows, func(f openflow.Flow) bool { return pipeline.IsPeers(f.Cookie) })
+	have.Ports = withoutStrays(ports, have.Ports, want.Ports, func(p bridge.Port) bool { return p.Number == model.TunnelPort })
+	have.Routes = withoutStrays(routes, have.Routes, want.Routes, func(r links.Route) bool { return !r.Foreign })
+	have.Firewall.Elements = withoutStrays(elements, have.Firewall.Elements, want.Firewall.Elements, firewall.Element.IsPeer)
+	return have
+}
+
+func withoutStrays[T element](k kind[T], have, want []T, picks func(T) bool) []T {
+	wanted := make(map[string]bool, len(want))
+	for _, e := range want {
+		wanted[k.key(e)] = true
+	}
+	return slices.DeleteFunc(slices.Clone(have), func(e T) bool { return picks(e) && !wanted[k.key(e)] })
 }

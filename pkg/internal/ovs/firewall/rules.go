@@ -52,6 +52,9 @@ type Element struct {
 	End  bool
 }
 
+// IsPeer reports whether it is one of [OfPeers].
+func (e Element) IsPeer() bool { return e.Set == setName(peers, e.Addr.Is6()) }
+
 // VethChain is the chain that isolation rests on. Every release has it.
 const VethChain = "veths"
 

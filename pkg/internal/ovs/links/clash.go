@@ -25,7 +25,7 @@ func Clashes(routes []Route, subnets model.PrefixSet) []Clash {
 	var clashes []Clash
 	for _, r := range routes {
 		if subnet, ok := subnets.Overlapping(r.Dst); ok && r.clashesWith(subnet) {
-			clashes = append(clashes, Clash{Subnet: subnet, With: r.describe(), Shadows: r.Dst.Bits() > subnet.Bits()})
+			clashes = append(clashes, Clash{Subnet: subnet, With: r.describe(), Shadows: r.shadows(subnet)})
 		}
 	}
 	return clashes
@@ -33,7 +33,12 @@ func Clashes(routes []Route, subnets model.PrefixSet) []Clash {
 
 // A wider route is only a way out, and a black hole for the same subnet is how routing daemons announce it.
 func (r Route) clashesWith(subnet netip.Prefix) bool {
-	return r.Elsewhere && r.Dst.Bits() > 0 && (r.Dst.Bits() > subnet.Bits() || (!r.Blackhole && (r.Connected || r.Dst == subnet)))
+	return r.Elsewhere && r.Dst.Bits() > 0 && (r.shadows(subnet) || (!r.Blackhole && (r.Connected || r.Dst == subnet)))
+}
+
+// shadows reports whether the route wins over ours to the subnet. No IPv4 metric is lower than ours.
+func (r Route) shadows(subnet netip.Prefix) bool {
+	return r.Dst.Bits() > subnet.Bits() || (r.Dst == subnet && subnet.Addr().Is6() && r.Metric > 0 && r.Metric < defaultIPv6Metric)
 }
 
 func (r Route) describe() string {
@@ -68,10 +73,11 @@ func (g Gateway) AddressClashes(subnets model.PrefixSet) ([]Clash, error) {
 	return clashes, nil
 }
 
-// CheckSubnet is [Clashes] for one subnet, at a cost that does not grow with the
-// routing table. It sees only the route that the subnet's first host has now.
+// CheckSubnet returns an error if a subnet's first host is on one of the node's own
+// networks. Its cost does not grow with the routing table. Any other route to a
+// subnet that Kubernetes has given to a node is a leftover, which ours replaces.
 func (g Gateway) CheckSubnet(subnet netip.Prefix) error {
-	if r, err := routeTo(subnet.Addr().Next()); err == nil { // with no route there is no clash
+	if r, err := routeTo(subnet.Addr().Next()); err == nil && g.routeOf(r).Connected { // with no route there is no clash
 		if clashes := Clashes([]Route{g.routeOf(r)}, model.PrefixSet{subnet}); len(clashes) > 0 {
 			return clashes[0]
 		}

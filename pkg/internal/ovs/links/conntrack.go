@@ -1,33 +1,66 @@
 package links
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 
-	"github.com/containernetworking/plugins/pkg/netlinksafe"
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
 )
 
 // ForgetConnections deletes the kernel's conntrack entries, in every zone, that
-// have one of these addresses at either end. It reads the family's whole table.
+// have one of these addresses at either end.
+//
+// It goes over the whole table. The library's call for that would keep and parse
+// every entry, which on a busy node is hundreds of megabytes for each ADD.
 func ForgetConnections(addrs []netip.Addr) error {
-	for family, ipv4 := range map[netlink.InetFamily]bool{netlink.FAMILY_V4: true, netlink.FAMILY_V6: false} {
-		if !slices.ContainsFunc(addrs, func(a netip.Addr) bool { return a.Is4() == ipv4 }) {
-			continue
+	var attributes [][]byte // any of which an entry's tuples may hold
+	for _, a := range addrs {
+		kinds := []int{nl.CTA_IP_V4_SRC, nl.CTA_IP_V4_DST}
+		if a.Is6() {
+			kinds = []int{nl.CTA_IP_V6_SRC, nl.CTA_IP_V6_DST}
 		}
-		if _, err := netlinksafe.ConntrackDeleteFilters(netlink.ConntrackTable, family, involving(addrs)); err != nil {
-			return fmt.Errorf("deleting the conntrack entries of the last pod at %v, which needs nf_conntrack_netlink: %w", addrs, err)
+		for _, kind := range kinds {
+			attributes = append(attributes, nl.NewRtAttr(kind, a.AsSlice()).Serialize())
 		}
+	}
+	var found [][]byte
+	dump := conntrackRequest(nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP)
+	dump.AddData(&nl.Nfgenmsg{NfgenFamily: unix.AF_UNSPEC})
+	err := dump.ExecuteIter(unix.NETLINK_NETFILTER, 0, func(entry []byte) bool {
+		if tuples := tuplesOf(entry); slices.ContainsFunc(attributes, func(attribute []byte) bool { return bytes.Contains(tuples, attribute) }) {
+			found = append(found, bytes.Clone(entry))
+		}
+		return true
+	})
+	for _, entry := range found {
+		deletion := conntrackRequest(nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK)
+		deletion.AddRawData(entry)
+		if _, deleteErr := deletion.Execute(unix.NETLINK_NETFILTER, 0); deleteErr != nil && !errors.Is(deleteErr, unix.ENOENT) {
+			err = deleteErr
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("deleting the conntrack entries of the last pod at %v, which needs nf_conntrack_netlink: %w", addrs, err)
 	}
 	return nil
 }
 
-type involving []netip.Addr
+func conntrackRequest(operation, flags int) *nl.NetlinkRequest {
+	return nl.NewNetlinkRequest(netlink.ConntrackTable<<8|operation, flags)
+}
 
-func (addrs involving) MatchConntrackFlow(f *netlink.ConntrackFlow) bool {
-	return slices.ContainsFunc([]net.IP{f.Forward.SrcIP, f.Forward.DstIP, f.Reverse.SrcIP, f.Reverse.DstIP}, func(ip net.IP) bool {
-		return slices.Contains(addrs, Addr(ip))
-	})
+// tuplesOf returns an entry's first two attributes, which are its original and reply tuples.
+func tuplesOf(entry []byte) []byte {
+	end := nl.SizeofNfgenmsg
+	for range 2 {
+		if end+unix.SizeofNlAttr <= len(entry) {
+			end += int(nl.NativeEndian().Uint16(entry[end:]))
+		}
+	}
+	return entry[:min(end, len(entry))]
 }

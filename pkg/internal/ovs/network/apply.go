@@ -2,11 +2,13 @@ package network
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
@@ -16,9 +18,10 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
 
-// These apply the difference between a snapshot and its description. Of a pod
-// that a call is at work on they put back what that call may have made already,
-// and remove nothing but flows.
+// These apply the difference between a snapshot and its description.
+//
+// A pod is busy while its ADD or DEL runs. An ADD may have made its port and flows
+// just before they were lost, so those are put back. Nothing else of a busy pod is touched.
 
 func (r *repair) applyFirewall(v snapshot) error {
 	if v.Chains.Empty() && v.Rules.Empty() && v.Sets.Empty() && v.Elements.Empty() {
@@ -161,8 +164,19 @@ func (r *repair) applyLeases(first, v snapshot) error {
 	return err
 }
 
+// releaseLimit is how long an IPAM plugin that hangs may hold up the calls that wait for the table lock.
+const releaseLimit = 5 * time.Second
+
 // applyRecords keeps the record of a pod whose IPAM plugin would not free its address, so that the next repair tries again.
 func (r *repair) applyRecords(v snapshot) (err error) {
+	stalled := false
+	release := func(pod model.Pod) bool {
+		ctx, cancel := context.WithTimeout(r.ctx, releaseLimit)
+		defer cancel()
+		released := !stalled && r.caller.plugin.Release(ctx, pod) == nil
+		stalled = stalled || ctx.Err() != nil
+		return released
+	}
 	for _, record := range v.Records.Set {
 		if record.Pod == 0 {
 			err = cmp.Or(err, r.store.WriteConfig(record.Text))
@@ -171,7 +185,7 @@ func (r *repair) applyRecords(v snapshot) (err error) {
 		}
 	}
 	for _, record := range v.Records.Remove {
-		if m := v.member(record.Pod); m.vanished() && (!m.recorded || r.caller.plugin.Release(r.ctx, m.pod) == nil) {
+		if m := v.member(record.Pod); m.vanished() && (!m.recorded || release(m.pod)) {
 			err = cmp.Or(err, r.store.RemovePod(m.id))
 		}
 	}

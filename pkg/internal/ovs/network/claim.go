@@ -61,7 +61,7 @@ func (a *addition) allocate() (err error) {
 	return nil
 }
 
-// repairMayFreeOne looks at no pod's lock, since its holder may be a repair that is about to free its slot.
+// repairMayFreeOne reports whether a pod may have vanished without a DEL, or a repair has just freed a slot.
 func (a *addition) repairMayFreeOne() bool {
 	table, err := a.store.PeekTable()
 	if err != nil || table.WantsRepair() || table.Repairs() != a.repairs {

@@ -64,10 +64,11 @@ func (s *session) storedConfig(copies []string) (record state.Config, stored des
 	for _, text := range slices.Compact(copies) {
 		if c, sound := state.DecodeConfig(text); sound && c.Network == s.Name {
 			sources := slices.Concat(record.TunnelSources, slices.DeleteFunc(c.TunnelSources, func(a netip.Addr) bool { return slices.Contains(record.TunnelSources, a) }))
+			storedPeers := record.StoredPeers || c.StoredPeers
 			if !ok || c.Since.After(record.Since) {
 				record, ok = c, true
 			}
-			record.TunnelSources = sources
+			record.StoredPeers, record.TunnelSources = storedPeers, sources
 		}
 	}
 	if !ok {
@@ -87,7 +88,7 @@ func (s *session) storedConfig(copies []string) (record state.Config, stored des
 
 // record returns that of the caller's config, as it takes over from another.
 func (n *Network) record(last state.Config) state.Config {
-	return state.Config{Network: n.config.Name, Entry: n.entry(), File: cmp.Or(n.file, last.File), Since: n.began, TunnelSources: last.TunnelSources}
+	return state.Config{Network: n.config.Name, Entry: n.entry(), File: cmp.Or(n.file, last.File), Since: n.began, StoredPeers: last.StoredPeers, TunnelSources: last.TunnelSources}
 }
 
 // entry leaves out what a runtime adds for one pod, and the IPAM plugin's settings, which may hold a secret.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
@@ -21,6 +20,7 @@ type Inspection struct {
 	// Advice is what may be wrong with the config on this node, though all is as described.
 	Advice []string
 
+	peersLost   bool
 	wantsRepair bool
 	repairs     uint64 // the table's count of them
 }
@@ -73,7 +73,7 @@ func (n *Network) inspectOnce(ctx context.Context, why purpose) (Inspection, err
 	}
 	changed := after.Changed(before)
 	i := Inspection{
-		HasBridge: len(v.rows.Settings) > 0, wantsRepair: !after.RepairedFor(s.Fingerprint), repairs: before.Repairs(),
+		HasBridge: len(v.rows.Settings) > 0, wantsRepair: !after.RepairedFor(s.Fingerprint), repairs: before.Repairs(), peersLost: v.peersLost,
 		Differences: slices.DeleteFunc(v.Differences, func(d description.Difference) bool {
 			return d.Pod != 0 && (changed[d.Pod] || s.store.IsBusy(d.Pod))
 		}),
@@ -98,18 +98,20 @@ func (s *session) tableAfterRepair() (*state.Table, error) {
 
 // advise adds what is wrong around the bridge, and is not ours to change.
 func (s *session) advise(v snapshot, i *Inspection) {
-	var own []netip.Prefix
-	for _, a := range v.want.Addresses {
-		own = append(own, a.Prefix)
+	isOwn := func(subnet netip.Prefix) bool {
+		return slices.ContainsFunc(v.want.Addresses, func(a links.Address) bool { return a.Prefix.Overlaps(subnet) })
 	}
-	for _, clash := range links.Clashes(v.routes, model.NewPrefixSet(own)) {
+	for _, clash := range links.Clashes(v.routes, destinations(v.want.Routes)) {
 		if clash.Shadows {
 			i.Differences = append(i.Differences, description.Difference{
 				Kind: description.KindRoute, Name: clash.With, Problem: fmt.Sprintf("takes traffic from the pods in %s: remove it", clash.Subnet), Stray: true,
 			})
-		} else {
+		} else if isOwn(clash.Subnet) {
 			i.Advice = append(i.Advice, fmt.Sprintf("the pod subnet %v: drain the node, and give it another", clash))
 		}
+	}
+	if v.peersLost {
+		i.Advice = append(i.Advice, "the list of other nodes has gone with the state folder, so their tunnels cannot be repaired: sluice-agent restores it from Kubernetes")
 	}
 	in := v.inputs
 	if fits := description.TunnelsOf(in.Peers, in.Uplinks, in.NodeAddress, nil).MTU; fits != 0 && s.Config.MTU > fits {

@@ -32,7 +32,7 @@ func (n *Network) Probe(ctx context.Context) error {
 }
 
 // refusal returns the reason why a config must not be applied to this node. It
-// has none for the one that running pods have been using, so those always get their repair.
+// has none for the one that running pods have been using.
 func (s *session) refusal(v snapshot) error {
 	applied := v.table.IsFor(s.Fingerprint)
 	if !applied {

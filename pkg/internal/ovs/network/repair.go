@@ -20,12 +20,17 @@ const repairLimit = time.Minute
 type Outcome struct {
 	Repaired []description.Difference
 	Left     []description.Difference // that are still there
+	// PeersLost is true while the peers that were set with [Network.UpdatePeers] need setting again.
+	PeersLost bool
 	// Err is nil if all running pods have their traffic, and nothing stopped the repair.
 	Err error
 }
 
 // Repair makes the node as described, and the bridge if there is none. While all is well it holds up no call.
-func (n *Network) Repair(ctx context.Context) Outcome {
+func (n *Network) Repair(ctx context.Context) Outcome { return n.repairBeyond(ctx, nil) }
+
+// repairBeyond makes no repair if the only differences are the given ones.
+func (n *Network) repairBeyond(ctx context.Context, known []description.Difference) Outcome {
 	ctx, cancel := context.WithTimeout(ctx, repairLimit)
 	defer cancel()
 	found, err := n.inspect(ctx, forInspection)
@@ -33,7 +38,7 @@ func (n *Network) Repair(ctx context.Context) Outcome {
 		return Outcome{Err: err}
 	}
 	var o Outcome
-	if err != nil || found.wantsRepair || len(found.Differences) > 0 {
+	if err != nil || found.wantsRepair || (len(found.Differences) > 0 && !slices.Equal(found.Differences, known)) {
 		var done repairResult
 		if done, o.Err = n.repairUnlessDone(ctx, found.repairs); o.Err == nil || done.found != nil {
 			found, err = n.inspect(ctx, forInspection)
@@ -46,7 +51,7 @@ func (n *Network) Repair(ctx context.Context) Outcome {
 			o.Repaired = slices.DeleteFunc(done.found, func(d description.Difference) bool { return left[d.Name] })
 		}
 	}
-	o.Left = found.Differences
+	o.Left, o.PeersLost = found.Differences, found.peersLost
 	if harmful := found.Harmful(); o.Err == nil && len(harmful) > 0 {
 		o.Err = fmt.Errorf("repair has left this: %s", description.Summary(harmful))
 	}
@@ -111,9 +116,29 @@ const maxPasses = 5
 
 var errStateLost = errors.New("the state folder was removed during a repair")
 
+// A refused is the reason why a config must not be applied to this node.
+type refused struct{ error }
+
+func (r refused) Unwrap() error { return r.error }
+
+// run falls back on the config that the bridge has, if the newer one is refused. So running pods still get their repair.
 func (r *repair) run() error {
-	if err := r.checkDatapath(); err != nil {
+	err := r.apply()
+	if _, ok := errors.AsType[refused](err); !ok {
 		return err
+	}
+	if rows, _ := r.ovs.Read(r.Config.Bridge); len(rows.Settings) > 0 {
+		if record, applied, ok := r.storedConfig([]string{rows.Settings[0].Config}); ok && applied.Identity() != r.Identity() {
+			r.Network, r.fallback = applied, &record
+			_ = r.apply() // the refusal comes first, and the next inspection shows what is left
+		}
+	}
+	return err
+}
+
+func (r *repair) apply() error {
+	if err := r.checkDatapath(); err != nil {
+		return refused{err}
 	}
 	if err := r.ovs.Sync(); err != nil {
 		return err
@@ -152,14 +177,14 @@ func (r *repair) note(err error) {
 // begin reports whether there is anything to do, and it may be done.
 func (r *repair) begin(v snapshot) (needed bool, err error) {
 	// A veth that belongs to no pod is not ours to delete: its address would be handed out while its pod still claims it.
-	mendable := slices.DeleteFunc(slices.Clone(v.Differences), func(d description.Difference) bool { return d.Stray && d.Kind == description.KindLink })
-	if len(mendable) == 0 && v.flowsErr == nil && r.table.RepairedFor(r.Fingerprint) {
+	repairable := slices.DeleteFunc(slices.Clone(v.Differences), func(d description.Difference) bool { return d.Stray && d.Kind == description.KindLink })
+	if len(repairable) == 0 && v.flowsErr == nil && r.table.RepairedFor(r.Fingerprint) {
 		return false, nil
 	}
 	if err := r.refusal(v); err != nil {
-		return false, err
+		return false, refused{err}
 	}
-	r.found = mendable
+	r.found = repairable
 	r.note(r.table.AskForRepair())
 	// Pods may have left whose departure was never noted, or was noted in a lost folder.
 	if slices.ContainsFunc(v.members, member.vanished) || (!r.table.Sound() && v.hadPodsBefore()) {

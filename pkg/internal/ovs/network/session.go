@@ -19,6 +19,8 @@ type session struct {
 	description.Network
 	caller *Network
 	ctx    context.Context
+	// fallback, if set, is the record of the config that it works by whichever is newer.
+	fallback *state.Config
 
 	store        *state.Store
 	reservations *state.Reservations

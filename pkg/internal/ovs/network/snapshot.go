@@ -20,8 +20,10 @@ type snapshot struct {
 	inventory
 	gateway links.Gateway // zero if it is gone
 	routes  []links.Route // all of the node's
-	// flowsErr is why the flows could not be read, and so count as gone. Mending the bridge's rows may cure that.
+	// flowsErr is why the flows could not be read, and so count as gone. Repairing the bridge's rows may cure that.
 	flowsErr error
+	// peersLost is true if the peers that the agent set have gone with the state folder.
+	peersLost bool
 
 	inputs     description.Inputs
 	want, have description.Node
@@ -50,6 +52,9 @@ func (s *session) takeSnapshot(table *state.Table, why purpose) (v snapshot, err
 	v.want = description.Of(v.inputs)
 	if err := s.readWanted(&v); err != nil {
 		return v, err
+	}
+	if v.peersLost {
+		v.have = description.WithoutUnknownPeers(v.have, v.want)
 	}
 	v.Delta = description.Compare(v.want, v.have)
 	s.weigh(&v)
@@ -154,7 +159,9 @@ func (s *session) readInputs(v *snapshot, why purpose) error {
 		copies = append(copies, settings.Config)
 	}
 	in := &v.inputs
-	if in.Record = s.adoptNewest(copies...); why == forStatus && s.Identity() != s.caller.config.Identity() {
+	if s.fallback != nil {
+		in.Record = *s.fallback
+	} else if in.Record = s.adoptNewest(copies...); why == forStatus && s.Identity() != s.caller.config.Identity() {
 		s.Network, in.Record = s.caller.config, s.caller.record(in.Record)
 	}
 	in.Network, in.Leases, in.Reserved, in.Start = s.Network, v.table.Leases(), s.reservedSlots(v.inventory), s.ovs.Start()
@@ -177,6 +184,8 @@ func (s *session) readInputs(v *snapshot, why purpose) error {
 	if in.Peers, in.NodeAddress, err = s.peers(); err != nil {
 		return err
 	}
+	v.peersLost = in.Record.StoredPeers && !s.store.HasPeerList()
+	in.Record.StoredPeers = v.peersLost || len(in.Peers) > len(s.Config.Peers)
 	if in.Uplinks, err = links.ReadUplinks(addressesOf(in.Peers), v.routes); err != nil {
 		return err
 	}

@@ -7,13 +7,15 @@ import (
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
 const (
-	inspectEvery = 3 * time.Second       // for faults that break no connection
-	perPeer      = 50 * time.Millisecond // between inspections, if that comes to more
-	redialEvery  = 50 * time.Millisecond // while Open vSwitch is down
+	inspectEvery    = 3 * time.Second       // for faults that break no connection
+	perPeer         = 50 * time.Millisecond // between inspections, if that comes to more
+	redialEvery     = 50 * time.Millisecond // while Open vSwitch is down
+	retryMinorEvery = time.Minute           // for what harms no pod, such as an address that an IPAM plugin would not free
 )
 
 // Watch keeps the node as described until ctx ends. It reports the first outcome,
@@ -43,30 +45,37 @@ type watcher struct {
 }
 
 func (w *watcher) run(ctx context.Context) {
+	var minor []description.Difference // that a repair has left, and that get no other until retryAt
+	var retryAt time.Time
 	for failures := 0; ; {
+		if time.Now().After(retryAt) {
+			minor, retryAt = nil, time.Now().Add(retryMinorEvery)
+		}
 		w.announce(ctx)
-		o := w.Repair(ctx)
+		o := w.repairBeyond(ctx, minor)
 		if ctx.Err() != nil {
 			return
 		}
 		w.tell(o)
-		switch {
+		switch backoff := redialEvery << min(failures, 12); {
 		case o.Err == nil:
-			failures = 0
+			failures, minor = 0, o.Left
 			w.idle(ctx)
 		case errors.Is(o.Err, bridge.ErrDown) && o.Left == nil:
 			failures = 0
 			pause(ctx, redialEvery)
-		default:
+		case backoff < inspectEvery:
 			// A switch that is stopping breaks the first few tries in any number of ways.
-			pause(ctx, min(redialEvery<<min(failures, 12), w.interval()))
 			failures++
+			pause(ctx, backoff)
+		case !w.idle(ctx): // a lasting failure must not keep it from noticing a restart
+			pause(ctx, inspectEvery)
 		}
 	}
 }
 
 func (w *watcher) tell(o Outcome) {
-	outcome := fmt.Sprint(o.Err, len(o.Left))
+	outcome := fmt.Sprint(o.Err, len(o.Left), o.PeersLost)
 	if len(o.Repaired) > 0 || outcome != w.last {
 		w.report(o)
 	}
@@ -97,12 +106,13 @@ func (w *watcher) interval() time.Duration {
 }
 
 // idle returns when the next inspection is due, or as soon as the bridge goes away.
-func (w *watcher) idle(ctx context.Context) {
+// It reports false at once if there is no bridge to wait on.
+func (w *watcher) idle(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, w.interval())
 	defer cancel()
 	s := w.open(ctx)
 	defer s.close()
-	s.ovs.Idle()
+	return s.ovs.Idle()
 }
 
 func pause(ctx context.Context, d time.Duration) {

@@ -14,6 +14,9 @@ import (
 )
 
 // The tables. A packet that matches nothing in one is dropped.
+//
+// Revision 1 tracked only connections through a service, in a zone of its own, and
+// resumed in table 60 after a lookup. Two tables keep those alive across an upgrade.
 const (
 	source      = 0   // is the sender who it says it is?
 	arp         = 5   // answer for the gateway and the subnet
@@ -24,8 +27,8 @@ const (
 	policy      = 40  // may the two tenants talk?
 	track       = 50  // look the connection up
 	known       = 55  // send on the packets of a known one
-	revision1   = 60  // finish a lookup that the datapath has cached from before an upgrade
-	unknown     = 65  // is it a reply that revision 1 was waiting for?
+	revision1   = 60  // as it was, for lookups that the datapath still has cached
+	unknown     = 65  // is it a reply in revision 1's zone, or a new connection?
 	commit      = 70  // record a new connection
 	unalias     = 80  // give the client its address back
 	markers     = 250 // no packet gets here
@@ -125,13 +128,14 @@ func Pod(n model.Network, id model.ID, p model.Pod, tenant int) []of.Flow {
 	mac, port := p.MAC(), uint64(p.Port())
 	itself := []of.Term{of.InPort.Is(port), of.EthSrc.MAC(mac), of.VLAN.Is(0)}
 	sentByTenant := of.Set(srcTenant.Is(uint64(tenant)))
-	for _, a := range p.Addrs() {
+	addrs := p.Addrs()
+	for i, a := range addrs {
 		f := familyOf(a)
 		b.add(source, 100, append(itself, f.is, f.src.Addr(a))...).do(sentByTenant).to(fromPod)
 		if a.Is4() {
 			b.add(source, 100, append(itself, isARP, of.ARPSrcIP.Addr(a), of.ARPSrcMAC.MAC(mac))...).to(arp)
 			b.add(arp, 200, isARP, of.ARPSrcIP.Addr(a), of.ARPDstIP.Addr(a)) // an answer to its announcement would be a conflict
-		} else {
+		} else if i == slices.IndexFunc(addrs, netip.Addr.Is6) {
 			// A guest checks on its neighbours from its link-local address, to which nothing leads back.
 			b.add(source, proxyND, slices.Concat(itself, v6.icmp(neighbourSolicitation), []of.Term{v6.src.In(linkLocal)})...).
 				do(of.Set(v6.src.Addr(a))).to(fromPod)

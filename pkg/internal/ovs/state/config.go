@@ -20,6 +20,8 @@ type Config struct {
 	Since time.Time `json:"since"`
 	// NodeAddress is the one by which the peers know this node, if a list of peers says.
 	NodeAddress netip.Addr `json:"nodeAddress,omitzero"`
+	// StoredPeers is true if the state folder should hold peers, which the agent has set.
+	StoredPeers bool `json:"storedPeers,omitempty"`
 	// TunnelSources are the addresses that tunnels leave from, where the list of peers does not say.
 	TunnelSources []netip.Addr `json:"tunnelSources,omitempty"`
 }

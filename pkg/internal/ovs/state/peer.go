@@ -3,6 +3,7 @@ package state
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"path/filepath"
 
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
@@ -54,6 +55,12 @@ func (s *Store) Peers() (map[string]model.Peer, error) {
 		}
 	}
 	return peers, nil
+}
+
+// HasPeerList reports whether any peer has been stored since the state folder was made.
+func (s *Store) HasPeerList() bool {
+	_, err := os.Lstat(filepath.Join(s.dir, peersDir))
+	return !isAbsent(err)
 }
 
 // CountPeers returns about how many peers are stored, without reading them.
