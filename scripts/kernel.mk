@@ -1,5 +1,5 @@
-KERNEL_TESTS ?= ^Test(Connectivity|Tenant|Tunnel|Service|Restart|Cgroup)
-KERNEL_PACKAGES = ./test/ovs ./test/wrapper
+KERNEL_TESTS ?= ^Test(Connectivity|Tenant|Tunnel|Service|Restart|Reuse|Race|Upgrade|EveryOtherElement|Cgroup)
+KERNEL_PACKAGES = ./test/ovs ./test/wrapper ./pkg/internal/ovs/network
 
 .PHONY: test-kernel
 
