@@ -27,6 +27,7 @@ import (
 // returns its exit status. The process should then exit.
 func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	sysmon.Throttle()
+	sysmon.GrowStack()
 	reached := time.Now()
 	req, readErr := cni.Read(env, stdin)
 	c := call{start: time.Now()} // only now, since a busy runtime is slow to send the config

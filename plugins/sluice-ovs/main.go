@@ -1,6 +1,3 @@
-// A call is too short for its share of CPUs to change.
-//go:debug updatemaxprocs=0
-
 // Sluice-ovs is a CNI plugin that connects pods through Open vSwitch.
 package main
 

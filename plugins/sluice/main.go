@@ -1,6 +1,3 @@
-// A call is too short for its share of CPUs to change.
-//go:debug updatemaxprocs=0
-
 // Sluice is a CNI meta-plugin that lets pods through its delegates a few at a
 // time, in a fair order, and records where each one's time went.
 package main

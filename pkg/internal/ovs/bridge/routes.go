@@ -3,7 +3,6 @@ package bridge
 import (
 	"fmt"
 	"net/netip"
-	"regexp"
 	"strings"
 )
 
@@ -34,18 +33,20 @@ func (c *Client) IgnoresIPv6Source() (bool, error) {
 	return (major == 2 && (minor < 17 || patch < 10)) || (major == 3 && patch < fixedIn[minor]), nil
 }
 
-var userRoute = regexp.MustCompile(`^User: (\S+)/128 dev (\S+)(?: GW (\S+))? SRC (\S+)`)
-
 // TunnelRoutes returns the entries for single IPv6 addresses that were added by hand.
 func (c *Client) TunnelRoutes() (routes []TunnelRoute, err error) {
 	text, err := c.command("ovs/route/show")
-	addr := func(text string) netip.Addr {
-		a, _ := netip.ParseAddr(text) // there may be no gateway
-		return a
-	}
 	for line := range strings.Lines(text) {
-		if m := userRoute.FindStringSubmatch(line); m != nil {
-			routes = append(routes, TunnelRoute{Peer: addr(m[1]), Link: m[2], Gateway: addr(m[3]), Source: addr(m[4])})
+		// Such as "User: 2001:db8::2/128 dev br-uplink GW 2001:db8::9 SRC 2001:db8::1".
+		values := map[string]string{}
+		for words := strings.Fields(line); len(words) >= 2; words = words[2:] {
+			values[words[0]] = words[1]
+		}
+		if peer, err := netip.ParsePrefix(values["User:"]); err == nil && peer.Bits() == 128 {
+			r := TunnelRoute{Peer: peer.Addr(), Link: values["dev"]}
+			r.Gateway, _ = netip.ParseAddr(values["GW"]) // there may be none
+			r.Source, _ = netip.ParseAddr(values["SRC"])
+			routes = append(routes, r)
 		}
 	}
 	return routes, err

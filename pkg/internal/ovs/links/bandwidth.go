@@ -6,9 +6,7 @@ import (
 	"net"
 	"slices"
 
-	"github.com/containernetworking/plugins/pkg/utils"
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 )
 
 // A Limit bounds a pod's traffic one way, in bits as the bandwidth capability gives it.
@@ -37,7 +35,7 @@ func (l Limit) qdisc(link netlink.Link) netlink.Qdisc {
 
 // ifbName is that of the device in a pod that shapes what an interface receives.
 func ifbName(ifName string) string {
-	return utils.MustFormatHashWithPrefix(unix.IFNAMSIZ-1, "slcb", ifName)
+	return hashedName("slcb", ifName)
 }
 
 // limit shapes inside the pod, and leaves the node's end of the veth to the

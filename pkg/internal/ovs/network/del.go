@@ -1,6 +1,7 @@
 package network
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"time"
@@ -45,6 +46,9 @@ func (s *session) del(req *cni.Request) error {
 
 // deleteVethOfResult cuts off a pod that was added while the config named another bridge, and so has another ID.
 func deleteVethOfResult(req *cni.Request, id model.ID) error {
+	if bytes.Contains(req.Config["prevResult"], []byte(id.Name())) {
+		return nil // as nearly always, which saves parsing it
+	}
 	prev, err := prevResult(req)
 	if err != nil {
 		return nil // DEL must work without one
