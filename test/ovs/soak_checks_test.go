@@ -32,9 +32,12 @@ func (k *soak) step(p *soakPod, next plan, u upset) error {
 			p.lives++
 		}
 		p.Runtime.ContainerID = fmt.Sprintf("%s-%d", filepath.Base(p.NetNS()), p.lives)
+		k.checkHeard(p)
+		_ = p.wire.Close()
 		k.count("ADDs")
 		if err = s.Add(ctx, p.Pod); err == nil {
-			p.running = true
+			p.running, p.wire = true, packetSocket(k.t, p)
+			p.sinceADD = newEar(k.t, p.wire)
 			return errors.Join(k.own(p.Pod), k.checkFirstPackets(p, u))
 		}
 	}
@@ -123,9 +126,7 @@ func (k *soak) checkAll() {
 			running++
 			awaitPing(t, p, k.anchors[p.tenantIndex].Addr(running%2))
 		}
-		if n := p.ear.count("of " + soakTenants[1-p.tenantIndex]); n > 0 {
-			t.Errorf("%s has had %d packets from the other tenant", p.Runtime.ContainerID, n)
-		}
+		k.checkHeard(p)
 	}
 	for i, anchor := range k.anchors {
 		s.check(anchor.Pod)
@@ -137,4 +138,10 @@ func (k *soak) checkAll() {
 		t.Errorf("for %d pods the node keeps:\n%s", 2+running, strings.Join(traces, "\n"))
 	}
 	k.count("checks of the whole node")
+}
+
+func (k *soak) checkHeard(p *soakPod) {
+	if p.sinceADD != nil && p.sinceADD.count(p.othersLabel()) > 0 {
+		k.t.Errorf("%s has had a packet from the other tenant", p.Runtime.ContainerID)
+	}
 }

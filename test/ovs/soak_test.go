@@ -47,9 +47,14 @@ type soak struct {
 
 type soakPod struct {
 	member
+	// wire hears from when its ADD has returned until its next begins. The member's ear hears all along.
+	wire               *os.File
+	sinceADD           *ear
 	tenantIndex, lives int
 	running            bool
 }
+
+func (p *soakPod) othersLabel() string { return "of " + soakTenants[1-p.tenantIndex] }
 
 // TestSoak checks all along that no address is shared, no first packet is lost,
 // no packet crosses tenants, and nothing is left. The seed fixes the history,
@@ -69,6 +74,9 @@ func TestSoak(t *testing.T) {
 		must(t, k.remove(k.site, p, true))
 	}
 	k.checkAll()
+	for _, p := range k.pods {
+		k.counts["packets of the other tenant that reached an interface before its ADD returned"] += p.ear.count(p.othersLabel())
+	}
 	t.Logf("seed %d: %d calls in %v", *soakSeed, k.calls, time.Since(start).Round(time.Second))
 	for _, what := range slices.Sorted(maps.Keys(k.counts)) {
 		t.Logf("%7d %s", k.counts[what], what)
