@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -103,6 +104,12 @@ func TestKeptCopyBringsNoOlderConfigBack(t *testing.T) {
 
 		a.install("--ovs-set", "tenants=null")
 		checkPolicy(t, members, direct)
+
+		// A file that sorts first takes over from the installed one.
+		byHand := copied.wrapped(keys{"tenants": tenants})
+		byHand.conflist = strings.Replace(byHand.conflist, `"pods"`, strconv.Quote(copied.List.Name), 1)
+		must(t, os.WriteFile(filepath.Join(a.confDir, "00-a.conflist"), []byte(byHand.conflist), 0o600))
+		checkPolicy(t, append(isolated(members), byHand.using(rig.BinDir()).member("shop-b", "shop")), direct)
 	})
 	t.Run("under an agent whose file the call cannot see", func(t *testing.T) {
 		t.Parallel()

@@ -26,6 +26,12 @@ var OVS = Schema{
 	{Name: "peers", Kind: List},
 }
 
+// BelongsToOVS reports whether a key of a sluice entry is read as one of its sluice-ovs delegate's, and as which.
+func BelongsToOVS(name string, value json.RawMessage) (Key, bool) {
+	key, match := OVS.Find(name, value)
+	return key, match == Same && key.Name != "ipam"
+}
+
 // CheckBuried returns an error if value, which no plugin of ours looks into, is an
 // object with a key that isolates pods, as in {"settings": {"tenants": [...]}}.
 func CheckBuried(name string, value json.RawMessage) error {

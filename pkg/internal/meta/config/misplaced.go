@@ -23,12 +23,13 @@ func (c *Config) moveKeys(o cni.Object, unknown []string, w *configkey.Warnings)
 	}
 	warnings := len(*w)
 	for _, name := range unknown {
+		_, belongsToOVS := configkey.BelongsToOVS(name, o[name])
 		switch key, match := configkey.OVS.Find(name, o[name]); {
 		case key.Isolates && o.Has(name) && (ovs == nil || match == configkey.Similar):
 			err = cmp.Or(err, cni.BadKey(name, "isolates nothing on the sluice entry: make it %q in a %s delegate, or remove it", key.Name, ovsType))
 		case strings.EqualFold(name, "namespaces") && configkey.KindOf(o[name]) == configkey.List:
 			err = cmp.Or(err, cni.BadKey(name, `isolates nothing on the sluice entry: put it in one of the "tenants" of a %s delegate`, ovsType))
-		case match == configkey.Same && ovs != nil && key.Name != "ipam":
+		case belongsToOVS && ovs != nil:
 			err = cmp.Or(err, key.Put(ovs.Keys, name, o[name]))
 			delete(o, name)
 			w.Addf(name, "is read as %q of the %s delegate", key.Name, ovsType)

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"maps"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -45,7 +44,7 @@ func (s *session) adoptNewest(copies ...string) state.Config {
 func (s *session) isOlderThan(stored description.Network, record state.Config) bool {
 	own := s.caller
 	// The file knows best, and is how to go back on purpose.
-	switch own.identityIn(cmp.Or(own.file, record.File)) {
+	switch own.identityOnDisk(record.File) {
 	case own.config.Identity():
 		return false
 	case stored.Identity():
@@ -103,30 +102,6 @@ func (n *Network) entry() json.RawMessage {
 	}
 	entry, _ := json.Marshal(keys) // all of it was parsed as JSON
 	return entry
-}
-
-// identityIn returns the identity of this network in a config file, or "" if it has none there.
-func (n *Network) identityIn(file string) string {
-	data, _ := os.ReadFile(file)
-	var list cni.Object
-	var name string
-	if json.Unmarshal(data, &list) != nil || cni.Get(list, "name", &name) != nil || name != n.config.Name {
-		return ""
-	}
-	for entries := []cni.Object{list}; len(entries) > 0; entries = entries[1:] {
-		var kind string
-		if _ = cni.Get(entries[0], "type", &kind); kind == ovsconfig.Type {
-			if c, err := ovsconfig.FromObject(entries[0]); err == nil && c.Bridge == n.config.Config.Bridge {
-				return description.NewNetwork(name, c).Identity()
-			}
-		}
-		for _, key := range []string{"plugins", "delegates"} {
-			var nested []cni.Object
-			_ = cni.Get(entries[0], key, &nested) // then it holds no entry of ours
-			entries = append(entries, nested...)
-		}
-	}
-	return ""
 }
 
 // Declare records that this config, which is from a file, is the one in force.
