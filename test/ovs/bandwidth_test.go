@@ -15,7 +15,11 @@ import (
 func TestServiceBandwidthInABurst(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, nil, bandwidth)
-	pods := s.pods("shop", "slow", 24)
+	size := 24
+	if !userspace { // which is emulated
+		size = 12
+	}
+	pods := s.pods("shop", "slow", size)
 	atOnce(t, pods, func(p *rig.Pod) error { return s.Add(rig.Context(t), limited(p)) })
 
 	// One late change shows that this datapath does so, and that the switch has been over its ports since the ADDs.

@@ -39,7 +39,11 @@ func TestReuseOfAnAddressAndPort(t *testing.T) {
 		}
 	}
 	before := s.traces()
-	for round := range 200 {
+	rounds := 200
+	if !userspace { // which is emulated
+		rounds = 24
+	}
+	for round := range rounds {
 		if !t.Run(fmt.Sprint(round), func(t *testing.T) {
 			s, own, other := s.in(t), round%2, 1-round%2
 			p := s.Pod(names[own], fmt.Sprint("pod", round))

@@ -177,7 +177,9 @@ func (c *stepper) isStep(thread int) bool {
 			c.children++
 		}
 	case unix.SYS_WRITE:
-		return !strings.Contains(target, "eventfd") // the Go runtime's own
+		// The switch would drop a connection that is held before its greeting, on a slow machine.
+		const helloSize = 8
+		return !strings.Contains(target, "eventfd") && (!c.onSocket || info.args[2] != helloSize) // an eventfd is the Go runtime's own
 	case unix.SYS_FCNTL:
 		return info.args[1] == unix.F_OFD_SETLK
 	case unix.SYS_PWRITE64, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_IOCTL, unix.SYS_UNLINKAT, unix.SYS_RENAMEAT, unix.SYS_FTRUNCATE:

@@ -142,13 +142,14 @@ func TestTunnelFitsTheRoutesMTU(t *testing.T) {
 func TestReuseBesideAnotherTypeOfDatapath(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, keys{"subnets": `["10.128.1.0/30"]`})
-	other := "netdev"
-	if userspace { // this kernel may have no module, so the second type is the switch's own test one
-		other = "dummy"
-		s.kill(node.VSwitchd)
-		s.Must("ovs-vswitchd", "--pidfile", "--detach", "--log-file", "-vsyslog:off", "-vconsole:err", "--disable-system", "--enable-dummy")
+	// The second type is the switch's own test one, which needs no module.
+	s.kill(node.VSwitchd)
+	args := []string{"--pidfile", "--detach", "--log-file", "-vsyslog:off", "-vconsole:err", "--enable-dummy"}
+	if userspace {
+		args = append(args, "--disable-system")
 	}
-	s.Must("ovs-vsctl", "add-br", "theirs", "--", "set", "bridge", "theirs", "datapath_type="+other)
+	s.Must("ovs-vswitchd", args...)
+	s.Must("ovs-vsctl", "add-br", "theirs", "--", "set", "bridge", "theirs", "datapath_type=dummy")
 	for i := range 5 {
 		p := s.MustAdd("shop", fmt.Sprint("pod", i))
 		must(t, s.Ping(rig.Context(t), p.Addr(v4)))

@@ -125,9 +125,10 @@ func TestHeldPodsKeepTheFairOrder(t *testing.T) {
 	pods, calls := map[string]pacedPod{}, []*call{head}
 	for i := range 14 {
 		p := n.pod("flood", "besteffort")
-		if i == 12 {
+		switch i {
+		case 12:
 			p = n.pod("other", "besteffort")
-		} else if i == 13 {
+		case 13:
 			p = n.pod("paid", "")
 		}
 		pods[p.id], calls = p, append(calls, n.call("ADD", p, nil).blocks(pacing))

@@ -133,8 +133,11 @@ func (s *Sandbox) routeAllBySource(link netlink.Link, addresses []model.Address)
 
 func (s *Sandbox) routeBySource(index int, from, gateway netip.Addr) error {
 	everywhere := IPNet(netip.PrefixFrom(from, 0).Masked())
-	if _, err := s.addRoute(netlink.Route{Table: firstTable + index, LinkIndex: index, Dst: everywhere, Gw: gateway.AsSlice(), Flags: unix.RTNH_F_ONLINK}); err != nil {
-		return err
+	for _, r := range []netlink.Route{{Dst: single(gateway), Scope: netlink.SCOPE_LINK}, {Dst: everywhere, Gw: gateway.AsSlice()}} {
+		r.Table, r.LinkIndex = firstTable+index, index
+		if _, err := s.addRoute(r); err != nil {
+			return err
+		}
 	}
 	rule := sourceRule(from)
 	rule.Table = firstTable + index

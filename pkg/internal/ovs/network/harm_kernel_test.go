@@ -48,7 +48,7 @@ func (l *lab) damageKernel(element reflect.Value, random *rand.Rand) (d damage) 
 		d.stray = l.script("ip route add %s dev sluice0", oneOf(random, e.Dst.Addr().Next().Next().String(), fmt.Sprint(e.Dst, " metric 7")))
 	case links.Redirect:
 		// Other filters there are not ours, and the switch removes them.
-		d.view = fmt.Sprintf("tc filter show dev %s ingress | grep -o 'Redirect to device [a-z0-9]*' || true", e.Veth)
+		d.view = fmt.Sprintf("tc filter show dev %s ingress | grep -o 'Redirect to device [a-z0-9]*' | sort -u", e.Veth)
 		d.remove = l.script("tc qdisc del dev %s ingress", e.Veth)
 		d.alter = l.script("tc filter del dev %s ingress; tc filter add dev %[1]s ingress prio 1 protocol all u32 match u32 0 0 action mirred egress redirect dev decoy", e.Veth)
 	default:
