@@ -57,7 +57,7 @@ func (c *ovsCluster) nodeJoins(t *testing.T) {
 	awaitAgents(t, c.Cluster)
 	newcomer := &pod{namespace: "shop", name: "newcomer", node: joined, container: guaranteed}
 	run(t, c.Cluster, newcomer)
-	newcomer.checkAdded(t, "burstable")
+	newcomer.checkAdded(t, "guaranteed")
 	c.client.reaches(t, newcomer.addr(), newcomer)
 	newcomer.reaches(t, c.far.addr(), c.far)
 
