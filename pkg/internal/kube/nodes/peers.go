@@ -97,8 +97,13 @@ func (k *PeerSyncer) apply(ctx context.Context, changes map[string]model.Peer) e
 			remove = append(remove, name)
 		} else if err := k.Check(peer); err == nil {
 			set[name] = peer
-		} else if k.refused[name] = peer; !wasRefused || !equal(old, peer) {
-			if remove = append(remove, name); name != k.Nodes.self {
+		} else {
+			k.refused[name] = peer
+			if wasRefused && equal(old, peer) {
+				continue
+			}
+			remove = append(remove, name)
+			if name != k.Nodes.self {
 				k.Log.Warn("no tunnel to a node", "node", name, "err", err)
 			}
 		}

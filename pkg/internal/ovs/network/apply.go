@@ -54,12 +54,6 @@ func (r *repair) applyRows(v snapshot, mayChange bool) (changed bool, err error)
 }
 
 func (r *repair) portChanges(v snapshot) (ch bridge.Change) {
-	// A port whose row is right may still be broken, and the switch opens it anew only if it is removed first.
-	recreate := func(p bridge.Port) {
-		if !r.recreated[p.Name] {
-			r.recreated[p.Name], ch.Remove = true, append(ch.Remove, p)
-		}
-	}
 	for _, p := range v.Ports.Remove {
 		if !v.memberNamed(p.Name).busy {
 			ch.Remove = append(ch.Remove, p)
@@ -72,7 +66,10 @@ func (r *repair) portChanges(v snapshot) (ch bridge.Change) {
 			ch.Contended = append(ch.Contended, want)
 		case busy:
 		case there && (have.Elsewhere || have.SameRow(want)):
-			recreate(have)
+			// A port whose row is right may still be broken, and the switch opens it anew only if it is removed first.
+			if !r.recreated[have.Name] {
+				r.recreated[have.Name], ch.Remove = true, append(ch.Remove, have)
+			}
 		default:
 			ch.Ports = append(ch.Ports, want)
 		}
