@@ -86,6 +86,45 @@ func TestAddressesAreReusedLeastRecentlyFreedFirst(t *testing.T) {
 	}
 }
 
+// awaitsRevalidation adds a pod, and reports whether its ADD waited for the datapath once it had its port.
+func (s *site) awaitsRevalidation(p *rig.Pod) bool {
+	s.t.Helper()
+	const log = "/var/log/ovs-vswitchd.log"
+	s.Must("ovs-appctl", "vlog/set", "unixctl:file:dbg")
+	s.add(p)
+	_, _ = s.Run(s.t.Context(), "ovs-appctl", "end-of-"+vethOf(p)) // no such command. The log is written in order, but in the background
+	rig.Eventually(s.t, "the log", func() error {
+		_, err := s.Run(s.t.Context(), "grep", "-q", "request end-of-"+vethOf(p), log)
+		return err
+	})
+	_, since, _ := strings.Cut(s.Must("cat", log), "added interface "+vethOf(p))
+	return strings.Contains(since, "revalidator/wait")
+}
+
+// The datapath also caches the drop of a packet to an address that has never had an owner.
+func TestADDOutwaitsTheDropsCachedForItsAddress(t *testing.T) {
+	t.Parallel()
+	for _, address := range []string{"10.128.1.4", "fd00:128:1::4"} {
+		t.Run(address, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, nil)
+			sender := s.MustAdd("shop", "sender")
+			keepSending(t, sender, netip.MustParseAddr(address), "early")
+			rig.Eventually(t, "a cached drop", func() error {
+				_, err := s.Run(t.Context(), "sh", "-c", "ovs-appctl dpif/dump-flows sluice0 | grep -q 'dst="+address+".*actions:drop'")
+				return err
+			})
+			if s.awaitsRevalidation(s.Pod("shop", "third")) {
+				t.Error("an ADD waited though nothing was sent to its address")
+			}
+			if !s.awaitsRevalidation(s.Pod("shop", "fourth")) {
+				t.Error("the ADD did not wait for revalidation")
+			}
+			s.newAgent().wantStatus(true, "as it should be")
+		})
+	}
+}
+
 // The datapath keeps a flow to a pod that has gone, as a drop, until it has been
 // idle for 10 s. Whether that costs the next owner a packet is a race of
 // microseconds, so this looks at what prevents it.
@@ -105,18 +144,9 @@ func TestADDOutwaitsWhatWasCachedForAnEarlierOwner(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newSite(t, keys{"subnets": `["10.128.1.0/30"]`})
-			s.Must("ovs-appctl", "vlog/set", "unixctl:file:dbg")
 			old, next := s.MustAdd("shop", "old"), s.Pod("shop", "next")
-			leave(s, old)
-			s.add(next)
-			s.Must("ovs-appctl", "version") // the log is written in order, but in the background
-			rig.Eventually(t, "the log", func() error {
-				_, err := s.Run(t.Context(), "grep", "-q", "request version", "/var/log/ovs-vswitchd.log")
-				return err
-			})
-			_, since, _ := strings.Cut(s.Must("cat", "/var/log/ovs-vswitchd.log"), "added interface "+next.Result.Interfaces[0].Name)
-			if !strings.Contains(since, "revalidator/wait") {
-				t.Errorf("the ADD did not wait for revalidation once it had its port:\n%s", since)
+			if leave(s, old); !s.awaitsRevalidation(next) {
+				t.Error("the ADD did not wait for revalidation once it had its port")
 			}
 		})
 	}

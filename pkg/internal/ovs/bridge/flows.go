@@ -20,7 +20,7 @@ func (c *Client) Flows(cookies ...uint64) ([]openflow.Flow, error) {
 	if len(cookies) == 0 {
 		return c.flows.Exchange(openflow.ListAll())
 	}
-	return c.flows.Exchange(each(cookies, openflow.List)...)
+	return c.flows.Exchange(each(cookies, func(cookie uint64) openflow.Message { return openflow.List(cookie) })...)
 }
 
 func each[T openflow.Flow | uint64](items []T, message func(T) openflow.Message) []openflow.Message {
@@ -31,9 +31,9 @@ func each[T openflow.Flow | uint64](items []T, message func(T) openflow.Message)
 	return messages
 }
 
-// SendFlows adds flows and then lists those with some cookies, and does not wait. The client must have dialled.
-func (c *Client) SendFlows(flows []openflow.Flow, list []uint64) openflow.Pending {
-	return c.flows.Begin(append(each(flows, openflow.Add), each(list, openflow.List)...)...)
+// SendFlows adds flows and then lists some, and does not wait. The client must have dialled.
+func (c *Client) SendFlows(flows []openflow.Flow, lists []openflow.Message) openflow.Pending {
+	return c.flows.Begin(append(each(flows, openflow.Add), lists...)...)
 }
 
 // ReplaceFlows removes the flows that have one of the cookies, and adds others.

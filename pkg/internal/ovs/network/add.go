@@ -37,6 +37,7 @@ type addition struct {
 	pod   model.Pod       // which has addresses once it has a slot
 	// returning is true if the same attachment had a port before, and reused if its addresses had an owner.
 	returning, reused bool
+	cachedDrops       bool            // may be there, of packets that were sent to its addresses before it came
 	iface             links.Interface // once the veth has been made
 }
 

@@ -13,13 +13,9 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
-
-// cacheLife is how long after a pod has left that the datapath may still have
-// verdicts cached for it. They turn into drops, which stay until they have been
-// idle for 10 s. The rest is room for slow rounds of revalidation, and for the ADD itself.
-const cacheLife = 30 * time.Second
 
 func (a *addition) shared() model.Network { return a.Shared(model.GatewaysOf(a.pod.Addresses)) }
 
@@ -111,23 +107,30 @@ func (a *addition) attach() error {
 	if err := a.awaitLinkChanges(); err != nil {
 		return fault{err}
 	}
-	// Any departure counts, not only that of this address's last owner: the
-	// datapath has port numbers of its own, and reuses them at once.
-	if time.Since(a.store.LastDeparture()).Abs() < cacheLife {
+	// What was cached for a pod that has left turns into drops. Any departure counts, not only that
+	// of this address's last owner: the datapath has port numbers of its own, and reuses them at once.
+	if a.cachedDrops || time.Since(a.store.LastDeparture()).Abs() < pipeline.CacheLife {
 		return asFault(a.ovs.Revalidate(part.Flows[0]))
 	}
 	return nil
 }
 
-// sendFlows also asks for the bridge's markers, which come back with the same answer.
+// sendFlows also asks for the bridge's markers, and whether anyone has been sending
+// to the pod's addresses. Both come back with the same answer.
 func (a *addition) sendFlows(flows []openflow.Flow) (await func() error) {
-	var markers []uint64
-	for _, m := range a.Markers(a.ovs.Start(), model.GatewaysOf(a.pod.Addresses)) {
-		markers = append(markers, m.Cookie)
+	var lists []openflow.Message
+	markers := a.Markers(a.ovs.Start(), model.GatewaysOf(a.pod.Addresses))
+	for _, m := range markers {
+		lists = append(lists, openflow.List(m.Cookie))
 	}
-	sent := a.ovs.SendFlows(flows, markers)
+	for _, addr := range a.pod.Addrs() {
+		lists = append(lists, pipeline.ListLearned(addr))
+	}
+	sent := a.ovs.SendFlows(flows, lists)
 	return sync.OnceValue(func() error {
-		if found, err := sent.Wait(); err != nil || len(found) < len(markers) {
+		found, err := sent.Wait()
+		a.cachedDrops = a.cachedDrops || slices.ContainsFunc(found, pipeline.IsLearned)
+		if err != nil || len(slices.DeleteFunc(found, pipeline.IsLearned)) < len(markers) {
 			return fault{cmp.Or(err, errNotSetUp)}
 		}
 		return nil

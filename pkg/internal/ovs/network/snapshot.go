@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
@@ -118,6 +119,7 @@ func (s *session) readNode(v *snapshot) (err error) {
 	if len(v.rows.Settings) > 0 {
 		s.ovs.CloseFlows() // it may be from before a restart
 		have.Flows, v.flowsErr = s.ovs.Flows()
+		have.Flows = slices.DeleteFunc(have.Flows, pipeline.IsLearned)
 	}
 	if v.flowsErr != nil && s.ovsCtx.Err() != nil {
 		return v.flowsErr

@@ -10,10 +10,11 @@ const (
 	cookieVersion = 1
 	ownerBits     = 56
 
-	sharedKind = 0
-	podKind    = 1
-	peerKind   = 2
-	markerKind = 3
+	sharedKind  = 0
+	podKind     = 1
+	peerKind    = 2
+	markerKind  = 3
+	learnedKind = 4
 )
 
 // SharedCookie is on the flows of [Shared].

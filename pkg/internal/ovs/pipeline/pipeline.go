@@ -32,6 +32,7 @@ const (
 	commit      = 70  // record a new connection
 	unalias     = 80  // give the client its address back
 	markers     = 250 // no packet gets here
+	learned     = 251 // nor here
 )
 
 // The registers.
@@ -102,8 +103,7 @@ func (b *builder) addGateway(n model.Network, g model.Gateway) {
 		b.add(fromPeer, 50, of.TunnelID.Is(model.GlobalTenant), f.is, f.dst.In(g.Subnet)).do(toNode...)
 	}
 	b.add(destination, 400, f.is, f.dst.Addr(g.Addr)).do(toNode...)
-	// No pod has it. Reading the address keeps the cached drop from covering its neighbours.
-	b.add(destination, 100, f.is, f.dst.In(g.Subnet)).do(of.Copy(f.dst, dstTenant))
+	b.addUnowned(g)
 }
 
 func (b *builder) addPolicy(n model.Network) {
@@ -188,5 +188,6 @@ func IsMarker(f of.Flow) bool { return f.Table == markers }
 // InEveryRevision reports whether all releases write this flow the same. These
 // are the ones that connect pods and keep tenants apart.
 func InEveryRevision(f of.Flow) bool {
-	return !IsPeers(f.Cookie) && f.Priority != proxyND && slices.Contains([]uint8{source, fromPod, fromGateway, destination, policy}, f.Table)
+	changed := IsPeers(f.Cookie) || f.Priority == proxyND || (f.Table == destination && f.Priority == dropUnowned)
+	return !changed && slices.Contains([]uint8{source, fromPod, fromGateway, destination, policy}, f.Table)
 }

@@ -76,3 +76,19 @@ func (c Conntrack) Action() Action {
 	}
 	return niciraAction(35, u16(flags), u32(0), u16(c.Zone), []byte{cmp.Or(c.Table, noTable), 0, 0, 0}, u16(0), nested)
 }
+
+// A Learn adds a flow that drops: learn() in ovs-actions(7). The flow matches the
+// low bits that a register has now, and goes once no packet has come for a while.
+type Learn struct {
+	Cookie   uint64
+	Table    uint8
+	Seconds  uint16
+	Register Field
+	Bits     uint16
+}
+
+// Action returns the wire form.
+func (l Learn) Action() Action {
+	field := append(u32(uint32(l.Register)), 0, 0)
+	return niciraAction(16, u16(0), u16(l.Seconds), u16(0), u64(l.Cookie), u16(0), []byte{l.Table, 0}, u32(0), u16(l.Bits), field, field)
+}

@@ -69,16 +69,16 @@ func Bundle(changes ...Message) []Message {
 	return append(bundle, message(typeBundleControl, u32(id), u16(commit), u16(atomicAndOrdered)))
 }
 
-// List asks for the flows that have a cookie.
-func List(cookie uint64) Message { return list(cookie, 1<<64-1) }
+// List asks for the flows that have a cookie, and any given terms in their match.
+func List(cookie uint64, terms ...Term) Message { return list(cookie, 1<<64-1, terms) }
 
 // ListAll asks for every flow.
-func ListAll() Message { return list(0, 0) }
+func ListAll() Message { return list(0, 0, nil) }
 
-func list(cookie, mask uint64) Message {
+func list(cookie, mask uint64, terms []Term) Message {
 	const flowStats = 1
 	return message(typeMultipartRequest, u16(flowStats), u16(0), u32(0), []byte{allTables, 0, 0, 0},
-		u32(anyNumber), u32(anyNumber), u32(0), u64(cookie), u64(mask), match(nil))
+		u32(anyNumber), u32(anyNumber), u32(0), u64(cookie), u64(mask), match(terms))
 }
 
 // FlushConntrack deletes one IP protocol's tracked connections, in every zone, that began at or

@@ -84,6 +84,7 @@ func TestActionsAsOfctlReadsThem(t *testing.T) {
 		{of.Copy(of.Reg0, of.TunnelID), "move:NXM_NX_REG0[]->NXM_NX_TUN_ID[0..31]"},
 		{of.Conntrack{Zone: 23552, Table: 60}.Action(), "ct(table=60,zone=23552)"},
 		{of.Conntrack{Zone: 23552, Commit: true, Mark: 1}.Action(), "ct(commit,zone=23552,exec(set_field:0x1->ct_mark))"},
+		{of.Learn{Cookie: 7, Table: 9, Seconds: 30, Register: of.Reg1, Bits: 12}.Action(), "learn(table=9,hard_timeout=30,priority=0,cookie=0x7,NXM_NX_REG1[0..11])"},
 		{of.Conntrack{Zone: 1, NAT: true}.Action(), "ct(zone=1,nat)"},
 		{of.Conntrack{Zone: 1, Commit: true, SNAT: addr4, Mark: 1}.Action(), "ct(commit,zone=1,nat(src=192.0.2.1),exec(set_field:0x1->ct_mark))"},
 	} {
