@@ -43,6 +43,7 @@ for arch in "$@"; do
 	name=sluice_${PACKAGE_VERSION}_linux_$arch
 	mkdir "$stage/$name"
 	cp -r "$stage"/usr/{lib/sluice,lib/systemd/system,share/doc/sluice}/* "$stage/$name/"
+	ln -s sluicectl "$stage/$name/kubectl-sluice"
 	tar -C "$stage" --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" -cf - "$name" |
 		gzip -n >"$work/out/$name.tar.gz"
 done

@@ -1,6 +1,6 @@
 IMAGE ?= localhost/sluice:latest
 
-.PHONY: image e2e e2e-next
+.PHONY: image e2e e2e-images e2e-next cyclonus
 
 image: ## build the agent's image into dist/sluice-image.tar, with no Docker engine; takes IMAGE and GOARCH
 	@scripts/need.sh buildah
@@ -12,11 +12,21 @@ e2e-next: override VERSION = next
 e2e-next:
 	$(GOBUILD) -o bin/e2e/next/ ./plugins/... ./cmd/...
 
-e2e: build tools e2e-next ## run the tests on real Kubernetes clusters in namespaces; pass go test flags in E2E
+E2E_TEST = go test -tags e2e -count=1 -v $(if $(SUDO),-exec '$(SUDO) env "PATH=$(PATH)"') ./test/e2e
+
+e2e-images: build tools released e2e-next
 	@scripts/need.sh buildah ovs-vswitchd ip iptables nft
 	@scripts/e2e-programs.sh
 	@scripts/image.sh Containerfile bin localhost/sluice:latest bin/e2e/sluice.tar
 	@scripts/image.sh Containerfile bin/e2e/next localhost/sluice:next bin/e2e/sluice-next.tar
 	$(GOBUILD) -o bin/e2e/workload/ ./test/e2e/workload
 	@scripts/image.sh test/e2e/workload/Containerfile bin/e2e/workload localhost/workload:latest bin/e2e/workload.tar
-	go test -tags e2e -count=1 -v -timeout 60m $(if $(SUDO),-exec '$(SUDO) env "PATH=$(PATH)"') ./test/e2e $(E2E)
+
+e2e: e2e-images ## run the tests on real Kubernetes clusters in namespaces; pass go test flags in E2E
+	$(E2E_TEST) -timeout 90m -skip Cyclonus $(E2E)
+
+cyclonus: e2e-images ## run the NetworkPolicy conformance suite cyclonus on a two-node cluster; pass its flags in CYCLONUS
+	CGO_ENABLED=0 go build -C tools/cyclonus -ldflags '-s -w' -o ../../bin/e2e/ tool
+	CGO_ENABLED=0 go build -C tools/agnhost -ldflags '-s -w' -o ../../bin/e2e/agnhost/ tool
+	@scripts/image.sh test/e2e/agnhost.Containerfile bin/e2e/agnhost localhost/e2e-test-images/agnhost:2.43 bin/e2e/agnhost.tar
+	$(E2E_TEST) -timeout 0 -run Cyclonus $(E2E) -cyclonus '$(CYCLONUS)'

@@ -21,7 +21,7 @@ unit=lib/systemd/system/sluice-agent.service
 
 if [ "${1:-}" = uninstall ]; then
 	rm -rf "$root/lib/sluice" "$root/share/doc/sluice"
-	rm -f "$root/$unit" "${commands[@]/#/"$root/bin/"}"
+	rm -f "$root/$unit" "${commands[@]/#/"$root/bin/"}" "$root/bin/kubectl-sluice"
 	exit
 fi
 
@@ -42,6 +42,7 @@ install -m 755 "${programs[@]/#/"$from/"}" "$root/lib/sluice/"
 for command in "${commands[@]}"; do
 	ln -sfn "../lib/sluice/$command" "$root/bin/$command"
 done
+ln -sfn ../lib/sluice/sluicectl "$root/bin/kubectl-sluice"
 
 text=$(<"$checkout/deploy/systemd/sluice-agent.service")
 escaped=${prefix//%/%%}

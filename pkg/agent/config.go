@@ -37,6 +37,9 @@ func (a *agent) followConfig(ctx context.Context) {
 				if a.nodes != nil {
 					a.health.starting(partPeers)
 				}
+				if a.enforcesPolicies(c) {
+					a.health.starting(partPolicies)
+				}
 			}
 			network.follow(ctx, c.networkKey, func(ctx context.Context) { a.reconcileNetwork(ctx, c) })
 			// A log is read on after its config has gone, for the calls still under way.

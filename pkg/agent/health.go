@@ -17,11 +17,12 @@ import (
 type part string
 
 const (
-	partConfig  part = "config"
-	partInstall part = "install"
-	partLog     part = "log"
-	partOVS     part = "ovs"
-	partPeers   part = "peers"
+	partConfig   part = "config"
+	partInstall  part = "install"
+	partLog      part = "log"
+	partOVS      part = "ovs"
+	partPeers    part = "peers"
+	partPolicies part = "policies"
 )
 
 var errStarting = errors.New("starting")

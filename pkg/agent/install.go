@@ -26,11 +26,12 @@ func (a *agent) keepInstalled(ctx context.Context) error {
 		reconciler.Subnets, watcher.Wake = a.nodes.Subnets, a.nodes.SubnetsChanged()
 	}
 	watcher.RunRetrying(ctx, 2*time.Second, func() bool {
+		reconciler.NetworkPolicy = a.networkPolicy && a.mayInstallNetworkPolicy()
 		err := reconciler.Sync(ctx)
 		if ctx.Err() == nil {
 			a.health.set(partInstall, err)
 		}
-		return err == nil
+		return err == nil && reconciler.NetworkPolicy == a.networkPolicy
 	})
 	if a.daemonSet == "" {
 		return nil

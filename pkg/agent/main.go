@@ -1,6 +1,7 @@
 // Package agent is sluice-agent, the node daemon. It repairs the Open vSwitch
 // network and serves metrics. In Kubernetes it also installs Sluice, follows the
-// other nodes and reports slow pods. No CNI call needs it to be running.
+// other nodes, enforces NetworkPolicies and reports slow pods. No CNI call needs it
+// to be running.
 package agent
 
 import (
@@ -51,7 +52,7 @@ type options struct {
 	nodeName, kubeconfig, daemonSet string
 	install, settings, ovsSettings  string
 	slow                            time.Duration
-	help, version                   bool
+	networkPolicy, help, version    bool
 }
 
 // Main runs the agent until SIGTERM or SIGINT, and returns its exit status.
@@ -105,6 +106,7 @@ func (o *options) flags() *pflag.FlagSet {
 	f.StringVar(&o.settings, "settings", "", "JSON `file` of keys for the sluice entry that is installed")
 	f.StringVar(&o.ovsSettings, "ovs-settings", "", "JSON `file` of keys for the sluice-ovs entry that is installed")
 	f.StringVar(&o.daemonSet, "daemonset", "", "on stopping, unwrap if the DaemonSet `namespace/name` has left this node")
+	f.BoolVar(&o.networkPolicy, "network-policy", false, "enforce NetworkPolicies on the Open vSwitch network")
 	f.BoolVar(&o.version, "version", false, "print the version")
 	f.BoolVarP(&o.help, "help", "h", false, "print this help")
 	return f
@@ -128,6 +130,10 @@ func (o *options) check(rest []string) error {
 		return errors.New("--kubeconfig needs --node-name")
 	case o.nodeName == "" && o.install == installOVS:
 		return errors.New("--install ovs needs --node-name, to learn the node's subnets; without Kubernetes use 'sluicectl install --ovs'")
+	case o.nodeName == "" && o.networkPolicy:
+		return errors.New("--network-policy needs --node-name")
+	case o.install == installWrap && o.networkPolicy:
+		return errors.New("--network-policy is for the Open vSwitch network: a wrapped one enforces policies itself, or not at all")
 	case o.settings != "" && o.install == "":
 		return errors.New("--settings needs --install")
 	case o.ovsSettings != "" && o.install != installOVS:

@@ -9,16 +9,17 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
 )
 
-// reconcileNetwork repairs the Open vSwitch network, and keeps its peers, until ctx ends.
+// reconcileNetwork repairs the Open vSwitch network, and keeps its peers and policies, until ctx ends.
 func (a *agent) reconcileNetwork(ctx context.Context, c *config) {
-	var peers sync.WaitGroup
+	var syncers sync.WaitGroup
 	lost := make(chan struct{}, 1)
 	if a.nodes != nil {
 		syncer := &nodes.PeerSyncer{
 			Nodes: a.nodes, Network: c.network, Check: c.network.CheckPeer, Log: a.log, Lost: lost,
 			Report: func(err error) { a.health.set(partPeers, err) },
 		}
-		peers.Go(func() { syncer.Run(ctx) })
+		syncers.Go(func() { syncer.Run(ctx) })
+		syncers.Go(func() { a.followPolicies(ctx, c) })
 	}
 	c.network.Watch(ctx, func(o network.Outcome) {
 		if ctx.Err() != nil {
@@ -36,9 +37,9 @@ func (a *agent) reconcileNetwork(ctx context.Context, c *config) {
 		a.differences.Report(countKinds(o.Repaired), countKinds(o.Left))
 		a.health.set(partOVS, o.Err)
 	})
-	peers.Wait()
+	syncers.Wait()
 	a.differences.Forget()
-	a.health.forget(partOVS, partPeers)
+	a.health.forget(partOVS, partPeers, partPolicies)
 }
 
 func countKinds(differences []description.Difference) map[string]int {

@@ -1,12 +1,17 @@
 package agent
 
 import (
+	"context"
 	"errors"
+	"time"
 
 	"github.com/sluice-cni/sluice/pkg/agent/internal/metrics"
 	"github.com/sluice-cni/sluice/pkg/internal/install/reconcile"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
 )
+
+// dropsLimit keeps a switch that hangs from failing the whole scrape.
+const dropsLimit = 2 * time.Second
 
 // state reads the node for a scrape. It takes none of the locks that pods wait for.
 func (a *agent) state() metrics.State {
@@ -32,6 +37,9 @@ func (a *agent) state() metrics.State {
 			a.log.Warn("no address or peer metrics", "err", err)
 		}
 		s.OVS = &metrics.OVS{Healthy: a.health.get(partOVS) == nil, Subnets: subnets, Peers: len(peers)}
+		ctx, cancel := context.WithTimeout(context.Background(), dropsLimit)
+		defer cancel()
+		s.OVS.Drops, _ = c.network.Drops(ctx) // the network's own loop says why the switch does not answer
 	}
 	return s
 }

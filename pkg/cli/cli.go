@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime"
 	"syscall"
 
@@ -72,10 +73,16 @@ func newRootCommand() *cobra.Command {
   sudo sluicectl status
 
   # Is the network why my pods are slow?
-  sluicectl report --since 1h`,
+  sluicectl report --since 1h
+
+  # Why can't one pod reach another?
+  sluicectl why shop/web bank/db:5432`,
 		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
+	}
+	if filepath.Base(os.Args[0]) == "kubectl-sluice" {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl sluice"}
 	}
 	root.SetVersionTemplate("sluicectl {{.Version}}\n")
 	root.AddCommand(
@@ -83,6 +90,8 @@ func newRootCommand() *cobra.Command {
 		newUninstallCommand(),
 		newStatusCommand(),
 		newReportCommand(),
+		newWhyCommand(),
+		newTraceCommand(),
 		newBenchCommand(),
 		newVersionCommand(),
 	)

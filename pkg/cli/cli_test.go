@@ -40,6 +40,12 @@ func TestWrongUsage(t *testing.T) {
 		"report --since -1h":                                             "use an age",
 		"report --since 1h --until 2h":                                   "is not before",
 		"report --pod [":                                                 "not a pattern",
+		"why shop/web":                                                   "accepts 2 arg",
+		"why shop/web:80 bank/db":                                        "with no port",
+		"why shop/web bank/db:70000":                                     "from 1 to 65535",
+		"why shop/web bank/db:53/ICMP":                                   "use TCP, UDP or SCTP",
+		"why shop/web bank/deploy/db":                                    "is no pod, service or address",
+		"trace 10.0.0.2 fd00::2":                                         "of one family",
 		"report --top 0":                                                 "use 1 to",
 	} {
 		args := strings.Fields(line)

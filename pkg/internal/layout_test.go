@@ -40,6 +40,8 @@ var rules = []rule{
 	{from: in + "ovs/links", to: "pkg", exceptTo: plainData, why: "it takes plain data, and knows no store, request or config"},
 	{from: in + "ovs/firewall", to: "pkg", exceptTo: plainData, why: "it takes plain data, and knows no store, request or config"},
 	{from: in + "ovs/pipeline", to: "pkg", exceptTo: plainData, why: "it takes plain data, and knows no store, request or config"},
+	{from: in + "ovs/policy", to: "pkg", exceptTo: []string{in + "ovs/model", in + "sys"}, why: "the compiler knows neither the API server nor OpenFlow"},
+	{from: in + "ovs/network", to: "k8s.io", why: "the plugins start once a pod, and must stay small"},
 	{from: "pkg/internal", exceptFrom: in + "kube", to: "k8s.io/client-go", why: "no CNI call may need the API server"},
 	{from: "pkg/agent/internal/metrics", to: in + "ovs/network", why: "the metrics are given plain data"},
 	{from: in + "kube/nodes", to: in + "ovs/config", why: "peers are plain data"},

@@ -14,6 +14,7 @@ contents:
   - { src: usr/lib/sluice, dst: /usr/lib/sluice, type: tree }
   - { src: usr/share/doc/sluice, dst: /usr/share/doc/sluice, type: tree }
   - { src: ../lib/sluice/sluicectl, dst: /usr/bin/sluicectl, type: symlink, file_info: { mode: 0777 } }
+  - { src: ../lib/sluice/sluicectl, dst: /usr/bin/kubectl-sluice, type: symlink, file_info: { mode: 0777 } }
   - { src: ../lib/sluice/sluice-agent, dst: /usr/bin/sluice-agent, type: symlink, file_info: { mode: 0777 } }
   - { src: usr/lib/systemd/system/sluice-agent.service, dst: /usr/lib/systemd/system/sluice-agent.service }
 scripts:

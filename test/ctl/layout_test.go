@@ -47,6 +47,7 @@ func TestMakeInstall(t *testing.T) {
 		t.Errorf("the unit ignores PREFIX:\n%s", unit)
 	}
 	h.run(0, exec.Command(stage+prefix+"/bin/sluice-agent", "--help"))
+	contains(t, outside(t, "/", stage+prefix+"/bin/kubectl-sluice", "why", "--help"), "kubectl sluice why FROM")
 	h.installWith(stage + prefix + "/bin/sluicectl")
 
 	outside(t, rig.Root(), "make", append(variables, "uninstall")...)

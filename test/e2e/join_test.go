@@ -24,7 +24,7 @@ func flows(t *testing.T, n *cluster.Node) map[string]time.Duration {
 	t.Helper()
 	ages := map[string]time.Duration{}
 	for line := range strings.Lines(n.Sh(t, "ovs-ofctl -O OpenFlow14 dump-flows sluice0")) {
-		if counter := flowCounters.FindStringSubmatch(line); counter != nil {
+		if counter := flowCounters.FindStringSubmatch(line); counter != nil && !strings.Contains(line, " table=251,") { // which the switch adds by itself
 			age, err := time.ParseDuration(counter[2])
 			must(t, err)
 			ages[strings.TrimSpace(flowCounters.ReplaceAllString(line, ""))] = age

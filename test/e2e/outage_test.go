@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"os"
@@ -26,6 +27,7 @@ func (c *ovsCluster) switchRestarts(t *testing.T) {
 	await(t, "the repair to be counted", func() error {
 		return errors.Join(metricExceeds(c.a, repairs, before), metricIs(c.a, "sluice_ovs_healthy", 1))
 	})
+	must(t, c.policiesHold())
 }
 
 // The upgrade brings a new tenant too, so each node replaces its flows under the traffic.
@@ -34,7 +36,18 @@ func (c *ovsCluster) upgrade(t *testing.T) {
 	next.tag = "next"
 	next.settings["sluice-ovs.json"] = strings.Replace(next.settings["sluice-ovs.json"], `{"id": 20`, `{"id": 30, "namespaces": ["zoo"]}, {"id": 20`, 1)
 	across, beside, service := c.far.stream(t, c.client.addr()), c.client.stream(t, c.near.addr()), c.client.stream(t, c.farService)
+	rolling, rolled := context.WithCancel(t.Context())
+	leak := make(chan error, 1)
+	go func() {
+		var err error
+		for err == nil && rolling.Err() == nil {
+			err = c.policiesHold()
+		}
+		leak <- err
+	}()
 	next.apply(t, c.Cluster)
+	rolled()
+	must(t, <-leak)
 	checkUpgraded(t, c.a)
 	checkUpgraded(t, c.b)
 	awaitSh(t, c.a, "the new tenant's flows", `ovs-ofctl -O OpenFlow14 dump-flows sluice0 | grep reg0=0x1e`)
@@ -55,6 +68,8 @@ func (c *ovsCluster) noAPIServer(t *testing.T) {
 		_, err := getFromNode(c.b, c.near.addr())
 		return err
 	})
+
+	c.a.Sh(t, `"$1" trace "$2" "$3" | grep -q 'no ingress rule allows it'`, cluster.Path("bin/sluicectl"), "203.0.113.7", c.near.addr())
 
 	c.a.WriteFile(t, "/run/manifests/.static", `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "static"}, "spec": `+podSpec("a", "")+`}`)
 	must(t, os.Rename(c.a.File("/run/manifests/.static"), c.a.File("/run/manifests/static.json")))
@@ -78,10 +93,15 @@ func (c *ovsCluster) noAPIServer(t *testing.T) {
 func (c *ovsCluster) noAgent(t *testing.T) {
 	c.Kubectl(t, "delete", "-k", ovsNetwork().folder(t))
 	awaitNoAgents(t, c.a, c.b)
-	late := &pod{namespace: "shop", name: "late", node: c.a}
-	run(t, c.Cluster, late)
-	late.reaches(t, c.far.addr(), c.far)
-	late.reaches(t, c.farService, c.far)
+	must(t, c.policiesHold())
+
+	// No policy can select the first. One might select the second, so only its own node reaches it.
+	late, closed := &pod{name: "late", node: c.a}, &pod{namespace: "shop", name: "closed", node: c.a}
+	run(t, c.Cluster, late, closed)
+	late.reaches(t, c.vault.addr(), c.vault)
+	if got, err := c.client.get(closed.addr()); err == nil {
+		t.Errorf("a pod that no agent has described answered %q", got)
+	}
 }
 
 func awaitNoAgents(t *testing.T, nodes ...*cluster.Node) {

@@ -17,7 +17,9 @@ type ovsCluster struct {
 	*cluster.Cluster
 	a, b              *cluster.Node
 	client, near, far *pod
+	vault             *pod // of another tenant, on node b
 	farService        string
+	intruder          *pod // of their tenant, on node b; policies keep it from near and far
 }
 
 func TestOVSNetwork(t *testing.T) {
@@ -31,7 +33,8 @@ func TestOVSNetwork(t *testing.T) {
 	await(t, "a to be Ready", c.a.Ready)
 	await(t, "b to be Ready", c.b.Ready)
 	t.Log("\n" + c.Kubectl(t, "get", "nodes"))
-	checkRights(t, c.Cluster, "events [] [] [create]", "nodes [] [] [list watch]")
+	checkRights(t, c.Cluster, "events [] [] [create]", "namespaces [] [] [list watch]", "networkpolicies.networking.k8s.io [] [] [list watch]",
+		"nodes [] [] [list watch]", "pods [] [] [list watch]")
 
 	createNamespaces(t, c.Cluster, "shop", "shop-test", "bank")
 	c.client = &pod{namespace: "shop", name: "client", node: c.a}
@@ -44,6 +47,8 @@ func TestOVSNetwork(t *testing.T) {
 	t.Run("ClusterIP", c.clusterIP)
 	t.Run("hostPort", c.hostPort)
 	t.Run("tenants", c.tenants)
+	t.Run("policies", c.policies)
+	t.Run("why", c.why)
 	t.Run("classes", c.classes)
 	t.Run("metrics", c.metrics)
 	t.Run("a node joins and leaves", c.nodeJoins)
@@ -95,6 +100,7 @@ func (c *ovsCluster) tenants(t *testing.T) {
 	vault := &pod{namespace: "bank", name: "vault", node: c.b}
 	global := &pod{name: "global", node: c.b}
 	run(t, c.Cluster, teller, vault, global)
+	c.vault = vault
 	tellerService := teller.expose(t, c.a, c.b)
 
 	teller.reaches(t, vault.addr(), vault)

@@ -72,9 +72,7 @@ func scaleUp(t *testing.T) float64 {
 	growTo(800)
 	last := growTo(1100)
 
-	peakKB, err := strconv.Atoi(n.Sh(t, `awk '/^VmHWM/ { print $2 }' "/proc/$(cat /run/agent.pid)/status"`))
-	must(t, err)
-	ratio, peakMB := last.Seconds()/first.Seconds(), float64(peakKB)*1024/1e6
+	ratio, peakMB := last.Seconds()/first.Seconds(), peakMB(t, n)
 	t.Logf("the agent's CPU time: %v for nodes 1 to 300, %v for 801 to 1,100 (%.2f times); peak memory %.0f MB; %d flows a node",
 		first.Round(time.Millisecond), last.Round(time.Millisecond), ratio, peakMB, flowsEach)
 	if first <= 0 || peakMB > 100 {
@@ -92,6 +90,12 @@ func scaleUp(t *testing.T) float64 {
 func bareNode(name, address, subnet string) string {
 	return fmt.Sprintf(`{"metadata": {"name": %q}, "spec": {"podCIDRs": [%q], "podCIDR": %[2]q},
 		"status": {"addresses": [{"type": "InternalIP", "address": %q}]}}`, name, subnet, address)
+}
+
+func peakMB(t *testing.T, n *cluster.Node) float64 {
+	peakKB, err := strconv.Atoi(n.Sh(t, `awk '/^VmHWM/ { print $2 }' "/proc/$(cat /run/agent.pid)/status"`))
+	must(t, err)
+	return float64(peakKB) * 1024 / 1e6
 }
 
 // cpuTime returns how long the agent's threads have run.

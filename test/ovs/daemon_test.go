@@ -66,6 +66,7 @@ func (s *site) wipeDatabase(daemons ...node.Daemon) {
 type agent struct {
 	site         *site
 	confDir, log string
+	flags        []string
 	stop         func()
 }
 
@@ -96,7 +97,7 @@ func (a *agent) start(binDir string) {
 	t.Helper()
 	log, err := os.OpenFile(a.log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	must(t, err)
-	cmd := exec.Command(filepath.Join(binDir, "sluice-agent"), "--conf-dir", a.confDir, "--bin-dir", rig.ToolDir(), "--metrics-addr", agentAddr)
+	cmd := exec.Command(filepath.Join(binDir, "sluice-agent"), append([]string{"--conf-dir", a.confDir, "--bin-dir", rig.ToolDir(), "--metrics-addr", agentAddr}, a.flags...)...)
 	cmd.Stdout, cmd.Stderr = log, log
 	must(t, errors.Join(a.site.Do(cmd.Start), log.Close()))
 	a.stop = sync.OnceFunc(func() {

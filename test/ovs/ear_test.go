@@ -62,6 +62,22 @@ func overhear(t *testing.T, p host) *ear {
 	return newEar(t, packetSocket(t, p))
 }
 
+// overhearOutside is [overhear] for the outside host, without what the nodes tunnel to each other past it.
+func (l *lan) overhearOutside() *ear {
+	l.t.Helper()
+	f := packetSocket(l.t, l)
+	raw, err := f.SyscallConn()
+	must(l.t, err)
+	must(l.t, l.Do(func() error {
+		link, err := net.InterfaceByName("lan")
+		if err != nil {
+			return err
+		}
+		return raw.Control(func(fd uintptr) { must(l.t, unix.Bind(int(fd), &unix.SockaddrLinklayer{Ifindex: link.Index})) })
+	}))
+	return newEar(l.t, f)
+}
+
 func packetSocket(t *testing.T, p host) (f *os.File) {
 	t.Helper()
 	must(t, p.Do(func() error {

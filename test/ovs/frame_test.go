@@ -3,6 +3,9 @@ package ovs_test
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
+	"hash/crc32"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
@@ -103,4 +106,25 @@ func inject(t *testing.T, p *rig.Pod, frames ...[]byte) {
 		}
 		return errors.Join(err, unix.Close(fd))
 	}))
+}
+
+// sendSCTP sends the first packet of an association from a raw socket, since not every kernel has SCTP. It returns its label.
+func sendSCTP(t *testing.T, from host, to netip.AddrPort, label string) string {
+	t.Helper()
+	label = fmt.Sprintf("%s, SCTP to %s.", label, to)
+	const initChunk, skippedParameter = 1, 0x8fff
+	data := labelled(label)
+	data = append(data, make([]byte, -len(data)&3)...)
+	parameters := slices.Concat([]byte{0, 0, 0, 1, 0, 1, 0, 0, 0, 1, 0, 1, 0, 0, 0, 1}, u16(skippedParameter), u16(4+len(data)), data)
+	packet := slices.Concat(u16(40000+rand.IntN(20000)), u16(int(to.Port())), make([]byte, 8), []byte{initChunk, 0}, u16(4+len(parameters)), parameters)
+	binary.LittleEndian.PutUint32(packet[8:], crc32.Checksum(packet, crc32.MakeTable(crc32.Castagnoli)))
+	must(t, from.Do(func() error {
+		conn, err := net.DialIP(fmt.Sprint(map[bool]string{true: "ip4:", false: "ip6:"}[to.Addr().Is4()], unix.IPPROTO_SCTP), nil, &net.IPAddr{IP: to.Addr().AsSlice()})
+		if err != nil {
+			return err
+		}
+		_, err = conn.Write(packet)
+		return errors.Join(err, conn.Close())
+	}))
+	return label
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,13 +17,18 @@ import (
 // pair returns both ends of a TCP connection.
 func pair(t *testing.T, client, server host, to netip.Addr) (near, far net.Conn) {
 	t.Helper()
+	return pairOn(t, client, server, netip.AddrPortFrom(to, 0))
+}
+
+func pairOn(t *testing.T, client, server host, to netip.AddrPort) (near, far net.Conn) {
+	t.Helper()
 	var l *net.TCPListener
 	must(t, server.Do(func() (err error) {
-		l, err = net.ListenTCP("tcp", nil)
+		l, err = net.ListenTCP("tcp", &net.TCPAddr{Port: int(to.Port())})
 		return err
 	}))
 	defer func() { _ = l.Close() }()
-	near, err := dial(client, "tcp", netip.AddrPortFrom(to, l.Addr().(*net.TCPAddr).AddrPort().Port()))
+	near, err := dial(client, "tcp", netip.AddrPortFrom(to.Addr(), l.Addr().(*net.TCPAddr).AddrPort().Port()))
 	must(t, err)
 	far, err = l.Accept()
 	must(t, err)
@@ -39,6 +43,17 @@ func say(from, to net.Conn) error {
 		_, err = to.Read(make([]byte, 1))
 	}
 	return err
+}
+
+// keepEchoing waits for the echo of one datagram before it sends the next, so a loss stops it.
+func keepEchoing(ctx context.Context, conn net.Conn) error {
+	defer func() { _ = conn.Close() }()
+	for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
+		if err := echo(conn, 100); err != nil {
+			return fmt.Errorf("the stream to %s: %w", conn.RemoteAddr(), err)
+		}
+	}
+	return nil
 }
 
 func TestUpgradeLosesNoPacket(t *testing.T) {
@@ -67,10 +82,8 @@ func upgradeUnderTraffic(t *testing.T, throughTunnel bool, upgrade func(*site)) 
 	sites[0].expose(near.Pod, far.Pod)
 	serve(t, near, far, l)
 
-	// Each stream waits for the echo of one datagram before it sends the next, so a loss stops it.
 	var streams errgroup.Group
 	var idle [][2]net.Conn
-	var packets atomic.Int64
 	ctx, stop := context.WithCancel(t.Context())
 	for _, f := range families {
 		targets := []netip.Addr{near.Addr(f), serviceOf(near.Addr(f)), lanAddr(outside, f)}
@@ -80,16 +93,7 @@ func upgradeUnderTraffic(t *testing.T, throughTunnel bool, upgrade func(*site)) 
 		for _, to := range targets {
 			conn, err := dial(client, "udp", netip.AddrPortFrom(to, echoPort))
 			must(t, errors.Join(err, echo(conn, 100)))
-			streams.Go(func() error {
-				defer func() { _ = conn.Close() }()
-				for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
-					if err := echo(conn, 100); err != nil {
-						return fmt.Errorf("the stream to %s: %w", to, err)
-					}
-					packets.Add(1)
-				}
-				return nil
-			})
+			streams.Go(func() error { return keepEchoing(ctx, conn) })
 		}
 		for _, backend := range []member{near, far} {
 			a, b := pair(t, client, backend, serviceOf(backend.Addr(f)))
@@ -108,7 +112,6 @@ func upgradeUnderTraffic(t *testing.T, throughTunnel bool, upgrade func(*site)) 
 	}
 	stop()
 	must(t, streams.Wait())
-	t.Logf("%d datagrams were echoed", packets.Load())
 
 	// Calls of the old release that were under way leave the bridge as it is, and either release deletes the other's pods.
 	repairs := sites[1].repairs()

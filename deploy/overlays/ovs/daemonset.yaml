@@ -4,6 +4,14 @@
 - op: add
   path: /spec/template/spec/containers/0/args/-
   value: --ovs-settings=/etc/sluice/sluice-ovs.json
+- op: add
+  path: /spec/template/spec/containers/0/args/-
+  value: --network-policy
+
+# For policies it keeps a little of every pod in the cluster.
+- op: replace
+  path: /spec/template/spec/containers/0/resources/limits/memory
+  value: 1Gi
 
 # Repair sets the node's network sysctls, which only a privileged container may write.
 - op: replace

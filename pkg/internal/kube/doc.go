@@ -2,12 +2,14 @@
 // that may use client-go. No CNI call depends on it: pods start while the API server
 // is down.
 //
-// This package makes the connection. It knows only the few kinds that the agent uses,
+// This package makes the connection. It knows only the few kinds that Sluice uses,
 // because client-go's clientset would link every API group and more than double the
 // agent's size. The packages below it are:
 //
 //	nodes   follows the Node objects, for this node's subnets and its peers
-//	events  puts an Event on a pod whose set-up was slow or failed
+//	policies  follows Pods, Namespaces and NetworkPolicies, for this node to enforce
+//	events  puts an Event on a pod whose set-up was slow or failed, and on a policy that cannot be compiled
+//	why  says whether a connection would pass, for sluicectl
 //
 // # Locks
 //

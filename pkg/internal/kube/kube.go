@@ -1,11 +1,15 @@
 package kube
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
+	"os"
+	"path/filepath"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -17,8 +21,12 @@ import (
 
 // A Client speaks to one API server. It is safe for concurrent use.
 type Client struct {
-	Core rest.Interface // core/v1
-	Apps rest.Interface // apps/v1
+	Core       rest.Interface // core/v1
+	Apps       rest.Interface // apps/v1
+	Networking rest.Interface // networking.k8s.io/v1
+	Discovery  rest.Interface // discovery.k8s.io/v1
+
+	config *rest.Config
 }
 
 // Connect returns a client for the cluster in a kubeconfig file, or, with no
@@ -39,25 +47,24 @@ func Connect(kubeconfig string) (*Client, error) {
 // New returns a client for the server that cfg describes.
 func New(cfg *rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme)); err != nil {
-		return nil, err
-	}
-	group := func(path string, gv schema.GroupVersion) (rest.Interface, error) {
+	errs := []error{corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme), networkingv1.AddToScheme(scheme), discoveryv1.AddToScheme(scheme)}
+	group := func(path string, gv schema.GroupVersion) rest.Interface {
 		c := rest.CopyConfig(cfg)
 		c.APIPath, c.GroupVersion = path, &gv
 		c.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 		c.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-		c.UserAgent = "sluice-agent/" + version.String()
+		c.UserAgent = filepath.Base(os.Args[0]) + "/" + version.String()
 		c.QPS = -1 // Events, the only frequent request, have limits of their own
-		return rest.RESTClientFor(c)
+		client, err := rest.RESTClientFor(c)
+		errs = append(errs, err)
+		return client
 	}
-	core, err := group("/api", corev1.SchemeGroupVersion)
-	if err != nil {
+	c := &Client{
+		Core: group("/api", corev1.SchemeGroupVersion), Apps: group("/apis", appsv1.SchemeGroupVersion),
+		Networking: group("/apis", networkingv1.SchemeGroupVersion), Discovery: group("/apis", discoveryv1.SchemeGroupVersion), config: cfg,
+	}
+	if err := cmp.Or(errs...); err != nil {
 		return nil, err
 	}
-	apps, err := group("/apis", appsv1.SchemeGroupVersion)
-	if err != nil {
-		return nil, err
-	}
-	return &Client{Core: core, Apps: apps}, nil
+	return c, nil
 }

@@ -10,6 +10,7 @@
 //	firewall     the nftables table            │ plain data in; they know
 //	links        links, addresses and routes   │ no store, request or config
 //	bridge       rows in OVSDB, the daemons    ┘
+//	policy       NetworkPolicies to plain data; only the agent and sluicectl link it
 //	ipam         addresses, built in or from a plugin
 //	state        the state folder, and the locks
 //	config       the entry in a network config
@@ -24,5 +25,6 @@
 // ADD and DEL hold the table lock only while they read and write the state folder.
 // Repair and a change of peers hold it while they wait for the switch, and repair
 // for an IPAM plugin too. They do so under a deadline, and give up once the switch
-// hangs. Inspection takes no lock.
+// hangs.
+// A change of policies holds only the repair lock. Inspection takes no lock.
 package ovs

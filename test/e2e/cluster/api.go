@@ -24,7 +24,7 @@ type api struct{ client *http.Client }
 func newAPI(certificate []byte) api {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(certificate)
-	return api{&http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}}
+	return api{&http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, MaxIdleConnsPerHost: 16}}}
 }
 
 func (a api) send(ctx context.Context, method, path string, body []byte) (*http.Response, error) {
@@ -34,6 +34,9 @@ func (a api) send(ctx context.Context, method, path string, body []byte) (*http.
 	}
 	req.Header.Set("Authorization", "Bearer "+token)
 	req.Header.Set("Content-Type", "application/json")
+	if method == "PATCH" {
+		req.Header.Set("Content-Type", "application/merge-patch+json")
+	}
 	return a.client.Do(req)
 }
 
@@ -66,6 +69,9 @@ func Get[T any](c *Cluster, path string) (T, error) {
 func (c *Cluster) Create(path, object string) error {
 	return c.api.do("POST", path, []byte(object), nil)
 }
+
+// Patch merges JSON into the object at an API path.
+func (c *Cluster) Patch(path, patch string) error { return c.api.do("PATCH", path, []byte(patch), nil) }
 
 // KubectlCommand prepares kubectl, as the administrator.
 func (c *Cluster) KubectlCommand(args ...string) *exec.Cmd {

@@ -5,6 +5,7 @@ package metrics
 import (
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -28,7 +29,7 @@ type Metrics struct {
 	registry                     *prometheus.Registry
 	calls, repairs, events       *prometheus.CounterVec
 	lock, queue, delegate, total *prometheus.HistogramVec
-	pace                         *prometheus.HistogramVec
+	pace, policy                 *prometheus.HistogramVec
 	damaged                      prometheus.Counter
 }
 
@@ -49,8 +50,9 @@ func New(state func() State, eventResults ...string) *Metrics {
 	m.queue = histogram("sluice_queue_wait_seconds", "Time that a call waited for a worker, apart from pacing.", "command", "class")
 	m.pace = histogram("sluice_pace_wait_seconds", "Time that an ADD was held while other pods started.", "class")
 	m.delegate = histogram("sluice_delegate_duration_seconds", "Time that one plugin of the chain took.", "command", "delegate")
+	m.policy = histogram("sluice_policy_apply_duration_seconds", "Time from when the agent saw a change to a policy, pod or namespace until it was in force.")
 	m.repairs = counter("sluice_repairs_total", "Times that the agent restored the Open vSwitch network, or tried to.", "outcome")
-	m.events = counter("sluice_events_total", "Kubernetes Events for slow or failed pods, by what became of them.", "result")
+	m.events = counter("sluice_events_total", "Kubernetes Events for slow or failed pods and for policies, by what became of them.", "result")
 	m.damaged = counter("sluice_log_damaged_lines_total", "Lines of the timing log that were no record.").WithLabelValues()
 	add.NewGauge(prometheus.GaugeOpts{
 		Name: "sluice_build_info", Help: "Always 1; the label is the agent's version.",
@@ -110,6 +112,11 @@ func (m *Metrics) Repair(err error) {
 		outcome = timing.Error
 	}
 	m.repairs.WithLabelValues(string(outcome)).Inc()
+}
+
+// PolicyInForce takes in how long a change of policies took.
+func (m *Metrics) PolicyInForce(took time.Duration) {
+	m.policy.WithLabelValues().Observe(took.Seconds())
 }
 
 // Event counts what became of a Kubernetes Event.

@@ -27,6 +27,7 @@ type OVS struct {
 	Healthy bool
 	Subnets []model.Usage
 	Peers   int
+	Drops   map[string]uint64 // by reason
 }
 
 func desc(name, help string, labels ...string) *prometheus.Desc {
@@ -43,12 +44,13 @@ var (
 	free       = desc("sluice_subnet_free_addresses", "Pod addresses that are free.", "subnet")
 	capacity   = desc("sluice_subnet_addresses", "Pod addresses, free or not.", "subnet")
 	peers      = desc("sluice_peers", "Other nodes that were learnt from Kubernetes.")
+	drops      = desc("sluice_dropped_packets_total", "Packets that the Open vSwitch network has dropped.", "reason")
 )
 
 type gauges func() State
 
 func (gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{inForce, backingOff, workers, queueDepth, inFlight, healthy, free, capacity, peers} {
+	for _, d := range []*prometheus.Desc{inForce, backingOff, workers, queueDepth, inFlight, healthy, free, capacity, peers, drops} {
 		out <- d
 	}
 }
@@ -82,6 +84,9 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	if s.OVS != nil {
 		put(healthy, flag[s.OVS.Healthy])
 		put(peers, s.OVS.Peers)
+		for reason, n := range s.OVS.Drops {
+			out <- prometheus.MustNewConstMetric(drops, prometheus.CounterValue, float64(n), reason)
+		}
 		for _, u := range s.OVS.Subnets {
 			put(free, u.Size-u.Used, u.Subnet.String())
 			put(capacity, u.Size, u.Subnet.String())

@@ -22,6 +22,8 @@ var OVS = Schema{
 	{Name: "masquerade", Kind: Bool},
 	{Name: "tenants", Kind: List, Isolates: true},
 	{Name: "globalNamespaces", Kind: List, Isolates: true},
+	{Name: "isolateNamespaces", Kind: Bool, Isolates: true},
+	{Name: "networkPolicy", Kind: Bool, Isolates: true},
 	{Name: "vxlanPort", Kind: Number},
 	{Name: "peers", Kind: List},
 }

@@ -30,7 +30,9 @@ type Reconciler struct {
 	// Subnets, if set, asks for the Open vSwitch network and gives this node's
 	// part of it. Otherwise the node's own network is wrapped.
 	Subnets func() ([]netip.Prefix, error)
-	Log     *slog.Logger
+	// NetworkPolicy sets that key of the sluice-ovs entry, unless OVSFile does.
+	NetworkPolicy bool
+	Log           *slog.Logger
 
 	backoff  backoff
 	warnings []string
@@ -72,7 +74,7 @@ func (r *Reconciler) install(ctx context.Context) (install.Result, error) {
 	if r.Subnets == nil {
 		return install.Wrap(ctx, options)
 	}
-	keys, err := ovsKeys(r.OVSFile, r.Subnets)
+	keys, err := ovsKeys(r.OVSFile, r.Subnets, r.NetworkPolicy)
 	if err != nil {
 		return install.Result{}, err
 	}

@@ -38,15 +38,22 @@ func readSettings(path string) (cni.Object, error) {
 }
 
 // ovsKeys returns the keys of this node's sluice-ovs entry.
-func ovsKeys(path string, nodeSubnets func() ([]netip.Prefix, error)) (json.RawMessage, error) {
+func ovsKeys(path string, nodeSubnets func() ([]netip.Prefix, error), networkPolicy bool) (json.RawMessage, error) {
 	keys, err := readSettings(path)
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(keys)) {
-		if key, match := configkey.OVS.Find(name, keys[name]); match == configkey.Same && keys.Has(name) && (key.Name == "subnets" || key.Name == "ipam") {
+		switch key, match := configkey.OVS.Find(name, keys[name]); {
+		case match != configkey.Same || !keys.Has(name):
+		case key.Name == "subnets" || key.Name == "ipam":
 			return nil, fmt.Errorf("%s has %q, but each node takes its addresses from its Node object: remove the key", path, name)
+		case key.Name == "networkPolicy":
+			networkPolicy = false
 		}
+	}
+	if networkPolicy {
+		keys["networkPolicy"] = json.RawMessage("true")
 	}
 	subnets, err := nodeSubnets()
 	if err != nil {

@@ -15,6 +15,8 @@ import (
 // inspectLimit is for a switch that is busy. One that hangs is found out much sooner.
 const inspectLimit = 30 * time.Second
 
+const policiesCheck = "policies"
+
 func (s *Status) checkOVS(ctx context.Context, list *conflist.List, binDir string) {
 	entry := list.OVS()
 	if entry == nil {
@@ -64,6 +66,12 @@ func (s *Status) inspectOVS(ctx context.Context, pods *network.Network, config *
 	}
 	for _, advice := range found.Advice {
 		s.addf("ovs", Warning, "%s", advice)
+	}
+	for _, warning := range found.Policies.Warnings {
+		s.addf(policiesCheck, Warning, "%s", warning)
+	}
+	if p := found.Policies; p.Enforced && len(p.Warnings) == 0 && len(found.Harmful()) == 0 {
+		s.addf(policiesCheck, OK, "NetworkPolicies are enforced, and the cluster has %s", console.Number(p.Count))
 	}
 }
 

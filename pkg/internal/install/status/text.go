@@ -2,16 +2,20 @@ package status
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 )
 
 // Write prints the status for a terminal, with at most maxCalls calls.
 func (s *Status) Write(out *console.Writer, maxCalls int) {
-	if s.Healthy {
-		out.Linef("Sluice is %s.\n", out.Paint(console.Green, "healthy"))
-	} else {
+	switch {
+	case !s.Healthy:
 		out.Linef("Sluice is %s.\n", out.Paint(console.Red, "unhealthy"))
+	case slices.ContainsFunc(s.Checks, func(c Check) bool { return c.Name == policiesCheck && c.State != OK }):
+		out.Linef("Sluice is %s, but %s.\n", out.Paint(console.Green, "healthy"), out.Paint(console.Yellow, "see the warning about NetworkPolicies"))
+	default:
+		out.Linef("Sluice is %s.\n", out.Paint(console.Green, "healthy"))
 	}
 	styles := map[State]console.Style{OK: console.Green, Warning: console.Yellow, Failed: console.Red}
 	for _, c := range s.Checks {

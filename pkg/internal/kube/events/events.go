@@ -1,14 +1,18 @@
 // Package events puts a Kubernetes Event on each pod whose network set-up was
-// slow or failed.
+// slow or failed, and on each NetworkPolicy that cannot be compiled.
 package events
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
@@ -20,6 +24,7 @@ import (
 const (
 	ReasonSlow   = "SlowNetworkSetup"
 	ReasonFailed = "FailedNetworkSetup"
+	ReasonPolicy = "NetworkPolicyNotCompiled"
 )
 
 // The results that [Options.Count] is told of.
@@ -86,8 +91,20 @@ func (r *Reporter) Observe(rec timing.Record) {
 		r.opts.Count(Limited)
 		return
 	}
+	pod := corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: rec.PodNamespace, Name: rec.PodName, UID: types.UID(rec.PodUID)}
+	r.enqueue(r.event(pod, reason, message(rec)))
+}
+
+// PolicyFailed queues an Event for a policy. Every node gives it the same name, so the cluster gets one. It never blocks.
+func (r *Reporter) PolicyFailed(p *networkingv1.NetworkPolicy, message string) {
+	e := r.event(corev1.ObjectReference{APIVersion: "networking.k8s.io/v1", Kind: "NetworkPolicy", Namespace: p.Namespace, Name: p.Name, UID: p.UID}, ReasonPolicy, message)
+	e.Name = fmt.Sprint(e.GenerateName, p.UID, "-", p.Generation)
+	r.enqueue(e)
+}
+
+func (r *Reporter) enqueue(e *corev1.Event) {
 	select {
-	case r.queue <- r.event(rec, reason):
+	case r.queue <- e:
 	default:
 		r.opts.Count(Failed)
 	}
@@ -109,16 +126,14 @@ func (r *Reporter) allow(s subject) bool {
 
 // event fills in both generations of an Event's reporter, and the older
 // timestamps, which are those that every kubectl shows an age for.
-func (r *Reporter) event(rec timing.Record, reason string) *corev1.Event {
+func (r *Reporter) event(about corev1.ObjectReference, reason, message string) *corev1.Event {
 	now := metav1.Now()
 	return &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{Namespace: rec.PodNamespace, GenerateName: "sluice-"},
-		InvolvedObject: corev1.ObjectReference{
-			APIVersion: "v1", Kind: "Pod", Namespace: rec.PodNamespace, Name: rec.PodName, UID: types.UID(rec.PodUID),
-		},
+		ObjectMeta:          metav1.ObjectMeta{Namespace: about.Namespace, GenerateName: "sluice-"},
+		InvolvedObject:      about,
 		Type:                corev1.EventTypeWarning,
 		Reason:              reason,
-		Message:             message(rec),
+		Message:             message,
 		Source:              corev1.EventSource{Component: component, Host: r.opts.Node},
 		ReportingController: component,
 		ReportingInstance:   r.opts.Node,
@@ -136,8 +151,8 @@ func (r *Reporter) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case e := <-r.queue:
-			if err := r.send(ctx, e); err != nil {
-				r.opts.Log.Warn("Event not sent", "namespace", e.Namespace, "pod", e.InvolvedObject.Name, "err", err)
+			if err := r.send(ctx, e); err != nil && !apierrors.IsAlreadyExists(err) {
+				r.opts.Log.Warn("Event not sent", "namespace", e.Namespace, strings.ToLower(e.InvolvedObject.Kind), e.InvolvedObject.Name, "err", err)
 				r.opts.Count(Failed)
 			} else {
 				r.opts.Count(Sent)

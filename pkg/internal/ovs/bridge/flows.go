@@ -39,10 +39,20 @@ func (c *Client) SendFlows(flows []openflow.Flow, lists []openflow.Message) open
 // ReplaceFlows removes the flows that have one of the cookies, and adds others.
 // Packets see the whole change or none of it.
 func (c *Client) ReplaceFlows(cookies []uint64, flows []openflow.Flow) error {
+	return c.ChangeFlows(each(cookies, openflow.Delete), flows)
+}
+
+// ChangeFlows is [Client.ReplaceFlows] with any way of removing them.
+func (c *Client) ChangeFlows(removals []openflow.Message, flows []openflow.Flow) error {
 	if err := c.DialFlows(); err != nil {
 		return err
 	}
-	return c.flows.Apply(append(each(cookies, openflow.Delete), each(flows, openflow.Add)...)...)
+	return c.flows.Apply(append(removals, each(flows, openflow.Add)...)...)
+}
+
+// Trace returns the switch's account of what it would do with a packet, which is described as for ovs-ofctl.
+func (c *Client) Trace(packet string) (string, error) {
+	return c.command("ofproto/trace", c.name, packet)
 }
 
 // Idle returns when the connection to the bridge ends, as it does when the switch

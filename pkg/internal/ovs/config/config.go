@@ -49,6 +49,10 @@ type Config struct {
 	MTU        int // 0 to take it from the uplink
 	Masquerade bool
 	VXLANPort  int
+	// IsolateNamespaces makes each namespace that no tenant lists a tenant of its own.
+	IsolateNamespaces bool
+	// NetworkPolicy keeps pods closed until the agent has stored the cluster's policies.
+	NetworkPolicy bool
 	// NodeAddress is this node's own in "peers", or the zero Addr if it is not listed.
 	NodeAddress netip.Addr
 
@@ -77,6 +81,7 @@ func FromObject(o cni.Object) (*Config, error) {
 		c.getLocation(),
 		cni.GetInt(o, "mtu", &c.MTU, 576, 65535),
 		cni.Get(o, "masquerade", &c.Masquerade),
+		cni.Get(o, "networkPolicy", &c.NetworkPolicy),
 		cni.GetInt(o, "vxlanPort", &c.VXLANPort, 1, 65535),
 		c.checkMTU(),
 	)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,9 +12,6 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
-
-// MaxTenant is the highest ID. Those above it, and 0, are Sluice's own.
-const MaxTenant = 16_000_000
 
 // Tenancy says which pods may talk.
 type Tenancy struct {
@@ -29,29 +25,42 @@ type Tenant struct {
 	Namespaces cni.Globs
 }
 
+// Flat reports whether all pods are in the global tenant.
+func (c *Config) Flat() bool { return len(c.Tenants) == 0 && !c.IsolateNamespaces }
+
 // TenantOf returns the tenant of a namespace's pods.
-func (t *Tenancy) TenantOf(namespace string) int {
-	namespace = strings.ToLower(namespace) // as the patterns are; only outside Kubernetes can it differ
-	if len(t.Tenants) == 0 || t.GlobalNamespaces.Match(namespace) {
+func (c *Config) TenantOf(namespace string) int {
+	folded := strings.ToLower(namespace) // as the patterns are; only outside Kubernetes can it differ
+	if c.GlobalNamespaces.Match(folded) {
 		return model.GlobalTenant
 	}
-	for _, tenant := range t.Tenants {
-		if tenant.Namespaces.Match(namespace) {
+	for _, tenant := range c.Tenants {
+		if tenant.Namespaces.Match(folded) {
 			return tenant.ID
 		}
+	}
+	return c.tenantOfUnlisted(namespace)
+}
+
+func (c *Config) tenantOfUnlisted(namespace string) int {
+	switch {
+	case c.Flat():
+		return model.GlobalTenant
+	case c.IsolateNamespaces:
+		return model.TenantOfNamespace(namespace)
 	}
 	return model.UnlistedTenant
 }
 
-// Index returns [Tenancy.TenantOf] for many pods: a call costs one lookup and a
+// Index returns [Config.TenantOf] for many pods: a call costs one lookup and a
 // pass over the globs, and not a pass over every listed namespace.
-func (t *Tenancy) Index() func(namespace string) int {
+func (c *Config) Index() func(namespace string) int {
 	type rule struct {
 		pattern      string
 		rank, tenant int // the lowest rank that matches wins
 	}
 	names, globs := map[string]rule{}, []rule{}
-	for rank, tenant := range append([]Tenant{{model.GlobalTenant, t.GlobalNamespaces}}, t.Tenants...) {
+	for rank, tenant := range append([]Tenant{{model.GlobalTenant, c.GlobalNamespaces}}, c.Tenants...) {
 		for _, pattern := range tenant.Namespaces {
 			if isGlob(pattern) {
 				globs = append(globs, rule{pattern, rank, tenant.ID})
@@ -60,20 +69,19 @@ func (t *Tenancy) Index() func(namespace string) int {
 			}
 		}
 	}
-	unlisted := rule{rank: math.MaxInt, tenant: model.UnlistedTenant}
-	if len(t.Tenants) == 0 {
-		unlisted.tenant = model.GlobalTenant
-	}
 	return func(namespace string) int {
-		namespace = strings.ToLower(namespace)
-		best := cmp.Or(names[namespace], unlisted)
+		folded := strings.ToLower(namespace)
+		best, listed := names[folded]
 		for _, glob := range globs {
-			if glob.rank >= best.rank {
+			if listed && glob.rank >= best.rank {
 				break
 			}
-			if (cni.Globs{glob.pattern}).Match(namespace) {
+			if (cni.Globs{glob.pattern}).Match(folded) {
 				return glob.tenant
 			}
+		}
+		if !listed {
+			return c.tenantOfUnlisted(namespace)
 		}
 		return best.tenant
 	}
@@ -89,6 +97,7 @@ func (c *Config) getTenancy() error {
 	if err := cmp.Or(
 		c.getNamespaces(c.Keys, "", "globalNamespaces", &c.GlobalNamespaces),
 		checkCount("globalNamespaces", len(c.GlobalNamespaces), MaxNamespaces, "namespaces"),
+		cni.Get(c.Keys, "isolateNamespaces", &c.IsolateNamespaces),
 		cni.Get(c.Keys, "tenants", &entries),
 		checkCount("tenants", len(entries), MaxTenants, "tenants"),
 	); err != nil {
@@ -116,7 +125,7 @@ func (c *Config) getTenant(key string, entry *cni.Object) (tenant Tenant, err er
 		return tenant, err
 	}
 	if err := cmp.Or(
-		cni.GetInt(only(*entry, key+".", "id"), key+".id", &tenant.ID, 1, MaxTenant),
+		cni.GetInt(only(*entry, key+".", "id"), key+".id", &tenant.ID, 1, model.MaxTenant),
 		c.getNamespaces(*entry, key+".", "namespaces", &tenant.Namespaces),
 	); err != nil {
 		return tenant, err

@@ -55,52 +55,63 @@ type Change[T element] struct {
 // Empty reports whether nothing differs.
 func (c Change[T]) Empty() bool { return len(c.Set)+len(c.Remove) == 0 }
 
+// A TableChange is how an nftables table differs.
+type TableChange struct {
+	Differs  bool
+	Elements Change[firewall.Element]
+}
+
+func compareTables(want, have firewall.Table, all *[]Difference) (c TableChange) {
+	before := len(*all)
+	chains.compare(want.Chains, have.Chains, all)
+	rules.compare(want.Rules, have.Rules, all)
+	sets.compare(want.Sets, have.Sets, all)
+	c.Elements = elements.compare(want.Elements, have.Elements, all)
+	c.Differs = len(*all) > before
+	return c
+}
+
 // A Delta is how a node differs from its description.
 type Delta struct {
 	Differences []Difference
 
-	Settings     Change[bridge.Settings]
-	Ports        Change[bridge.Port]
-	Listeners    Change[string]
-	Timeouts     Change[bridge.Timeouts]
-	Flows        Change[openflow.Flow]
-	TunnelRoutes Change[bridge.TunnelRoute]
-	Links        Change[links.Link]
-	Sysctls      Change[links.Sysctl]
-	Addresses    Change[links.Address]
-	Neighbours   Change[links.Neighbour]
-	Routes       Change[links.Route]
-	Redirects    Change[links.Redirect]
-	Chains       Change[firewall.Chain]
-	Rules        Change[firewall.Rule]
-	Sets         Change[firewall.Set]
-	Elements     Change[firewall.Element]
-	Leases       Change[Lease]
-	Records      Change[Record]
+	Settings                 Change[bridge.Settings]
+	Ports                    Change[bridge.Port]
+	Listeners                Change[string]
+	Timeouts                 Change[bridge.Timeouts]
+	Flows                    Change[openflow.Flow]
+	TunnelRoutes             Change[bridge.TunnelRoute]
+	Links                    Change[links.Link]
+	Sysctls                  Change[links.Sysctl]
+	Addresses                Change[links.Address]
+	Neighbours               Change[links.Neighbour]
+	Routes                   Change[links.Route]
+	Redirects                Change[links.Redirect]
+	Firewall, PolicyFirewall TableChange
+	Leases                   Change[Lease]
+	Records                  Change[Record]
 }
 
 // Compare returns the difference between what a node should have and what it has.
 func Compare(want, have Node) Delta {
 	var all []Difference
 	d := Delta{
-		Settings:     settings.compare(want.Settings, have.Settings, &all),
-		Ports:        ports.compare(want.Ports, have.Ports, &all),
-		Listeners:    listeners.compare(want.Listeners, have.Listeners, &all),
-		Timeouts:     timeouts.compare(want.Timeouts, have.Timeouts, &all),
-		Flows:        flows.compare(want.Flows, have.Flows, &all),
-		TunnelRoutes: tunnelRoutes.compare(want.TunnelRoutes, have.TunnelRoutes, &all),
-		Links:        interfaces.compare(want.Links, have.Links, &all),
-		Sysctls:      sysctls.compare(want.Sysctls, have.Sysctls, &all),
-		Addresses:    addresses.compare(want.Addresses, have.Addresses, &all),
-		Neighbours:   neighbours.compare(want.Neighbours, have.Neighbours, &all),
-		Routes:       routes.compare(want.Routes, have.Routes, &all),
-		Redirects:    redirects.compare(want.Redirects, have.Redirects, &all),
-		Chains:       chains.compare(want.Firewall.Chains, have.Firewall.Chains, &all),
-		Rules:        rules.compare(want.Firewall.Rules, have.Firewall.Rules, &all),
-		Sets:         sets.compare(want.Firewall.Sets, have.Firewall.Sets, &all),
-		Elements:     elements.compare(want.Firewall.Elements, have.Firewall.Elements, &all),
-		Leases:       leases.compare(want.Leases, have.Leases, &all),
-		Records:      records.compare(want.Records, have.Records, &all),
+		Settings:       settings.compare(want.Settings, have.Settings, &all),
+		Ports:          ports.compare(want.Ports, have.Ports, &all),
+		Listeners:      listeners.compare(want.Listeners, have.Listeners, &all),
+		Timeouts:       timeouts.compare(want.Timeouts, have.Timeouts, &all),
+		Flows:          flows.compare(want.Flows, have.Flows, &all),
+		TunnelRoutes:   tunnelRoutes.compare(want.TunnelRoutes, have.TunnelRoutes, &all),
+		Links:          interfaces.compare(want.Links, have.Links, &all),
+		Sysctls:        sysctls.compare(want.Sysctls, have.Sysctls, &all),
+		Addresses:      addresses.compare(want.Addresses, have.Addresses, &all),
+		Neighbours:     neighbours.compare(want.Neighbours, have.Neighbours, &all),
+		Routes:         routes.compare(want.Routes, have.Routes, &all),
+		Redirects:      redirects.compare(want.Redirects, have.Redirects, &all),
+		Firewall:       compareTables(want.Firewall, have.Firewall, &all),
+		PolicyFirewall: compareTables(want.PolicyFirewall, have.PolicyFirewall, &all),
+		Leases:         leases.compare(want.Leases, have.Leases, &all),
+		Records:        records.compare(want.Records, have.Records, &all),
 	}
 	d.Differences = all
 	return d

@@ -28,7 +28,7 @@ var update = flag.Bool("update", false, "write the golden files of a new Revisio
 const (
 	flat    = `{"subnets": ["10.128.0.0/23"]}`
 	tenants = `{"subnets": ["10.128.0.0/23", "fd00:1::/64"], "clusterCIDRs": ["10.128.0.0/14", "fd00::/16"], "datapath": "netdev", "masquerade": false,
-		"tenants": [{"id": 10, "namespaces": ["shop"]}, {"id": 20, "namespaces": ["bank"]}],
+		"isolateNamespaces": true, "tenants": [{"id": 10, "namespaces": ["shop"]}, {"id": 20, "namespaces": ["bank"]}],
 		"peers": [{"address": "192.0.2.1", "subnets": ["10.128.0.0/23"]}, {"address": "192.0.2.2", "subnets": ["10.128.2.0/23", "fd00:2::/64"]},
 			{"address": "2001:db8::3", "subnets": ["10.128.4.0/23"]}]}`
 )
@@ -47,7 +47,26 @@ func network(t *testing.T, entry string) description.Network {
 	return description.NewNetwork("pods", c)
 }
 
-// describe returns a node with a pod from each namespace.
+func policies() model.Policies {
+	local, remote := model.KeyOf("shop", "pod", "uid"), model.KeyOf("bank", "remote", "uid")
+	return model.Policies{
+		Version: 7, Namespaces: []model.Namespace{{Key: local.Namespace, Isolated: model.Egress}},
+		Endpoints: []model.Endpoint{
+			{Key: local, Identity: 1, Addrs: []netip.Addr{netip.MustParseAddr("10.128.0.2")}, Local: true, Isolated: model.Ingress | model.Egress},
+			{Key: remote, Identity: 2, Addrs: []netip.Addr{netip.MustParseAddr("10.128.2.2"), netip.MustParseAddr("fd00:2::2")}},
+		},
+		Rules: []model.Rule{
+			{ID: 1, Direction: model.Ingress, Subjects: []uint32{1}, Peers: []uint32{1, 2}},
+			{ID: 2, Direction: model.Egress, Subjects: []uint32{1}, Peers: []uint32{2}, Ports: []model.Ports{{Protocol: 6, First: 80, Last: 80, Identity: 2}}},
+			{
+				ID: 3, Direction: model.Egress, Subjects: []uint32{1}, Ports: []model.Ports{{Protocol: 17, First: 53, Last: 56}, {Protocol: 132, Last: 65535}},
+				Blocks: []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("2001:db8::/33")},
+			},
+		},
+	}
+}
+
+// describe returns a node with a pod from each namespace. One with peers has policies too.
 func describe(t *testing.T, entry string, namespaces ...string) description.Node {
 	t.Helper()
 	in := description.Inputs{
@@ -58,8 +77,12 @@ func describe(t *testing.T, entry string, namespaces ...string) description.Node
 	for i, p := range in.Config.Peers {
 		in.Peers[fmt.Sprint("node-", i)] = p
 	}
+	if len(in.Peers) > 0 {
+		in.Policies = policies()
+	}
 	for slot, namespace := range namespaces {
-		pod := model.Pod{ContainerID: fmt.Sprint(slot), IfName: "eth0", Namespace: namespace, Slot: slot, Link: model.Link{MTU: 1450}}
+		link := model.Link{MTU: 1450, PodKey: model.KeyOf(namespace, "pod", "uid").Pod}
+		pod := model.Pod{ContainerID: fmt.Sprint(slot), IfName: "eth0", Namespace: namespace, Slot: slot, Link: link}
 		pod.Addresses = ipam.Subnets(in.Config.Subnets).Addresses(slot)
 		in.Pods = append(in.Pods, description.Pod{ID: model.IDOf("sluice0", pod.ContainerID, pod.IfName), Pod: pod, HasVeth: true})
 	}
@@ -89,13 +112,15 @@ func load(t *testing.T, flows []of.Flow) (text string, listed []of.Flow) {
 	return strings.Join(slices.Sorted(strings.Lines(dump)), ""), listed
 }
 
-// loadFirewall puts a table in a real kernel, and returns it as nft reads it back.
-func loadFirewall(t *testing.T, table firewall.Table) string {
+// loadFirewall puts the tables in a real kernel, and returns them as nft reads them back.
+func loadFirewall(t *testing.T, want description.Node) string {
 	t.Helper()
 	n, err := node.Start(t.Context(), node.Options{})
 	must(t, err)
 	defer n.Close()
-	must(t, n.Do(func() error { return firewall.Replace("sluice0", table) }))
+	must(t, n.Do(func() error {
+		return errors.Join(firewall.Replace(firewall.Name("sluice0"), want.Firewall), firewall.ReplacePolicies("sluice0", want.PolicyFirewall))
+	}))
 	text, err := n.Run(t.Context(), "nft", "--numeric", "list", "ruleset")
 	must(t, err)
 	lines := strings.Split(text, "\n") // versions of nft order the sets and break their lines differently
@@ -113,15 +138,15 @@ func TestDescriptionOfThisRevision(t *testing.T) {
 			text, _ := load(t, n.Flows)
 			return text
 		},
-		"firewall": func(n description.Node) string { return loadFirewall(t, n.Firewall) },
+		"firewall": func(n description.Node) string { return loadFirewall(t, n) },
 		"rest": func(n description.Node) string {
-			n.Flows, n.Firewall = nil, firewall.Table{}
+			n.Flows, n.Firewall, n.PolicyFirewall = nil, firewall.Table{}, firewall.Table{}
 			return strings.NewReplacer("} {", "}\n  {", "] ", "]\n").Replace(fmt.Sprintf("%+v\n", n))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			golden := fmt.Sprintf("testdata/revision-%d.%s.txt", description.Revision, name)
-			got := fmt.Sprintf("flat:\n%s\nwith tenants and peers:\n%s", show(describe(t, flat, "shop")), show(describe(t, tenants, "shop")))
+			got := fmt.Sprintf("flat:\n%s\nwith tenants and peers:\n%s", show(describe(t, flat, "shop")), show(describe(t, tenants, "zoo")))
 			want, err := os.ReadFile(golden)
 			if *update && errors.Is(err, os.ErrNotExist) {
 				want, err = []byte(got), os.WriteFile(golden, []byte(got), 0o644)
@@ -148,13 +173,18 @@ func TestFlowsReadBackAsTheyWereSent(t *testing.T) {
 // Deleting a pod would otherwise take a flow of another's.
 func TestNoPodsFlowReplacesAnother(t *testing.T) {
 	count := func(namespaces ...string) int { return len(describe(t, tenants, namespaces...).Flows) }
-	if each := count("shop") - count(); count("shop", "shop", "bank", "default", "unlisted") != count()+5*each {
-		t.Errorf("five pods do not have five times the %d flows of one", each)
+	namespaces, want := []string{"shop", "shop", "bank", "default", "unlisted", "unlisted"}, count()
+	for _, namespace := range namespaces {
+		want += count(namespace) - count()
+	}
+	if got := count(namespaces...); got != want {
+		t.Errorf("the node has %d flows, and its pods one by one come to %d", got, want)
 	}
 }
 
 // DEL finds the flows of an older release by their cookies, running pods have these
 // MAC addresses for themselves and their gateway, and older calls look for this fingerprint.
+// Nodes of different releases must give a pod the same key and tenant.
 func TestVersion1Names(t *testing.T) {
 	v4, v6 := model.Address{Prefix: netip.MustParsePrefix("10.128.1.2/23")}, model.Address{Prefix: netip.MustParsePrefix("fd00:1::a:102/64")}
 	got := []string{
@@ -162,12 +192,14 @@ func TestVersion1Names(t *testing.T) {
 		fmt.Sprintf("%#x", pipeline.Marker(0xfedcba9876543210).Cookie), fmt.Sprintf("%#x", pipeline.SharedCookie),
 		model.Pod{Addresses: []model.Address{v4, v6}}.MAC().String(), model.Pod{Addresses: []model.Address{v6}}.MAC().String(), model.GatewayMAC.String(),
 		fmt.Sprint(model.Pod{Slot: 1}.Port()), fmt.Sprintf("%#x", network(t, tenants).Fingerprint),
+		fmt.Sprintf("%#x", model.KeyOf("shop", "web", "uid").Number()), fmt.Sprint(model.TenantOfNamespace("shop")),
 	}
 	want := []string{
 		"0x116e2eca378b793a", "0x12d1241755db3a3c",
 		"0x13dcba9876543210", "0x1000000000000000",
 		"0a:5c:0a:80:01:02", "0a:5c:00:0a:01:02", "06:5c:00:00:00:01",
 		"32769", "0x254924a4739b286c",
+		"0x6196ea028d25d614", "16507500",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
@@ -180,7 +212,7 @@ func TestIdentityFollowsTheDescription(t *testing.T) {
 	seen := map[string]string{}
 	for _, keys := range []string{
 		`"type": "sluice-ovs"`, `"subnets": ["10.128.0.0/22"]`, `"subnets": null, "ipam": {"type": "host-local"}`, `"clusterCIDRs": ["10.128.0.0/14"]`,
-		`"datapath": "netdev"`, `"mtu": 1400`, `"masquerade": false`, `"vxlanPort": 8472`, `"globalNamespaces": []`,
+		`"datapath": "netdev"`, `"mtu": 1400`, `"masquerade": false`, `"vxlanPort": 8472`, `"isolateNamespaces": true`, `"networkPolicy": true`, `"globalNamespaces": []`,
 		`"tenants": [{"id": 1, "namespaces": ["a"]}]`, `"tenants": [{"id": 2, "namespaces": ["a"]}]`, `"tenants": [{"id": 1, "namespaces": ["b"]}]`,
 		`"peers": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"]}]`, `"peers": [{"address": "192.0.2.3", "subnets": ["10.2.0.0/24"]}]`,
 		`"peers": [{"address": "192.0.2.1", "subnets": ["10.128.0.0/23"]}]`,

@@ -124,7 +124,13 @@ var flows = kind[openflow.Flow]{
 		}
 	},
 	alterations: func(a *alterations, want, have openflow.Flow) {
-		a.note(want.Effect() != have.Effect(), "has other actions or a time-out")
+		switch effect := have.Effect(); {
+		case effect == want.Effect():
+		case effect == pipeline.WithoutKeys(want).Effect():
+			a.noteNewer("does not tell which pod a packet is from or for")
+		default:
+			a.note(true, "has other actions or a time-out")
+		}
 		if want.Cookie != have.Cookie {
 			a.noteMinor(true, fmt.Sprintf("has cookie %#x, not %#x", have.Cookie, want.Cookie))
 		}

@@ -123,8 +123,8 @@ var sets = kind[firewall.Set]{
 
 var elements = kind[firewall.Element]{
 	name: KindNftables,
-	key:  func(e firewall.Element) string { return e.Set + " " + e.Addr.String() + strconv.FormatBool(e.End) },
+	key:  func(e firewall.Element) string { return e.Set + " " + e.String() + strconv.FormatBool(e.End) },
 	about: func(e firewall.Element) Difference {
-		return Difference{Name: fmt.Sprintf("the element %s of the nftables set %s", e.Addr, e.Set), Newer: true}
+		return Difference{Name: fmt.Sprintf("the element %s of the nftables set %s", e, e.Set), Newer: true}
 	},
 }

@@ -33,13 +33,14 @@ type Node struct {
 	TunnelRoutes []bridge.TunnelRoute // in order of peer
 
 	// In the kernel.
-	Links      []links.Link
-	Sysctls    []links.Sysctl
-	Addresses  []links.Address
-	Neighbours []links.Neighbour
-	Routes     []links.Route
-	Redirects  []links.Redirect
-	Firewall   firewall.Table
+	Links          []links.Link
+	Sysctls        []links.Sysctl
+	Addresses      []links.Address
+	Neighbours     []links.Neighbour
+	Routes         []links.Route
+	Redirects      []links.Redirect
+	Firewall       firewall.Table
+	PolicyFirewall firewall.Table
 
 	// In the state folder.
 	Leases  []Lease
@@ -58,12 +59,15 @@ type Record struct {
 	Text string
 }
 
-// Add adds the part of a pod, or of some peers.
+// Add adds the part of a pod, of some peers, or of the policies.
 func (n *Node) Add(part Node) {
 	n.Ports, n.Flows = append(n.Ports, part.Ports...), append(n.Flows, part.Flows...)
 	n.Links, n.Sysctls = append(n.Links, part.Links...), append(n.Sysctls, part.Sysctls...)
 	n.Neighbours, n.Routes = append(n.Neighbours, part.Neighbours...), append(n.Routes, part.Routes...)
 	n.Firewall.Elements, n.Records = append(n.Firewall.Elements, part.Firewall.Elements...), append(n.Records, part.Records...)
+	if len(part.PolicyFirewall.Chains) > 0 {
+		n.PolicyFirewall = part.PolicyFirewall
+	}
 }
 
 // Inputs are all that the description depends on.
@@ -76,6 +80,8 @@ type Inputs struct {
 	Leases map[int]model.ID
 	// Reserved are the slots of other pods that may still be using them.
 	Reserved map[int]model.ID
+
+	Policies model.Policies
 
 	Peers       map[string]model.Peer
 	NodeAddress netip.Addr // by which the peers know this node, if that is known
@@ -142,6 +148,7 @@ func Of(in Inputs) Node {
 	n.Leases = in.leases()
 	n.Flows = distinct(n.Flows, flows.key)
 	n.Routes = distinct(n.Routes, routes.key)
+	n.Add(OfPolicies(shared, in.Policies))
 	return n
 }
 

@@ -15,11 +15,11 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
-// Read returns what a bridge's table holds, which is nothing if it is gone.
-func Read(bridge string) (Table, error) {
-	t, err := read(tableOf(bridge))
+// Read returns what a table holds, which is nothing if it is gone.
+func Read(name string) (Table, error) {
+	t, err := read(tableOf(name))
 	if err != nil {
-		return Table{}, fmt.Errorf("reading the nftables table %s: %w", Name(bridge), err)
+		return Table{}, fmt.Errorf("reading the nftables table %s: %w", name, err)
 	}
 	return t, nil
 }
@@ -74,14 +74,17 @@ func (t *Table) readRules(conn *nftables.Conn, table *nftables.Table, chain *nft
 func (t *Table) readSets(conn *nftables.Conn, table *nftables.Table) error {
 	sets, err := conn.GetSets(table)
 	for _, s := range sets {
-		t.Sets = append(t.Sets, Set{Name: s.Name, IPv6: s.KeyType.Name == nftables.TypeIP6Addr.Name, Interval: s.Interval})
+		t.Sets = append(t.Sets, Set{Name: s.Name, Type: s.KeyType.Name, Interval: s.Interval})
 		elements, err := conn.GetSetElements(s)
 		if err != nil {
 			return err
 		}
 		for _, e := range elements {
-			addr, _ := netip.AddrFromSlice(e.Key)
-			t.Elements = append(t.Elements, Element{Set: s.Name, Addr: addr, End: e.IntervalEnd})
+			element, isIP := Element{Set: s.Name, End: e.IntervalEnd}, false
+			if element.Addr, isIP = netip.AddrFromSlice(e.Key); !isIP {
+				copy(element.MAC[:], e.Key)
+			}
+			t.Elements = append(t.Elements, element)
 		}
 	}
 	return err
@@ -91,10 +94,23 @@ func (t *Table) readSets(conn *nftables.Conn, table *nftables.Table) error {
 func (r Rule) Code() string {
 	var code []byte
 	for _, e := range r.Exprs {
+		if _, counts := e.(*expr.Counter); counts {
+			e = &expr.Counter{}
+		}
 		data, _ := expr.Marshal(unix.NFPROTO_INET, e) // one that cannot be written is none of ours
 		code = append(append(code, data...), '\n')
 	}
 	return string(code)
+}
+
+// CountDenied returns the value of [Table.Denied] in the kernel, or 0 if there is no such table.
+func CountDenied(bridge string) uint64 {
+	var t Table
+	_ = t.readRules(new(nftables.Conn), tableOf(PolicyName(bridge)), &nftables.Chain{Name: egressChain}) // inspection reports a table that cannot be read
+	if counter := t.Denied(); counter != nil {
+		return counter.Packets
+	}
+	return 0
 }
 
 // CountRules returns how many rules a bridge's table has. It costs one request,

@@ -1,11 +1,12 @@
 // Package firewall is the nftables table that goes with a bridge. Its rules are
 // the same for one pod or a thousand, so no ADD or DEL changes them. Subnets and
 // peers are elements of sets, so they are the same for any number of those too.
+// While there are NetworkPolicies, a second table goes with it.
 package firewall
 
 import (
+	"net"
 	"net/netip"
-	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -21,7 +22,7 @@ type Table struct {
 	Elements []Element
 }
 
-// A Chain is a base chain.
+// A Chain is a base chain, or with no Type one to jump to.
 type Chain struct {
 	Name     string
 	Type     nftables.ChainType
@@ -41,15 +42,34 @@ type Rule struct {
 // A Set is a named set of addresses.
 type Set struct {
 	Name     string
-	IPv6     bool
+	Type     string // as nft names it
 	Interval bool
+}
+
+var setTypes = map[string]nftables.SetDatatype{
+	nftables.TypeIPAddr.Name: nftables.TypeIPAddr, nftables.TypeIP6Addr.Name: nftables.TypeIP6Addr, nftables.TypeEtherAddr.Name: nftables.TypeEtherAddr,
 }
 
 // An Element is an address in a set. In an interval set it starts a range, or follows one.
 type Element struct {
 	Set  string
 	Addr netip.Addr
+	MAC  [6]byte // if it has no Addr
 	End  bool
+}
+
+func (e Element) key() []byte {
+	if e.Addr.IsValid() {
+		return e.Addr.AsSlice()
+	}
+	return e.MAC[:]
+}
+
+func (e Element) String() string {
+	if e.Addr.IsValid() {
+		return e.Addr.String()
+	}
+	return net.HardwareAddr(e.MAC[:]).String()
 }
 
 // IsPeer reports whether it is one of [OfPeers].
@@ -74,12 +94,13 @@ func setName(set string, ipv6 bool) string {
 
 // Of returns a network's table, but for the elements of [OfPeers].
 func Of(n model.Network) Table {
-	t := rulesOf(n)
-	for _, ipv6 := range []bool{false, true} {
-		t.Sets = append(t.Sets, Set{setName(pods, ipv6), ipv6, true}, Set{setName(cluster, ipv6), ipv6, true}, Set{setName(peers, ipv6), ipv6, false})
+	b := builder{Table: rulesOf(n)}
+	b.addRanges(pods, n.Subnets())
+	b.addRanges(cluster, n.ClusterCIDRs)
+	for _, f := range families {
+		b.Sets = append(b.Sets, Set{Name: f.set(peers), Type: f.setType})
 	}
-	t.Elements = append(ranges(pods, n.Subnets()), ranges(cluster, n.ClusterCIDRs)...)
-	return t
+	return b.Table
 }
 
 // OfPeers returns the elements for the other nodes at these addresses.
@@ -94,34 +115,10 @@ func OfPeers(n model.Network, addrs []netip.Addr) []Element {
 	return elements
 }
 
-// ranges joins prefixes that overlap or touch, since the kernel refuses the former.
-func ranges(set string, prefixes []netip.Prefix) (elements []Element) {
-	for _, p := range model.NewPrefixSet(prefixes) {
-		name := setName(set, p.Addr().Is6())
-		if last := len(elements) - 1; last >= 0 && elements[last] == (Element{name, p.Addr(), true}) {
-			elements = elements[:last]
-		} else {
-			elements = append(elements, Element{name, p.Addr(), false})
-		}
-		if end := model.Last(p).Next(); end.IsValid() {
-			elements = append(elements, Element{name, end, true})
-		}
-	}
-	return elements
-}
-
-func rulesOf(n model.Network) (t Table) {
-	var chain, previous string
-	start := func(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority) {
-		t.Chains = append(t.Chains, Chain{Name: name, Type: kind, Hook: *hook, Priority: priority})
-		chain, previous = name, ""
-	}
-	rule := func(comment string, parts ...terms) {
-		t.Rules = append(t.Rules, Rule{Chain: chain, Comment: comment, After: previous, Exprs: slices.Concat(parts...)})
-		previous = comment
-	}
-	fromPods := link(expr.MetaKeyIIFNAME, expr.CmpOpEq, n.Bridge+"\x00")
-	toPods := link(expr.MetaKeyOIFNAME, expr.CmpOpEq, n.Bridge+"\x00")
+func rulesOf(n model.Network) Table {
+	var b builder
+	start, rule := b.startBase, b.rule
+	fromPods, toPods := from(n.Bridge), to(n.Bridge)
 	elsewhere := link(expr.MetaKeyOIFNAME, expr.CmpOpNeq, n.Bridge+"\x00")
 
 	// The node hears a veth directly on the userspace datapath, and on the kernel's
@@ -137,7 +134,7 @@ func rulesOf(n model.Network) (t Table) {
 	// policy. A pod of another node needs that address too, to get its reply this way.
 	start("public", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, -110)
 	for _, f := range families {
-		if len(n.Tenants) == 0 {
+		if n.Flat {
 			rule(f.name+" from local pods", f.within(pods, source), done)
 		}
 	}
@@ -163,5 +160,5 @@ func rulesOf(n model.Network) (t Table) {
 			rule(f.name+" out of the cluster", f.within(pods, source), elsewhere, link(expr.MetaKeyOIFNAME, expr.CmpOpNeq, "lo\x00"), masquerade)
 		}
 	}
-	return t
+	return b.Table
 }

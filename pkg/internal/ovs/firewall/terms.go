@@ -1,9 +1,12 @@
 package firewall
 
 import (
+	"github.com/google/nftables"
 	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // publicMark is the bit of the packet mark that says a pod addressed the node itself.
@@ -49,12 +52,23 @@ func sourceBehind(name string) terms {
 	return terms{&expr.Fib{Register: 1, FlagSADDR: true, ResultOIFNAME: true}, compare(expr.CmpOpEq, whole)}
 }
 
+func from(name string) terms { return link(expr.MetaKeyIIFNAME, expr.CmpOpEq, name+"\x00") }
+func to(name string) terms   { return link(expr.MetaKeyOIFNAME, expr.CmpOpEq, name+"\x00") }
+
 func udpTo(port int) terms {
-	return terms{
-		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, compare(expr.CmpOpEq, []byte{unix.IPPROTO_UDP}),
+	return toPorts(model.Ports{Protocol: unix.IPPROTO_UDP, First: uint16(port), Last: uint16(port)})
+}
+
+func toPorts(p model.Ports) terms {
+	first, last := binaryutil.BigEndian.PutUint16(p.First), binaryutil.BigEndian.PutUint16(p.Last)
+	load := terms{
+		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, compare(expr.CmpOpEq, []byte{p.Protocol}),
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2},
-		compare(expr.CmpOpEq, binaryutil.BigEndian.PutUint16(uint16(port))),
 	}
+	if p.First == p.Last {
+		return append(load, compare(expr.CmpOpEq, first))
+	}
+	return append(load, compare(expr.CmpOpGte, first), compare(expr.CmpOpLte, last))
 }
 
 const source, destination = 0, 1
@@ -64,15 +78,27 @@ type family struct {
 	name         string
 	protocol     byte
 	offset, size uint32
+	setType      string
 }
 
-var families = []family{{"IPv4", unix.NFPROTO_IPV4, 12, 4}, {"IPv6", unix.NFPROTO_IPV6, 8, 16}}
+var (
+	ipv4     = family{"IPv4", unix.NFPROTO_IPV4, 12, 4, nftables.TypeIPAddr.Name}
+	ipv6     = family{"IPv6", unix.NFPROTO_IPV6, 8, 16, nftables.TypeIP6Addr.Name}
+	families = []family{ipv4, ipv6}
+)
+
+func (f family) set(name string) string { return setName(name, f == ipv6) }
+
+func (f family) is() terms {
+	return terms{&expr.Meta{Key: expr.MetaKeyNFPROTO, Register: 1}, compare(expr.CmpOpEq, []byte{f.protocol})}
+}
+
+// load reads the source or destination.
+func (f family) load(end uint32) expr.Any {
+	return &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: f.offset + end*f.size, Len: f.size}
+}
 
 // within matches a packet whose source or destination is in a set.
 func (f family) within(set string, end uint32) terms {
-	return terms{
-		&expr.Meta{Key: expr.MetaKeyNFPROTO, Register: 1}, compare(expr.CmpOpEq, []byte{f.protocol}),
-		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: f.offset + end*f.size, Len: f.size},
-		&expr.Lookup{SourceRegister: 1, SetName: setName(set, f.protocol == unix.NFPROTO_IPV6)},
-	}
+	return append(f.is(), f.load(end), &expr.Lookup{SourceRegister: 1, SetName: f.set(set)})
 }

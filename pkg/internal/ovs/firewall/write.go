@@ -13,27 +13,28 @@ import (
 // Name returns the name of a bridge's table, which is in the inet family.
 func Name(bridge string) string { return "sluice-" + bridge }
 
-func tableOf(bridge string) *nftables.Table {
-	return &nftables.Table{Name: Name(bridge), Family: nftables.TableFamilyINet}
+func tableOf(name string) *nftables.Table {
+	return &nftables.Table{Name: name, Family: nftables.TableFamilyINet}
 }
 
-// Replace writes a bridge's whole table in one transaction.
-func Replace(bridge string, t Table) error {
-	return transact(bridge, func(conn *nftables.Conn, table *nftables.Table) error {
+// Replace writes a whole table in one transaction. It removes one that is to have no chain.
+func Replace(name string, t Table) error {
+	return transact(name, func(conn *nftables.Conn, table *nftables.Table) error {
 		conn.AddTable(table) // or deleting it would fail the first time
-		conn.DelTable(table)
-		conn.AddTable(table)
+		if conn.DelTable(table); len(t.Chains) > 0 {
+			conn.AddTable(table)
+		}
 		for _, s := range t.Sets {
-			set := &nftables.Set{Table: table, Name: s.Name, Interval: s.Interval, KeyType: nftables.TypeIPAddr}
-			if s.IPv6 {
-				set.KeyType = nftables.TypeIP6Addr
-			}
-			if err := conn.AddSet(set, nil); err != nil {
+			if err := conn.AddSet(&nftables.Set{Table: table, Name: s.Name, Interval: s.Interval, KeyType: setTypes[s.Type]}, nil); err != nil {
 				return err
 			}
 		}
 		for _, c := range t.Chains {
-			conn.AddChain(&nftables.Chain{Table: table, Name: c.Name, Type: c.Type, Hooknum: &c.Hook, Priority: &c.Priority})
+			chain := &nftables.Chain{Table: table, Name: c.Name}
+			if c.Type != "" {
+				chain.Type, chain.Hooknum, chain.Priority = c.Type, &c.Hook, &c.Priority
+			}
+			conn.AddChain(chain)
 		}
 		for _, r := range t.Rules {
 			comment := userdata.AppendString(nil, userdata.TypeComment, r.Comment)
@@ -43,9 +44,17 @@ func Replace(bridge string, t Table) error {
 	})
 }
 
+// ReplacePolicies is [Replace] for a table of [OfPolicies]. Its counter goes on from where it was.
+func ReplacePolicies(bridge string, t Table) error {
+	if counter := t.Denied(); counter != nil {
+		counter.Packets = CountDenied(bridge)
+	}
+	return Replace(PolicyName(bridge), t)
+}
+
 // UpdatePeers adds and removes elements of [OfPeers] in one transaction.
 func UpdatePeers(bridge string, add, remove []Element) error {
-	return transact(bridge, func(conn *nftables.Conn, table *nftables.Table) error {
+	return transact(Name(bridge), func(conn *nftables.Conn, table *nftables.Table) error {
 		// Deleting an element that is not there would fail the rest.
 		if err := inChunks(table, slices.Concat(add, remove), conn.SetAddElements); err != nil {
 			return err
@@ -54,16 +63,16 @@ func UpdatePeers(bridge string, add, remove []Element) error {
 	})
 }
 
-func transact(bridge string, build func(*nftables.Conn, *nftables.Table) error) error {
+func transact(name string, build func(*nftables.Conn, *nftables.Table) error) error {
 	conn, err := nftables.New(nftables.WithSockOptions(enlarge))
 	if err == nil {
-		err = build(conn, tableOf(bridge))
+		err = build(conn, tableOf(name))
 	}
 	if err == nil {
 		err = conn.Flush()
 	}
 	if err != nil {
-		return fmt.Errorf("writing the nftables table %s, which needs nf_tables with NAT and fib for the inet family: %w", Name(bridge), err)
+		return fmt.Errorf("writing the nftables table %s, which needs nf_tables with NAT and fib for the inet family: %w", name, err)
 	}
 	return nil
 }
@@ -76,7 +85,7 @@ func enlarge(conn *netlink.Conn) error {
 	}
 	return raw.Control(func(fd uintptr) {
 		for _, option := range []int{unix.SO_SNDBUFFORCE, unix.SO_RCVBUFFORCE} {
-			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, option, 4<<20) // refused in a user namespace, where small tables still fit
+			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, option, 64<<20) // refused in a user namespace, where small tables still fit
 		}
 	})
 }
@@ -85,7 +94,7 @@ func enlarge(conn *netlink.Conn) error {
 func inChunks(table *nftables.Table, elements []Element, send func(*nftables.Set, []nftables.SetElement) error) error {
 	bySet := map[string][]nftables.SetElement{}
 	for _, e := range elements {
-		bySet[e.Set] = append(bySet[e.Set], nftables.SetElement{Key: e.Addr.AsSlice(), IntervalEnd: e.End})
+		bySet[e.Set] = append(bySet[e.Set], nftables.SetElement{Key: e.key(), IntervalEnd: e.End})
 	}
 	for name, all := range bySet {
 		for chunk := range slices.Chunk(all, 1000) {

@@ -26,9 +26,16 @@ func GatewaysOf(addresses []Address) []Gateway {
 	return gateways
 }
 
-// Tenant IDs travel in VXLAN's 24 bits. These three are no configured tenant's.
+// The clients that a pod sees when a service leads it to itself.
+var (
+	HairpinIPv4 = netip.MustParseAddr("169.254.92.1")
+	HairpinIPv6 = netip.MustParseAddr("fd73:6c75:6963:6500::1")
+)
+
+// Tenant IDs travel in VXLAN's 24 bits. Configured ones are from 1 to MaxTenant.
 const (
-	GlobalTenant   = 0        // reaches, and is reached by, every tenant
+	GlobalTenant   = 0 // reaches, and is reached by, every tenant
+	MaxTenant      = 16_000_000
 	NoTenant       = 0xfffffe // of a pod's address that arrives by the node, not the tunnel; no pod has it
 	UnlistedTenant = 0xffffff // of namespaces that no tenant lists
 )
@@ -39,7 +46,8 @@ type Network struct {
 	Userspace    bool // it is on the netdev datapath
 	Masquerade   bool
 	VXLANPort    int
-	Tenants      []int // their IDs; none if the network is flat
+	Tenants      []int // the IDs of the configured ones
+	Flat         bool  // all pods are in the global tenant
 	ClusterCIDRs []netip.Prefix
 	Gateways     []Gateway
 }

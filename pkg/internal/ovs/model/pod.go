@@ -65,7 +65,12 @@ type Link struct {
 	// InSandbox is true if the pod's namespace has something of ours that does not
 	// go with the veth: routing rules, or a shaping device.
 	InSandbox bool `json:"inSandbox,omitempty"`
+	// PodKey is the pod's own part of its [Key].
+	PodKey uint32 `json:"podKey,omitempty"`
 }
+
+// Key returns what the pod's packets carry.
+func (p Pod) Key() Key { return Key{KeyOf(p.Namespace, "", "").Namespace, p.Link.PodKey} }
 
 // Addrs returns the pod's addresses without their subnets.
 func (p Pod) Addrs() []netip.Addr {

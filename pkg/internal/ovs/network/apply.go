@@ -23,11 +23,13 @@ import (
 // A pod is busy while its ADD or DEL runs. An ADD may have made its port and flows
 // just before they were lost, so those are put back. Nothing else of a busy pod is touched.
 
-func (r *repair) applyFirewall(v snapshot) error {
-	if v.Chains.Empty() && v.Rules.Empty() && v.Sets.Empty() && v.Elements.Empty() {
-		return nil
+func (r *repair) applyFirewall(v snapshot) {
+	if v.Firewall.Differs {
+		r.note(firewall.Replace(firewall.Name(r.Config.Bridge), v.want.Firewall))
 	}
-	return firewall.Replace(r.Config.Bridge, v.want.Firewall)
+	if v.PolicyFirewall.Differs {
+		r.note(firewall.ReplacePolicies(r.Config.Bridge, v.want.PolicyFirewall))
+	}
 }
 
 // applyRows changes OVSDB and the veths, waits for the switch, and reports whether it had anything to change.

@@ -95,7 +95,7 @@ func (s *session) inspectPod(id model.ID, pod model.Pod, rows bridge.Rows) ([]de
 	want.Add(description.OfPod(shared, id, pod, s.Config.TenantOf(pod.Namespace)))
 
 	marker, first := s.Markers(s.ovs.Start(), nil)[0], s.FirstReleaseMarker(s.ovs.Start(), nil)
-	if have.Flows, err = s.ovs.Flows(pipeline.PodCookie(id), pipeline.SharedCookie, marker.Cookie, first.Cookie); err != nil {
+	if have.Flows, err = s.ovs.Flows(append(pipeline.DropCookies(), pipeline.PodCookie(id), pipeline.SharedCookie, marker.Cookie, first.Cookie)...); err != nil {
 		return nil, err
 	}
 	if have.Sysctls, err = links.ReadSysctls(want.Sysctls); err != nil {

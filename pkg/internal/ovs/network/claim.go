@@ -145,9 +145,13 @@ func (a *addition) takeSlot(table *state.Table) error {
 		return err
 	}
 
+	who := a.req.Pod
 	pod := model.Pod{
-		ContainerID: a.req.ContainerID, IfName: a.req.IfName, Namespace: strings.ToValidUTF8(a.req.Pod.Namespace, "?"), Slot: slot, Addresses: a.given.Addresses,
-		Link: model.Link{MTU: a.gateway.MTU(), MAC: a.asked.mac, Requested: builtIn && len(chosen) > 0, InSandbox: a.before.Shared() || a.asked.ingress.Rate > 0},
+		ContainerID: a.req.ContainerID, IfName: a.req.IfName, Namespace: strings.ToValidUTF8(who.Namespace, "?"), Slot: slot, Addresses: a.given.Addresses,
+		Link: model.Link{
+			MTU: a.gateway.MTU(), MAC: a.asked.mac, Requested: builtIn && len(chosen) > 0, InSandbox: a.before.Shared() || a.asked.ingress.Rate > 0,
+			PodKey: model.KeyOf(who.Namespace, who.Name, who.UID).Pod,
+		},
 	}
 	if builtIn {
 		pod.Addresses = request.Addresses(subnets, slot)

@@ -34,6 +34,7 @@ func TestEveryOtherElementIsWatched(t *testing.T) {
 type part struct {
 	description.Difference // that its absence would make
 	value                  reflect.Value
+	field                  string // of the Node, in which it is
 }
 
 // partsOf walks over every list in a Node.
@@ -58,7 +59,7 @@ func partsOf(t *testing.T, n description.Node) (parts []part) {
 			if len(missing) != 1 {
 				t.Fatalf("Compare does not look at %s", v.Type().Elem())
 			}
-			parts = append(parts, part{missing[0], v.Index(i)})
+			parts = append(parts, part{missing[0], v.Index(i), reflect.TypeOf(n).Field(path[0]).Name})
 		}
 	}
 	walk(reflect.ValueOf(n), nil)
@@ -72,7 +73,7 @@ func (l *lab) damageEach(picks func(kind string) bool) {
 	random.Shuffle(len(parts), func(i, j int) { parts[i], parts[j] = parts[j], parts[i] })
 	done := 0
 	for _, p := range parts {
-		d := l.damageOf(p.value, random)
+		d := l.damageOf(p, random)
 		whole := l.sh(d.view)
 		for i, harm := range []func(){d.remove, d.alter, d.stray} {
 			if harm == nil {

@@ -30,14 +30,15 @@ func (l *lab) script(format string, args ...any) func() {
 
 func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
-func (l *lab) damageOf(element reflect.Value, random *rand.Rand) damage {
+func (l *lab) damageOf(p part, random *rand.Rand) damage {
+	element := p.value
 	switch e := element.Interface().(type) {
 	case of.Flow:
 		return l.damageFlow(e, random)
 	case bridge.Settings, bridge.Port, string, bridge.Timeouts:
 		return l.damageRow(element, random)
 	case firewall.Chain, firewall.Rule, firewall.Set, firewall.Element:
-		return l.damageFirewall(element, random)
+		return l.damageFirewall(element, p.field == "PolicyFirewall", random)
 	case bridge.TunnelRoute:
 		return damage{
 			view:   "ovs-appctl ovs/route/show | grep User || true",
@@ -71,17 +72,19 @@ func (l *lab) damageFlow(f of.Flow, random *rand.Rand) damage {
 		}
 	}
 	altered, stray := f, f
-	switch random.IntN(3) {
-	case 0:
+	switch way := random.IntN(3); {
+	case way < 2 && strings.Contains(f.Effect(), string(of.Conjunction(0, 0, 0)[:10])): // which allows no other action
+		altered.Actions = append(slices.Clone(f.Actions), of.Conjunction(77, 0, 2))
+	case way == 0:
 		altered.Actions = append(slices.Clone(f.Actions), of.Output(77))
-	case 1:
+	case way == 1:
 		altered.Goto = f.Table + 3
 	default:
 		altered.Cookie++
 	}
 	stray.Priority, stray.Cookie = f.Priority+1, oneOf(random, 0, f.Cookie)
 	return damage{
-		view: "ovs-ofctl -O OpenFlow14 --no-names --no-stats dump-flows sluice0 | sort",
+		view: "ovs-ofctl -O OpenFlow14 --no-names --no-stats dump-flows sluice0 | grep -v ' table=251,' | sort",
 		remove: send(func(conn *of.Conn) []of.Message {
 			siblings, err := conn.Exchange(of.List(f.Cookie))
 			must(l.t, err)
@@ -134,18 +137,24 @@ func (l *lab) damageRow(element reflect.Value, random *rand.Rand) damage {
 	return d
 }
 
-func (l *lab) damageFirewall(element reflect.Value, random *rand.Rand) damage {
-	d := damage{view: "nft list ruleset"}
+func (l *lab) damageFirewall(element reflect.Value, inPolicyTable bool, random *rand.Rand) damage {
+	d, table := damage{view: `nft -s list table inet sluice-sluice0; nft -s list table inet sluice-sluice0.policy`}, "inet sluice-sluice0"
+	if inPolicyTable {
+		table += ".policy"
+	}
 	nft := func(format string, args ...any) func() {
-		return l.script("nft \"%s\"", strings.ReplaceAll(fmt.Sprintf(format, args...), "TABLE", "inet sluice-sluice0"))
+		return l.script("nft \"%s\"", strings.ReplaceAll(fmt.Sprintf(format, args...), "TABLE", table))
 	}
 	switch e := element.Interface().(type) {
 	case firewall.Chain:
 		d.remove = nft("flush chain TABLE %s; delete chain TABLE %[1]s", e.Name)
 		d.alter = oneOf(random, nft("chain TABLE %s { policy drop; }", e.Name), nft("add table TABLE { flags dormant; }"))
+		if e.Type == "" { // others jump to it, and it has no policy
+			d.remove, d.alter = nft("flush table TABLE; delete chain TABLE %s", e.Name), nil
+		}
 		d.stray = nft("add chain TABLE stray { type filter hook forward priority 1; policy drop; }")
 	case firewall.Rule:
-		at := fmt.Sprintf(`TABLE %s handle $(nft -a list chain TABLE %[1]s | sed -n 's/.*comment "%s" # handle //p')`, e.Chain, e.Comment)
+		at := fmt.Sprintf(`TABLE %s handle $(nft -a list chain TABLE %[1]s | sed -n "s/.*comment .%s. # handle //p")`, e.Chain, e.Comment)
 		d.remove = nft("delete rule %s", at)
 		d.alter = nft(`replace rule %s meta mark 7 return comment \"%s\"`, at, e.Comment)
 		d.stray = nft(`insert rule %s accept %s`, at, oneOf(random, "", `comment \"theirs\"`))
@@ -153,12 +162,15 @@ func (l *lab) damageFirewall(element reflect.Value, random *rand.Rand) damage {
 		d.remove = nft("flush table TABLE; delete set TABLE %s", e.Name)
 		d.alter = func() {
 			d.remove()
-			nft("add set TABLE %s { type %s; }", e.Name, map[bool]string{true: "ipv4_addr", false: "ipv6_addr"}[e.IPv6])()
+			nft("add set TABLE %s { type %s; }", e.Name, map[bool]string{true: "ipv4_addr", false: "ipv6_addr"}[e.Type == "ipv6_addr"])()
 		}
 		d.stray = nft("add set TABLE stray { type ipv4_addr; }")
 	case firewall.Element:
 		d.remove = nft("flush set TABLE %s", e.Set)
 		d.stray = nft("add element TABLE %s { %s }", e.Set, map[bool]string{true: "203.0.113.1", false: "2001:db8::1"}[e.Addr.Is4()])
+		if !e.Addr.IsValid() {
+			d.stray = nft("add element TABLE %s { 02:00:00:00:00:01 }", e.Set)
+		}
 		d.alter = func() { d.remove(); d.stray() }
 	}
 	return d

@@ -18,8 +18,10 @@ type Inspection struct {
 	Pods        int // that are running
 	Differences []description.Difference
 	// Advice is what may be wrong with the config on this node, though all is as described.
-	Advice []string
+	Advice   []string
+	Policies PolicyStatus
 
+	flows       int // that the node should have
 	peersLost   bool
 	wantsRepair bool
 	repairs     uint64 // the table's count of them
@@ -49,7 +51,7 @@ func (n *Network) inspect(ctx context.Context, why purpose) (Inspection, error) 
 	return second, err
 }
 
-// repairPatience is how long an inspection waits for a repair under way, whose half-done work it would report.
+// repairPatience is how long an inspection waits for a repair or change of policies, whose half-done work it would report.
 const repairPatience = 5 * time.Second
 
 func (n *Network) inspectOnce(ctx context.Context, why purpose) (Inspection, error) {
@@ -74,6 +76,7 @@ func (n *Network) inspectOnce(ctx context.Context, why purpose) (Inspection, err
 	changed := after.Changed(before)
 	i := Inspection{
 		HasBridge: len(v.rows.Settings) > 0, wantsRepair: !after.RepairedFor(s.Fingerprint), repairs: before.Repairs(), peersLost: v.peersLost,
+		Policies: s.policyStatus(v), flows: len(v.want.Flows),
 		Differences: slices.DeleteFunc(v.Differences, func(d description.Difference) bool {
 			return d.Pod != 0 && (changed[d.Pod] || s.store.IsBusy(d.Pod))
 		}),
@@ -90,7 +93,8 @@ func (n *Network) inspectOnce(ctx context.Context, why purpose) (Inspection, err
 func (s *session) tableAfterRepair() (*state.Table, error) {
 	for giveUp := time.Now().Add(repairPatience); ; pause(s.ctx, 10*time.Millisecond) {
 		table, err := s.store.PeekTable()
-		if err != nil || !table.WantsRepair() || !s.store.TableIsLocked() || time.Now().After(giveUp) || s.ctx.Err() != nil {
+		underWay := (table.WantsRepair() && s.store.TableIsLocked()) || s.reservations.RepairIsLocked()
+		if err != nil || !underWay || time.Now().After(giveUp) || s.ctx.Err() != nil {
 			return table, err
 		}
 	}

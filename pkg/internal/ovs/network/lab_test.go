@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni/invoke"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/node"
 )
 
@@ -30,7 +31,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// A lab is a throwaway node, seen from within. It has peers, tenants and a dual-stack pod with a bandwidth limit.
+// A lab is a throwaway node, seen from within. It has peers, tenants, policies and a dual-stack pod with a bandwidth limit.
 type lab struct {
 	*Network
 	t     *testing.T
@@ -73,6 +74,13 @@ func newLab(t *testing.T, tools string) *lab {
 	l.Network = New("pods", config, nil)
 	l.sh(`ip link add uplink up type veth peer wire; ip link set wire up; ip addr add 192.0.2.1/24 dev uplink; ip addr add 2001:db8::1/64 dev uplink nodad; ip netns add pod; ip -n pod link set lo up
 		ip link add decoy up type ifb; ovs-vsctl add-br other -- set bridge other datapath_type=` + datapath)
+	key := model.KeyOf("shop", "pod", "uid")
+	_, err = l.NewEnforcer().Enforce(t.Context(), model.Policies{
+		Enforced: true, Count: 1, Namespaces: []model.Namespace{{Key: key.Namespace, Isolated: model.Ingress | model.Egress}},
+		Endpoints: []model.Endpoint{{Key: key, Identity: 1, Local: true, Isolated: model.Ingress | model.Egress}},
+		Rules:     []model.Rule{{ID: 1, Direction: model.Egress, Subjects: []uint32{1}, Blocks: config.ClusterCIDRs[:1], Ports: []model.Ports{{Protocol: 6, First: 80, Last: 81}}}},
+	})
+	must(t, err)
 	l.addPod()
 	return l
 }
@@ -83,7 +91,7 @@ func (l *lab) env(command string) cni.Env {
 
 // call makes a call for the lab's pod.
 func (l *lab) call(command string) (result []byte, err error) {
-	req, err := cni.Read(l.env(command).With("CNI_ARGS", "K8S_POD_NAMESPACE=shop"), strings.NewReader(l.entry))
+	req, err := cni.Read(l.env(command).With("CNI_ARGS", "K8S_POD_NAMESPACE=shop;K8S_POD_NAME=pod;K8S_POD_UID=uid"), strings.NewReader(l.entry))
 	must(l.t, err)
 	return Delegate{Began: time.Now()}.Serve(l.t.Context(), req, invoke.Caller{})
 }

@@ -62,8 +62,8 @@ func (s *session) applyPeers(set, old map[string]model.Peer) error {
 	if err := s.ovs.ReplaceFlows(cookies, want.Flows); err != nil {
 		return err
 	}
-	if len(want.Firewall.Elements)+len(gone.Elements.Remove) > 0 {
-		err = firewall.UpdatePeers(s.Config.Bridge, want.Firewall.Elements, gone.Elements.Remove)
+	if len(want.Firewall.Elements)+len(gone.Firewall.Elements.Remove) > 0 {
+		err = firewall.UpdatePeers(s.Config.Bridge, want.Firewall.Elements, gone.Firewall.Elements.Remove)
 	}
 	return errors.Join(err, each(gone.Routes.Remove, gateway.DeleteRoute), each(want.Routes, gateway.SetRoute))
 }

@@ -24,6 +24,8 @@ type Outcome struct {
 	PeersLost bool
 	// Err is nil if all running pods have their traffic, and nothing stopped the repair.
 	Err error
+
+	flows int // that the node should have
 }
 
 // Repair makes the node as described, and the bridge if there is none. While all is well it holds up no call.
@@ -51,7 +53,7 @@ func (n *Network) repairBeyond(ctx context.Context, known []description.Differen
 			o.Repaired = slices.DeleteFunc(done.found, func(d description.Difference) bool { return left[d.Name] })
 		}
 	}
-	o.Left, o.PeersLost = found.Differences, found.peersLost
+	o.Left, o.PeersLost, o.flows = found.Differences, found.peersLost, found.flows
 	if harmful := found.Harmful(); o.Err == nil && len(harmful) > 0 {
 		o.Err = fmt.Errorf("repair has left this: %s", description.Summary(harmful))
 	}
@@ -159,7 +161,7 @@ func (r *repair) apply() error {
 			}
 			first = v
 		}
-		r.note(r.applyFirewall(v))
+		r.applyFirewall(v)
 		if changed, err := r.applyRows(v, pass < maxPasses); err != nil {
 			return err
 		} else if !changed {

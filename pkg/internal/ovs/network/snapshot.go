@@ -25,6 +25,8 @@ type snapshot struct {
 	flowsErr error
 	// peersLost is true if the peers that the agent set have gone with the state folder.
 	peersLost bool
+	// policiesLost is the same for policies, while the switch still enforces them.
+	policiesLost bool
 
 	inputs     description.Inputs
 	want, have description.Node
@@ -48,6 +50,9 @@ func (s *session) takeSnapshot(table *state.Table, why purpose) (v snapshot, err
 		return v, err
 	}
 	if err := s.readInputs(&v, why); err != nil {
+		return v, err
+	}
+	if err := s.readPolicies(&v); err != nil {
 		return v, err
 	}
 	v.want = description.Of(v.inputs)
@@ -143,7 +148,7 @@ func (s *session) readKernel(have *description.Node) (gateway links.Gateway, rou
 		return gateway, nil, err
 	}
 	have.Routes = slices.DeleteFunc(slices.Clone(routes), func(r links.Route) bool { return r.Elsewhere })
-	have.Firewall, err = firewall.Read(s.Config.Bridge)
+	have.Firewall, err = firewall.Read(firewall.Name(s.Config.Bridge))
 	return gateway, routes, err
 }
 
@@ -197,6 +202,21 @@ func (s *session) readInputs(v *snapshot, why purpose) error {
 	if s.userspace() && slices.ContainsFunc(addressesOf(in.Peers), netip.Addr.Is6) {
 		in.IgnoresIPv6Source, err = s.ovs.IgnoresIPv6Source()
 	}
+	return err
+}
+
+// readPolicies leaves lost ones in force until the agent stores them again.
+func (s *session) readPolicies(v *snapshot) (err error) {
+	p := &v.inputs.Policies
+	if *p, err = s.store.Policies(); err != nil {
+		return err
+	}
+	if v.policiesLost = p.Version == 0 && v.have.HasStoredPolicies(); v.policiesLost {
+		v.have = description.WithoutPolicies(v.have)
+		return nil
+	}
+	p.Unknown = p.Version == 0 && s.Config.NetworkPolicy
+	v.have.PolicyFirewall, err = firewall.Read(firewall.PolicyName(s.Config.Bridge))
 	return err
 }
 

@@ -12,10 +12,11 @@ import (
 )
 
 const (
-	inspectEvery    = 3 * time.Second       // for faults that break no connection
-	perPeer         = 50 * time.Millisecond // between inspections, if that comes to more
-	redialEvery     = 50 * time.Millisecond // while Open vSwitch is down
-	retryMinorEvery = time.Minute           // for what harms no pod, such as an address that an IPAM plugin would not free
+	inspectEvery    = 3 * time.Second        // for faults that break no connection
+	perPeer         = 50 * time.Millisecond  // between inspections, if that comes to more
+	perFlow         = 500 * time.Microsecond // likewise
+	redialEvery     = 50 * time.Millisecond  // while Open vSwitch is down
+	retryMinorEvery = time.Minute            // for what harms no pod, such as an address that an IPAM plugin would not free
 )
 
 // Watch keeps the node as described until ctx ends. It reports the first outcome,
@@ -41,6 +42,7 @@ type watcher struct {
 	*Network
 	report    func(Outcome)
 	last      string
+	flows     int
 	announced *state.Reservations
 }
 
@@ -56,6 +58,7 @@ func (w *watcher) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
+		w.flows = o.flows
 		w.tell(o)
 		switch backoff := redialEvery << min(failures, 12); {
 		case o.Err == nil:
@@ -99,10 +102,10 @@ func (w *watcher) announce(ctx context.Context) {
 	}
 }
 
-// interval is the time between inspections. One reads every peer, so with many
+// interval is the time between inspections. One reads every peer and flow, so with many
 // they come less often, and cost the same share of a CPU in a cluster of any size.
 func (w *watcher) interval() time.Duration {
-	return max(inspectEvery, time.Duration(w.store().CountPeers()+len(w.config.Config.Peers))*perPeer)
+	return max(inspectEvery, time.Duration(w.store().CountPeers()+len(w.config.Config.Peers))*perPeer, time.Duration(w.flows)*perFlow)
 }
 
 // idle returns when the next inspection is due, or as soon as the bridge goes away.

@@ -49,6 +49,9 @@ func (f family) anyAlias(kind byte) netip.Prefix {
 	return netip.PrefixFrom(f.alias(kind, 0), f.aliases.BitLen()-16)
 }
 
+// The userspace tracker sends an expired fragment on with any other packet, to any tenant.
+func tracksNoFragments(n model.Network) bool { return n.Userspace && !n.Flat }
+
 func (b *builder) addConntrack(n model.Network) {
 	b.add(track, 100, fromNode).do(send)
 	b.add(known, 100, of.CTMark.Is(recorded)).do(send)
@@ -61,8 +64,7 @@ func (b *builder) addConntrack(n model.Network) {
 	b.add(unalias, 0).do(send)
 
 	for _, f := range families {
-		if n.Userspace && len(n.Tenants) > 0 {
-			// That tracker sends an expired fragment on with any other packet, to any tenant.
+		if tracksNoFragments(n) {
 			b.add(track, 300, f.is, isFragment).do(send)
 		}
 		// For a pod whose flows an earlier release has just written.

@@ -1,7 +1,10 @@
 package pipeline
 
 import (
+	"slices"
+
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	of "github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
 )
 
@@ -15,9 +18,11 @@ const (
 	peerKind    = 2
 	markerKind  = 3
 	learnedKind = 4
+	policyKind  = 5
+	dropKind    = 6
 )
 
-// SharedCookie is on the flows of [Shared].
+// SharedCookie is on the flows of [Shared] that drop nothing.
 const SharedCookie = cookieVersion<<60 | sharedKind<<ownerBits
 
 func cookie(kind, owner uint64) uint64 {
@@ -40,6 +45,22 @@ func PodOf(c uint64) model.ID {
 
 // IsPeers reports whether a cookie is a peer's.
 func IsPeers(c uint64) bool { return c == cookie(peerKind, c) }
+
+// IsPolicy reports whether a cookie is that of a flow of [Policy]. Each of those has its own.
+func IsPolicy(c uint64) bool {
+	return c == cookie(policyKind, c) || slices.Contains(policyDrops, DropOf(c))
+}
+
+// DeletePolicy removes whichever of them the bridge has, to make way for those of p. Flows that count drops stay if p has them too.
+func DeletePolicy(p model.Policies) []of.Message {
+	removals := []of.Message{of.DeleteUnder(0xff<<ownerBits, cookie(policyKind, 0))}
+	for _, d := range policyDrops {
+		if !p.Isolate() {
+			removals = append(removals, of.Delete(d.Cookie()))
+		}
+	}
+	return removals
+}
 
 // IsOurs reports whether a cookie is of this format.
 func IsOurs(c uint64) bool { return c>>60 == cookieVersion }

@@ -1,5 +1,5 @@
 // Package pipeline says which flows a bridge has. This file and conntrack.go are
-// the table in docs/ovs.md, stage by stage.
+// the table in docs/ovs.md, stage by stage, and policy.go is the one in docs/policy.md.
 //
 // The bridge routes by IP address and never floods. Pods and the node each see
 // a single neighbour, so no pod's ARP or neighbour discovery reaches another.
@@ -21,10 +21,12 @@ const (
 	source      = 0   // is the sender who it says it is?
 	arp         = 5   // answer for the gateway and the subnet
 	fromPod     = 10  // what pods may not send
+	fromTunnel  = 15  // which pod does the other node say that it is from?
 	fromGateway = 20  // whose packet is the node passing on?
 	fromPeer    = 25  // is it from a peer's pod, or from the peer itself?
 	destination = 30  // which port, and whose?
-	policy      = 40  // may the two tenants talk?
+	tenancy     = 40  // is it the pod that was meant, and may the two tenants talk?
+	toTunnel    = 45  // tell the other node which pod it is from
 	track       = 50  // look the connection up
 	known       = 55  // send on the packets of a known one
 	revision1   = 60  // as it was, for lookups that the datapath still has cached
@@ -42,6 +44,11 @@ const (
 	outPort   = of.Reg2
 	relayed   = of.Reg3 // 1 if the node is passing on a local pod's packet
 	invalid   = of.Reg4 // 1 if the connection tracker refused the packet
+	expected  = of.Reg5 // see tunnel.go
+
+	// The two ends' model.Key.
+	srcNamespace, srcPod = of.Reg6, of.Reg7
+	dstNamespace, dstPod = of.Reg8, of.Reg9
 )
 
 // proxyND is the priority of the flows that let a guest in a pod solicit any neighbour.
@@ -51,18 +58,19 @@ const proxyND = 110
 func Shared(n model.Network) []of.Flow {
 	b := builder{cookie: SharedCookie}
 
-	b.add(source, 100, fromNode).to(fromGateway)
+	b.add(source, 100, fromNode).do(of.Set(srcPod.Is(model.NoPod))).to(fromGateway)
+	b.add(source, 0).drop(DropSource)
 
 	b.add(fromPod, 0).to(destination)
-	b.add(fromPod, 100, v4.is, v4.dst.In(netip.MustParsePrefix("127.0.0.0/8"))) // portmap makes these routable
-	b.add(fromPod, 100, v4.icmp(icmpRedirect)...)
+	b.add(fromPod, 100, v4.is, v4.dst.In(netip.MustParsePrefix("127.0.0.0/8"))).drop(DropUnsupported) // portmap makes these routable
+	b.add(fromPod, 100, v4.icmp(icmpRedirect)...).drop(DropUnsupported)
 	for kind := routerSolicitation; kind <= icmp6Redirect; kind++ {
-		b.add(fromPod, 100, v6.icmp(kind)...)
+		b.add(fromPod, 100, v6.icmp(kind)...).drop(DropUnsupported)
 	}
 
 	b.add(fromGateway, 0).to(destination)
-	b.add(fromGateway, 400, v4.icmp(icmpRedirect)...)
-	b.add(fromGateway, 400, v6.icmp(icmp6Redirect)...)
+	b.add(fromGateway, 400, v4.icmp(icmpRedirect)...).drop(DropUnsupported)
+	b.add(fromGateway, 400, v6.icmp(icmp6Redirect)...).drop(DropUnsupported)
 
 	if !n.Masquerade {
 		b.add(fromPeer, 0).to(destination)
@@ -71,15 +79,16 @@ func Shared(n model.Network) []of.Flow {
 	for _, f := range families {
 		b.add(fromPod, 100, f.is, f.dst.Addr(f.hairpin)).do(of.Copy(f.src, f.dst)).do(toNode...)
 
-		b.add(destination, 50, of.InPort.Is(model.TunnelPort), f.is) // a node is no way out for other nodes' pods
-		b.add(destination, 20, f.is, f.dst.In(f.multicast))
-		b.add(destination, 10, f.udp(n.VXLANPort)...) // masqueraded, it would pass for a peer's tunnel packet
+		b.add(destination, 50, fromPeers, f.is).drop(DropNoPod) // a node is no way out for other nodes' pods
+		b.add(destination, 20, f.is, f.dst.In(f.multicast)).drop(DropUnsupported)
+		b.add(destination, 10, f.udp(n.VXLANPort)...).drop(DropUnsupported) // masqueraded, it would pass for a peer's tunnel packet
 		b.add(destination, 0, f.is).do(toNode...)
 	}
 	for _, g := range n.Gateways {
 		b.addGateway(n, g)
 	}
-	b.addPolicy(n)
+	b.addTenants(n)
+	b.addTunnel(n)
 	b.addConntrack(n)
 	return b.flows
 }
@@ -106,16 +115,17 @@ func (b *builder) addGateway(n model.Network, g model.Gateway) {
 	b.addUnowned(g)
 }
 
-func (b *builder) addPolicy(n model.Network) {
-	b.add(policy, 100, srcTenant.Is(model.GlobalTenant)).to(track)
-	if len(n.Tenants) == 0 {
-		b.add(policy, 0).to(track) // whatever tenant a peer names
+func (b *builder) addTenants(n model.Network) {
+	b.add(tenancy, 100, srcTenant.Is(model.GlobalTenant)).to(track)
+	if n.Flat {
+		b.add(tenancy, 0).to(track) // whatever tenant a peer names
 		return
 	}
-	b.add(policy, 90, dstTenant.Is(model.GlobalTenant)).to(track)
+	b.add(tenancy, 90, dstTenant.Is(model.GlobalTenant)).to(track)
 	for _, id := range append([]int{model.UnlistedTenant}, n.Tenants...) {
-		b.add(policy, 80, srcTenant.Is(uint64(id)), dstTenant.Is(uint64(id))).to(track)
+		b.add(tenancy, 80, srcTenant.Is(uint64(id)), dstTenant.Is(uint64(id))).to(track)
 	}
+	b.add(tenancy, 0).drop(DropTenant)
 	for _, p := range slices.Concat(n.ClusterCIDRs, n.Subnets()) {
 		f := familyOf(p.Addr())
 		b.add(fromGateway, 100, f.is, f.src.In(p)).do(of.Set(srcTenant.Is(model.NoTenant))).to(destination)
@@ -125,13 +135,13 @@ func (b *builder) addPolicy(n model.Network) {
 // Pod returns a pod's flows.
 func Pod(n model.Network, id model.ID, p model.Pod, tenant int) []of.Flow {
 	b := builder{cookie: PodCookie(id)}
-	mac, port := p.MAC(), uint64(p.Port())
+	mac, port, key := p.MAC(), uint64(p.Port()), p.Key()
 	itself := []of.Term{of.InPort.Is(port), of.EthSrc.MAC(mac), of.VLAN.Is(0)}
-	sentByTenant := of.Set(srcTenant.Is(uint64(tenant)))
+	sentByIt := []of.Action{of.Set(srcTenant.Is(uint64(tenant))), of.Set(srcNamespace.Is(uint64(key.Namespace))), of.Set(srcPod.Is(uint64(key.Pod)))}
 	addrs := p.Addrs()
 	for i, a := range addrs {
 		f := familyOf(a)
-		b.add(source, 100, append(itself, f.is, f.src.Addr(a))...).do(sentByTenant).to(fromPod)
+		b.add(source, 100, append(itself, f.is, f.src.Addr(a))...).do(sentByIt...).to(fromPod)
 		if a.Is4() {
 			b.add(source, 100, append(itself, isARP, of.ARPSrcIP.Addr(a), of.ARPSrcMAC.MAC(mac))...).to(arp)
 			b.add(arp, 200, isARP, of.ARPSrcIP.Addr(a), of.ARPDstIP.Addr(a)) // an answer to its announcement would be a conflict
@@ -142,36 +152,16 @@ func Pod(n model.Network, id model.ID, p model.Pod, tenant int) []of.Flow {
 		}
 		// A service led the pod to itself, and it would drop a packet from its own address.
 		b.add(fromGateway, 300, f.is, f.src.Addr(a), f.dst.Addr(a)).do(of.Set(f.src.Addr(f.hairpin))).to(destination)
-		b.add(fromGateway, 200, f.is, f.src.Addr(a)).do(sentByTenant, of.Set(relayed.Is(1))).to(destination)
+		b.add(fromGateway, 200, f.is, f.src.Addr(a)).do(sentByIt...).do(of.Set(relayed.Is(1))).to(destination)
 		b.add(destination, 300, f.is, f.dst.Addr(a)).
-			do(of.Set(dstTenant.Is(uint64(tenant))), of.Set(outPort.Is(port)), of.Set(of.EthDst.MAC(mac))).to(policy)
+			do(of.Set(dstTenant.Is(uint64(tenant))), of.Set(outPort.Is(port)), of.Set(of.EthDst.MAC(mac))).
+			do(of.Set(dstNamespace.Is(uint64(key.Namespace))), of.Set(dstPod.Is(uint64(key.Pod)))).to(tenancy)
 	}
+	if model.IsNamespaceTenant(tenant) {
+		b.add(tenancy, 70, outPort.Is(port), srcTenant.Is(uint64(tenant)), srcNamespace.Is(uint64(key.Namespace))).to(track)
+	}
+	b.addExpected(p)
 	b.addPodConntrack(n, p)
-	return b.flows
-}
-
-// Peer returns the flows to and from another node, which applies the policy to
-// what it receives. The tunnel leaves from the given address if that is valid,
-// and else from whichever routing picks.
-func Peer(n model.Network, name string, p model.Peer, from netip.Addr) []of.Flow {
-	b := builder{cookie: PeerCookie(name)}
-	underlay := familyOf(p.Address)
-	next := uint8(destination)
-	if !n.Masquerade {
-		next = fromPeer
-	}
-	b.add(source, 100, of.InPort.Is(model.TunnelPort), underlay.tunnelSrc.Addr(p.Address)).do(of.Copy(of.TunnelID, srcTenant)).to(next)
-	for _, subnet := range p.Subnets {
-		f := familyOf(subnet.Addr())
-		if !n.Masquerade {
-			b.add(fromPeer, 100, f.is, f.src.In(subnet)).to(destination)
-		}
-		b.add(destination, 200, f.is, f.dst.In(subnet)).do(of.Copy(srcTenant, of.TunnelID), of.Set(underlay.tunnelDst.Addr(p.Address)))
-		if from.IsValid() {
-			b.do(of.Set(underlay.tunnelSrc.Addr(from)))
-		}
-		b.do(of.Set(outPort.Is(model.TunnelPort))).to(track)
-	}
 	return b.flows
 }
 
@@ -184,10 +174,3 @@ func Marker(digest uint64) of.Flow {
 
 // IsMarker reports whether a flow is in the table that no packet reaches.
 func IsMarker(f of.Flow) bool { return f.Table == markers }
-
-// InEveryRevision reports whether all releases write this flow the same. These
-// are the ones that connect pods and keep tenants apart.
-func InEveryRevision(f of.Flow) bool {
-	changed := IsPeers(f.Cookie) || f.Priority == proxyND || (f.Table == destination && f.Priority == dropUnowned)
-	return !changed && slices.Contains([]uint8{source, fromPod, fromGateway, destination, policy}, f.Table)
-}

@@ -20,10 +20,11 @@ type family struct {
 	is                   of.Term
 	src, dst             of.Field
 	tunnelSrc, tunnelDst of.Field
+	register             of.Field // that holds an address; see policy.go
 	icmpProto            uint64
 	icmpType             of.Field
 	multicast            netip.Prefix
-	hairpin              netip.Addr // the client that a pod sees when a service leads it to itself
+	hairpin              netip.Addr
 	aliases              netip.Addr // the first of them; see conntrack.go
 	eitherAlias          netip.Addr // the mask that leaves out an alias's kind
 }
@@ -31,14 +32,14 @@ type family struct {
 var (
 	v4 = family{
 		is: of.EthType.Is(0x0800), src: of.IPv4Src, dst: of.IPv4Dst, tunnelSrc: of.TunnelIPv4Src, tunnelDst: of.TunnelIPv4Dst,
-		icmpProto: 1, icmpType: of.ICMPv4Type,
-		multicast: netip.MustParsePrefix("224.0.0.0/3"), hairpin: netip.MustParseAddr("169.254.92.1"),
+		register: of.Reg15, icmpProto: 1, icmpType: of.ICMPv4Type,
+		multicast: netip.MustParsePrefix("224.0.0.0/3"), hairpin: model.HairpinIPv4,
 		aliases: netip.MustParseAddr("127.92.0.0"), eitherAlias: netip.MustParseAddr("255.254.255.255"),
 	}
 	v6 = family{
 		is: of.EthType.Is(0x86dd), src: of.IPv6Src, dst: of.IPv6Dst, tunnelSrc: of.TunnelIPv6Src, tunnelDst: of.TunnelIPv6Dst,
-		icmpProto: 58, icmpType: of.ICMPv6Type,
-		multicast: netip.MustParsePrefix("ff00::/8"), hairpin: netip.MustParseAddr("fd73:6c75:6963:6500::1"),
+		register: of.XXReg3, icmpProto: 58, icmpType: of.ICMPv6Type,
+		multicast: netip.MustParsePrefix("ff00::/8"), hairpin: model.HairpinIPv6,
 		aliases: netip.MustParseAddr("fd73:6c75:6963:6500::5c:0"), eitherAlias: netip.MustParseAddr("ffff:ffff:ffff:ffff:ffff:ffff:fffe:ffff"),
 	}
 	families  = []family{v4, v6}
@@ -47,6 +48,7 @@ var (
 	isFragment = of.IPFragment.Bits(1, 0)
 	isARP      = of.EthType.Is(0x0806)
 	fromNode   = of.InPort.Is(of.PortLocal)
+	fromPeers  = of.InPort.Is(model.TunnelPort)
 	send       = of.OutputTo(outPort)
 	toNode     = []of.Action{of.Set(of.EthDst.MAC(model.GatewayMAC)), of.Output(of.PortLocal)}
 )

@@ -29,15 +29,15 @@ func (b *builder) addUnowned(g model.Gateway) {
 	f := familyOf(g.Addr)
 	// Reading the address also keeps the cached drop from covering its neighbours.
 	b.add(destination, dropUnowned, f.is, f.dst.In(g.Subnet)).do(of.Copy(f.dst, dstTenant),
-		of.Learn{Cookie: LearnedCookie, Table: learned, Seconds: uint16(CacheLife.Seconds()), Register: dstTenant, Bits: learnedBits}.Action())
+		of.Learn{Cookie: LearnedCookie, Table: learned, Seconds: uint16(CacheLife.Seconds()), Register: dstTenant, Bits: learnedBits}.Action()).drop(DropNoPod)
 }
 
 // ListLearned finds a flow if packets have lately been sent to the address while it had no owner.
 func ListLearned(a netip.Addr) of.Message {
 	const mask = 1<<learnedBits - 1
 	whole := a.As16()
-	low := binary.BigEndian.Uint64(whole[8:]) & mask
-	return of.List(LearnedCookie, dstTenant.Bits(low, mask&^low))
+	low := binary.BigEndian.Uint64(whole[8:])
+	return of.List(LearnedCookie, dstTenant.Under(mask, low))
 }
 
 // IsLearned reports whether the switch has added a flow by itself.

@@ -51,7 +51,7 @@ func (r *Reservations) TrySlot(slot int) (bool, error) {
 	return r.file.TryLock(firstSlotLock + lockfile.Key(slot))
 }
 
-// LockRepair waits for a repair that holds the table lock of a lost state folder.
+// LockRepair waits for a change of policies, and for a repair that holds the table lock of a lost state folder.
 func (r *Reservations) LockRepair(ctx context.Context) error {
 	if err := r.open(); err != nil {
 		return err
@@ -68,12 +68,17 @@ func (r *Reservations) AnnounceAgent() error {
 }
 
 // AgentRuns reports whether another handle has announced an agent.
-func (r *Reservations) AgentRuns() bool {
+func (r *Reservations) AgentRuns() bool { return r.heldByOthers(agentLock) }
+
+// RepairIsLocked reports whether another handle holds the lock of [Reservations.LockRepair].
+func (r *Reservations) RepairIsLocked() bool { return r.heldByOthers(repairLock) }
+
+func (r *Reservations) heldByOthers(key lockfile.Key) bool {
 	f, err := lockfile.OpenToRead(r.path)
 	if err != nil {
 		return false
 	}
 	defer f.Release()
-	_, held := f.Held(agentLock, agentLock)
+	_, held := f.Held(key, key)
 	return held
 }

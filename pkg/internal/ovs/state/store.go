@@ -1,9 +1,9 @@
 // Package state is what the OVS delegate remembers of one bridge until the next
-// boot: which pod has which slot, each pod's record, the peers, and the config
-// in force. It also has the locks, whose order is in the doc of package ovs.
+// boot: which pod has which slot, each pod's record, the peers, the policies and
+// the config in force. It also has the locks, whose order is in the doc of package ovs.
 //
 // Nothing here is synced to disk, and the folder may be lost at any moment: all
-// but the peers can be rebuilt from OVSDB. What is missing, or junk, reads as
+// but the peers and policies can be rebuilt from OVSDB. What is missing, or junk, reads as
 // empty. Any other failure to read is an error, and never taken for absence.
 package state
 
@@ -23,12 +23,13 @@ import (
 
 // The names carry the version of the layout.
 const (
-	locksFile   = "locks.v1"
-	tableFile   = "slots.v1"
-	podsDir     = "pods.v1"
-	peersDir    = "peers.v1"
-	configFile  = "config.v1"
-	lastADDFile = "last-add.v1"
+	locksFile    = "locks.v1"
+	tableFile    = "slots.v1"
+	podsDir      = "pods.v1"
+	peersDir     = "peers.v1"
+	configFile   = "config.v1"
+	lastADDFile  = "last-add.v1"
+	policiesFile = "policies.v1"
 )
 
 // A Store is one user's handle on a bridge's state. It is not safe for
@@ -78,8 +79,8 @@ func (s *Store) open() (err error) {
 	return nil
 }
 
-// maxFile is more than the largest config.
-const maxFile = 8 << 20
+// maxFile is more than the largest config, and the limit for policies.
+const maxFile = 64 << 20
 
 // read returns a file's contents, or nothing if a plain file is not there.
 func (s *Store) read(name string) ([]byte, error) {

@@ -30,12 +30,42 @@ func niciraAction(subtype uint16, parts ...[]byte) Action {
 // Output sends the packet to a port.
 func Output(port uint32) Action { return block(0, u32(port), u16(0)) }
 
+const setField = 25
+
 // Set writes a field.
-func Set(t Term) Action { return block(25, t) }
+func Set(t Term) Action { return block(setField, t) }
+
+// Sets returns the field that a [Set] writes, or 0 for any other action.
+func (a Action) Sets() Field {
+	if order.Uint16(a) != setField {
+		return 0
+	}
+	return Field(order.Uint32(a[4:]))
+}
 
 // Copy copies one field to another, or as many low bits as the smaller has.
-func Copy(from, to Field) Action {
-	return niciraAction(6, u16(uint16(8*min(from.size(), to.size()))), u32(0), u32(uint32(cmp.Or(nxm[from], from))), u32(uint32(cmp.Or(nxm[to], to))))
+func Copy(from, to Field) Action { return Move(from, 0, to, 0, 8*min(from.size(), to.size())) }
+
+// Move copies some bits. Offsets count from the least significant.
+func Move(from Field, fromOffset int, to Field, toOffset, bits int) Action {
+	return niciraAction(6, u16(uint16(bits)), u16(uint16(fromOffset)), u16(uint16(toOffset)), u32(uint32(cmp.Or(nxm[from], from))), u32(uint32(cmp.Or(nxm[to], to))))
+}
+
+// Load writes some bits of a field.
+func Load(value uint64, to Field, offset, bits int) Action {
+	return niciraAction(7, u16(uint16(offset<<6|(bits-1))), u32(uint32(cmp.Or(nxm[to], to))), u64(value))
+}
+
+// Resubmit runs the flow that the packet matches in a table, if any, and then goes on with the next action.
+func Resubmit(table uint8) Action {
+	const samePort = 0xfff8
+	return niciraAction(14, u16(samePort), []byte{table})
+}
+
+// Conjunction makes a flow one alternative of a clause, which count from 0. A packet
+// that matches all the clauses at one priority is looked up again with that [ConjunctionID].
+func Conjunction(id uint32, clause, clauses int) Action {
+	return niciraAction(34, []byte{byte(clause), byte(clauses)}, u32(id))
 }
 
 // OutputTo sends the packet to the port in the low 16 bits of a register.

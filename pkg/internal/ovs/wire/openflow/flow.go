@@ -14,6 +14,8 @@ type Flow struct {
 	Actions  []Action
 	Goto     uint8 // a later table, or 0
 
+	Packets uint64 // that a listed flow has matched
+
 	// foreign holds what a listed flow has and [Add] cannot write: time-outs, and other instructions.
 	foreign []byte
 }
@@ -73,7 +75,7 @@ func parseFlows(body []byte) ([]Flow, error) {
 	entries, ok := split(body[multipartHeader:], fixedPart+matchHeader, func(b []byte) int { return int(order.Uint16(b)) })
 	flows := make([]Flow, len(entries))
 	for i, entry := range entries {
-		f := Flow{Table: entry[2], Priority: order.Uint16(entry[12:]), Cookie: order.Uint64(entry[24:])}
+		f := Flow{Table: entry[2], Priority: order.Uint16(entry[12:]), Cookie: order.Uint64(entry[24:]), Packets: order.Uint64(entry[32:])}
 		if timeouts := entry[14:18]; order.Uint32(timeouts) != 0 {
 			f.foreign = bytes.Clone(timeouts)
 		}

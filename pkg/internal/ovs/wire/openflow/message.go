@@ -45,8 +45,11 @@ func Add(f Flow) Message {
 }
 
 // Delete removes the flows that have a cookie.
-func Delete(cookie uint64) Message {
-	return flowMod(3, Flow{Cookie: cookie, Table: allTables}, 1<<64-1, nil)
+func Delete(cookie uint64) Message { return DeleteUnder(1<<64-1, cookie) }
+
+// DeleteUnder removes the flows whose cookies are like this one in the bits of the mask.
+func DeleteUnder(mask, cookie uint64) Message {
+	return flowMod(3, Flow{Cookie: cookie, Table: allTables}, mask, nil)
 }
 
 func flowMod(command byte, f Flow, cookieMask uint64, instructions []byte) Message {

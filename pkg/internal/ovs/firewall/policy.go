@@ -1,0 +1,170 @@
+package firewall
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+)
+
+// PolicyName returns the name of a bridge's second table. No bridge has a dot in its own.
+func PolicyName(bridge string) string { return Name(bridge) + ".policy" }
+
+// The sets of that table.
+const (
+	local   = "local"   // this node's pod subnets
+	hairpin = "hairpin" // model.HairpinIPv4 and model.HairpinIPv6
+	open    = "open"    // the marked MACs of pods that are not isolated for egress
+)
+
+const egressChain = "egress"
+
+// OfPolicies returns the table that does for the bridge what only the node can:
+// it knows the connections that pass through it, and where a service's packets go.
+// The table is empty if no pod is isolated.
+func OfPolicies(n model.Network, p model.Policies) Table {
+	if !p.Isolate() {
+		return Table{}
+	}
+	var b builder
+	b.addRanges(local, n.Subnets())
+	b.addRanges(hairpin, []netip.Prefix{model.Host(model.HairpinIPv4), model.Host(model.HairpinIPv6)})
+	toPods, fromElsewhere := to(n.Bridge), link(expr.MetaKeyIIFNAME, expr.CmpOpNeq, n.Bridge+"\x00")
+
+	// The bridge and the next chain go by the source address.
+	b.startBase("forged", nftables.ChainTypeFilter, nftables.ChainHookForward, 0)
+	b.rule("the node's address from elsewhere", toPods, fromNodeAddress, drop)
+	for _, f := range families {
+		b.rule(f.name+" local pods' addresses from elsewhere", toPods, fromElsewhere, f.within(local, source), drop)
+		b.rule(f.name+" the hairpin address", toPods, f.within(hairpin, source), drop)
+	}
+
+	b.startBase("leaving", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, 0)
+	for _, f := range families {
+		b.rule(f.name+" the node itself", toPods, fromNodeAddress, f.vouch(), accept)
+		b.rule(f.name+" replies to pods", toPods, isReply, f.vouch(), accept)
+		b.rule(f.name+" errors to pods", toPods, isRelated, f.vouch(), accept)
+	}
+	b.rule("the bridge judges the rest", toPods, unmarked, accept)
+	b.addJumps()
+
+	b.startBase("arriving", nftables.ChainTypeFilter, nftables.ChainHookInput, 110) // after IPVS has taken what is for services
+	b.addJumps()
+
+	// Masqueraded, a pod's packet would reach the bridge as no pod's. This comes before kube-proxy's chain, and clears its mark.
+	b.startBase("keep-source", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 99)
+	for _, f := range families {
+		b.rule(f.name+" between pods", toPods, unmarked, f.within(local, source), clearMark,
+			terms{f.load(source), &expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(f.protocol), RegAddrMin: 1, RegAddrMax: 1}})
+	}
+
+	b.addEgress(p)
+	return b.Table
+}
+
+func (b *builder) addJumps() {
+	fromMarkedMAC := terms{loadSourceMAC(2), compare(expr.CmpOpEq, model.MarkedMAC(0)[:2])}
+	for _, f := range families {
+		b.rule(f.name+" from pods", fromMarkedMAC, f.within(local, source), jump(egressChain))
+	}
+}
+
+func (b *builder) addEgress(p model.Policies) {
+	var unisolated []uint32
+	podsOf := map[uint32][]uint32{}
+	for _, e := range p.Endpoints {
+		if e.Local && e.Isolated&model.Egress == 0 {
+			unisolated = append(unisolated, e.Pod)
+		} else if e.Local {
+			podsOf[e.Identity] = append(podsOf[e.Identity], e.Pod)
+		}
+	}
+
+	b.start(Chain{Name: egressChain})
+	b.rule("replies", isReply, accept)
+	b.rule("errors", isRelated, accept)
+	b.rule("pods that are not isolated", b.addPods(open, unisolated), accept)
+	var withPorts []model.Rule
+	for _, r := range p.Rules {
+		if r.Direction != model.Egress || !r.ByAddress() {
+			continue
+		}
+		var subjects []uint32
+		for _, identity := range r.Subjects {
+			subjects = append(subjects, podsOf[identity]...)
+		}
+		name, then := ruleName(r), accept
+		if len(r.Ports) > 0 {
+			withPorts, then = append(withPorts, r), jump(name)
+		}
+		fromSubjects := b.addPods(name+"-pods", subjects)
+		b.addRanges(name+"-to", r.Blocks)
+		for _, f := range families {
+			b.rule(f.name+" "+name, fromSubjects, f.within(name+"-to", destination), then)
+		}
+	}
+	b.rule("denied", terms{&expr.Counter{}}, drop)
+
+	for _, r := range withPorts {
+		b.start(Chain{Name: ruleName(r)})
+		for i, ports := range r.Ports {
+			b.rule(fmt.Sprint("ports ", i+1), toPorts(ports), accept)
+		}
+	}
+}
+
+func ruleName(r model.Rule) string { return fmt.Sprint("rule-", r.ID) }
+
+// addPods adds a set of pods, and returns the match for their packets.
+func (b *builder) addPods(set string, keys []uint32) terms {
+	b.Sets = append(b.Sets, Set{Name: set, Type: nftables.TypeEtherAddr.Name})
+	for _, key := range keys {
+		b.Elements = append(b.Elements, Element{Set: set, MAC: [6]byte(model.MarkedMAC(key))})
+	}
+	return terms{loadSourceMAC(6), &expr.Lookup{SourceRegister: 1, SetName: set}}
+}
+
+// Denied returns the counter of the packets that the table has dropped for a policy, or nil if it has none.
+func (t Table) Denied() *expr.Counter {
+	for _, r := range t.Rules {
+		if r.Chain == egressChain && len(r.Exprs) > 0 {
+			if counter, ok := r.Exprs[0].(*expr.Counter); ok {
+				return counter
+			}
+		}
+	}
+	return nil
+}
+
+const related, replyDirection = 1 << 2, 1 // of a connection's state and direction
+
+var (
+	accept    = terms{&expr.Verdict{Kind: expr.VerdictAccept}}
+	isReply   = terms{&expr.Ct{Register: 1, Key: expr.CtKeyDIRECTION}, compare(expr.CmpOpEq, []byte{replyDirection})}
+	isRelated = terms{&expr.Ct{Register: 1, Key: expr.CtKeySTATE}, bitwise(word(related), word(0)), compare(expr.CmpOpNeq, word(0))}
+	unmarked  = terms{loadMark, bitwise(word(publicMark), word(0)), compare(expr.CmpOpEq, word(0))}
+	clearMark = terms{&expr.Immediate{Register: 1, Data: word(0)}, &expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true}}
+)
+
+func jump(chain string) terms { return terms{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}} }
+
+func loadSourceMAC(bytes uint32) expr.Any {
+	return &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseLLHeader, Offset: 6, Len: bytes}
+}
+
+// vouch tells the bridge that a packet needs no rule, by a TTL that no forwarded packet has.
+func (f family) vouch() terms {
+	write := &expr.Payload{OperationType: expr.PayloadWrite, SourceRegister: 1, Base: expr.PayloadBaseNetworkHeader}
+	if f == ipv6 {
+		write.Offset, write.Len = 7, 1
+		return append(f.is(), &expr.Immediate{Register: 1, Data: []byte{model.VouchedTTL}}, write)
+	}
+	// The checksum is updated in words of two bytes, so the protocol is written back with it.
+	write.Offset, write.Len, write.CsumType, write.CsumOffset = 8, 2, unix.NFT_PAYLOAD_CSUM_INET, 10
+	return append(f.is(), &expr.Payload{DestRegister: 1, Base: write.Base, Offset: write.Offset, Len: write.Len},
+		bitwise([]byte{0, 0xff}, []byte{model.VouchedTTL, 0}), write)
+}
