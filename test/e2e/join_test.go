@@ -19,12 +19,15 @@ import (
 
 var flowCounters = regexp.MustCompile(`(duration|n_packets|n_bytes|idle_age|hard_age)=([^,]*), `)
 
-// flows returns each flow of the node's bridge, and its age.
+// notForNodes matches the flows that the switch learns, and those of policies, which follow pods.
+var notForNodes = regexp.MustCompile(`cookie=0x1[45]`)
+
+// flows returns each other flow of the node's bridge, and its age.
 func flows(t *testing.T, n *cluster.Node) map[string]time.Duration {
 	t.Helper()
 	ages := map[string]time.Duration{}
 	for line := range strings.Lines(n.Sh(t, "ovs-ofctl -O OpenFlow14 dump-flows sluice0")) {
-		if counter := flowCounters.FindStringSubmatch(line); counter != nil && !strings.Contains(line, " table=251,") { // which the switch adds by itself
+		if counter := flowCounters.FindStringSubmatch(line); counter != nil && !notForNodes.MatchString(line) {
 			age, err := time.ParseDuration(counter[2])
 			must(t, err)
 			ages[strings.TrimSpace(flowCounters.ReplaceAllString(line, ""))] = age

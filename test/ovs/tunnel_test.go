@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -133,5 +135,32 @@ func TestTunnelTakesOnlyPeersPackets(t *testing.T) {
 	for _, e := range ears {
 		e.await("from a peer")
 		e.heardNothingForbidden()
+	}
+}
+
+func TestTunnelTraceFollowsAPacketAcrossNodes(t *testing.T) {
+	t.Parallel()
+	for _, underlay := range families {
+		sites := newLAN(t).cluster(2, underlay, keys{"tenants": tenants})
+		client, friend, stranger := sites[0].MustAdd("shop", "client"), sites[1].MustAdd("shop", "friend"), sites[1].MustAdd("bank", "stranger")
+		trace := func(s *site, args ...string) string {
+			return s.Must(filepath.Join(rig.BinDir(), "sluicectl"), append([]string{"trace", "--conf-dir", s.newAgent().confDir}, args...)...)
+		}
+		for to, want := range map[string]string{
+			netip.AddrPortFrom(friend.Addr(underlay), 80).String():                   "gives the packet to the pod",
+			friend.Addr(underlay).String():                                           "gives the packet to the pod",
+			netip.AddrPortFrom(stranger.Addr(underlay), 53).String() + "/udp":        "the tenants differ",
+			netip.AddrPortFrom(stranger.Addr(underlay).Next(), 9).String() + "/sctp": "no pod has that address",
+			stranger.Gateway(underlay).String():                                      "gives the packet to its node",
+		} {
+			first := trace(sites[0], client.Addr(underlay).String(), to)
+			_, next, found := strings.Cut(first, "run: sluicectl trace ")
+			if !found {
+				t.Fatalf("to %s: %s", to, first)
+			}
+			if second := trace(sites[1], strings.Fields(strings.ReplaceAll(next, "'", ""))...); !strings.Contains(second, want) {
+				t.Errorf("to %s: got %q, want %q", to, second, want)
+			}
+		}
 	}
 }

@@ -24,7 +24,7 @@ type Target struct {
 }
 
 var (
-	targetPort = regexp.MustCompile(`^(.*):([^:/]+)(?:/([^:/]+))?$`)
+	targetPort = regexp.MustCompile(`^(.*):([\w-]+)(?:/([^:/]+))?$`)
 	targetName = regexp.MustCompile(`^(?:([a-z0-9-]+)/)?(?:(service|svc|pod)/)?([a-z0-9][a-z0-9.-]*)$`)
 )
 

@@ -1,0 +1,26 @@
+package why
+
+import (
+	"net/netip"
+	"testing"
+)
+
+func TestParseTarget(t *testing.T) {
+	v4, v6 := netip.MustParseAddr("10.0.0.2"), netip.MustParseAddr("2001:db8::1:80")
+	for text, want := range map[string]Target{
+		"web":                         {Name: "web"},
+		" shop/web.1 ":                {Namespace: "shop", Name: "web.1"},
+		"shop/pod/web:http":           {Namespace: "shop", Name: "web", Port: "http"},
+		"bank/service/db:53/udp":      {Namespace: "bank", Name: "db", Service: true, Port: "53", Protocol: "UDP"},
+		"bank/svc/db":                 {Namespace: "bank", Name: "db", Service: true},
+		"10.0.0.2:80":                 {Addr: v4, Port: "80"},
+		"::ffff:10.0.0.2":             {Addr: v4},
+		"2001:db8::1:80":              {Addr: v6},
+		"[2001:db8::1:80]":            {Addr: v6},
+		"[2001:db8::1:80]:38412/SCTP": {Addr: v6, Port: "38412", Protocol: "SCTP"},
+	} {
+		if got, err := ParseTarget(text); got != want || err != nil {
+			t.Errorf("%q: got %+v, %v; want %+v", text, got, err, want)
+		}
+	}
+}
