@@ -126,7 +126,7 @@ func TestPolicyOutlivesWhatItCameFrom(t *testing.T) {
 	var idle [][2]net.Conn
 	for _, db := range []*kubePod{near, far} {
 		for _, f := range families {
-			client, server := pairOn(t, web, db, netip.AddrPortFrom(db.Addr(f), uint16(5432+f)))
+			client, server := pairOn(t, web, db, netip.AddrPortFrom(db.Addr(f), uint16([]int{5432, 50051}[f])))
 			idle = append(idle, [2]net.Conn{server, client})
 		}
 	}
@@ -177,6 +177,9 @@ func TestPoliciesThatAreNotEnforcedAreNamed(t *testing.T) {
 	c.startAgents()
 	a := c.agents[0]
 	a.wantStatus(true, `set "networkPolicy": true`)
+	c.Refuse(http.StatusForbidden)
+	a.awaitLog("policies are not being updated")
+	c.Refuse(0)
 
 	a.stop()
 	a.flags = slices.DeleteFunc(a.flags, func(flag string) bool { return flag == "--network-policy" })
@@ -203,8 +206,8 @@ func TestUpgradeToPoliciesDropsNothingAllowed(t *testing.T) {
 	}
 	web, near, far, open := run(1, "shop", "web", "app=web"), run(1, "bank", "near", "app=db"), run(2, "bank", "far", "app=db"), run(2, "zoo", "open", "")
 	c.webToDB()
-	c.policy("bank", "sql", `{ingress: [{ports: [{port: 5432, endPort: 5440}]}]}`)
-	c.policy("shop", "sql", `{policyTypes: [Egress], egress: [{ports: [{port: 5432, endPort: 5440}]}]}`)
+	c.policy("bank", "sql", `{ingress: [{ports: [{port: 50051, endPort: 50060}]}]}`)
+	c.policy("shop", "sql", `{policyTypes: [Egress], egress: [{ports: [{port: 50051, endPort: 50060}]}]}`)
 	resolve(t, c.sites)
 
 	var streams errgroup.Group
@@ -212,7 +215,7 @@ func TestUpgradeToPoliciesDropsNothingAllowed(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	for _, db := range []*kubePod{near, far} {
 		for i, to := range []netip.Addr{db.Addr(v4), db.Addr(v6), serviceOf(db.Addr(v4)), serviceOf(db.Addr(v6))} {
-			client, server := pairOn(t, web, db, netip.AddrPortFrom(to, uint16(5432+i)))
+			client, server := pairOn(t, web, db, netip.AddrPortFrom(to, uint16(50051+i)))
 			idle = append(idle, [2]net.Conn{server, client})
 			conn, err := dial(web, "udp", netip.AddrPortFrom(to, echoPort))
 			must(t, errors.Join(err, echo(conn, 100)))

@@ -92,10 +92,10 @@ func TestPolicyAndTheNode(t *testing.T) {
 	c.policy("shop", "api", `{policyTypes: [Egress], egress: [{ports: [{port: 443, protocol: UDP}], to: [{ipBlock: {cidr: 192.0.2.2/32}}, {ipBlock: {cidr: "2001:db8::2/128"}}]}]}`)
 	c.sync()
 	own, other, api := listen(t, s, probePort), listen(t, c.sites[1], probePort), listen(t, c.sites[1], 443)
-	c.lan.sh("ip route add 10.128.1.0/24 via 192.0.2.1; ip route add fd00:128:1::/64 via 2001:db8::1")
 	r := c.trial()
 	for _, f := range families {
 		at := netip.AddrPortFrom
+		c.lan.Must("ip", "route", "add", netip.PrefixFrom(db.Addr(f), db.Addr(f).BitLen()-8).Masked().String(), "via", lanAddr(1, f).String())
 		s.dnat(map[netip.Addr]netip.Addr{serviceOf(lanAddr(2, f)): lanAddr(2, f)})
 		r.send(sendUDP, web, at(web.Gateway(f), probePort), own, false)
 		r.send(sendUDP, web, at(lanAddr(1, f), probePort), own, false)
@@ -114,15 +114,35 @@ func TestPolicyAndTheNode(t *testing.T) {
 		}
 		r.send(sendForged(lanAddr(7, f)), c.lan, at(open.Addr(f), echoPort), open.ear, true)
 	}
+	outsideEar := c.lan.overhearOutside()
+	inject(t, web.Pod, icmp6Frame(macOf(web.Pod), gatewayMAC, web.Addr(v6), lanAddr(outside, v6), 135, web.Gateway(v6), forbidden+" as a solicitation"))
+	r.send(sendUDP, open, netip.AddrPortFrom(lanAddr(outside, v6), probePort), outsideEar, true)
 	r.check()
 
 	// kube-proxy's masqueradeAll would make a pod's packet the node's.
-	s.Must("nft", "add table inet proxy; add chain inet proxy snat-all { type nat hook postrouting priority 100; }; add rule inet proxy snat-all ct status dnat masquerade")
+	s.Must("nft", masqueradeServices)
 	c.trial().between(open, db, echoPort, false).between(web, open, echoPort, false).between(web, db, echoPort, true).check()
 	c.agents[0].awaitDrops("ingress", "egress")
 }
 
-func (l *lan) sh(script string) { l.Must("sh", "-ec", "PATH=$PATH:/usr/sbin:/sbin; "+script) }
+// kube-proxy masquerades a pod that calls a load balancer's address, and one that a service leads to itself.
+func TestPolicyLeavesMasqueradedServicesPublic(t *testing.T) {
+	t.Parallel()
+	c := startKube(t, keys{"tenants": tenants})
+	closed, open, db := c.run(1, "shop", "closed", "app=closed"), c.run(1, "shop", "open", ""), c.run(1, "bank", "db", "")
+	c.policy("shop", "closed", `{podSelector: {matchLabels: {app: closed}}, policyTypes: [Ingress, Egress]}`)
+	c.sync()
+	c.sites[0].Must("nft", masqueradeServices)
+	r := c.trial().between(closed, db, echoPort, false).between(open, closed, echoPort, false)
+	for _, f := range families {
+		r.send(sendUDP, open, netip.AddrPortFrom(serviceOf(db.Addr(f)), echoPort), db.ear, true)
+		talk(t, open, serviceOf(db.Addr(f)), db.Gateway(f))
+		talk(t, closed, serviceOf(closed.Addr(f)), hairpin[f])
+	}
+	r.check()
+}
+
+const masqueradeServices = "add table inet proxy; add chain inet proxy snat-all { type nat hook postrouting priority 100; }; add rule inet proxy snat-all ct status dnat masquerade"
 
 // sendForged sends UDP from an address that the host does not have.
 func sendForged(source netip.Addr) sender {
@@ -154,6 +174,10 @@ func TestPolicyCutsAnOpenConnectionThatItNoLongerAllows(t *testing.T) {
 		udp, err := dial(client, "udp", netip.AddrPortFrom(to, echoPort))
 		must(t, errors.Join(err, echo(udp, 10)))
 		conns = append(conns, udp, connect(t, client, netip.AddrPortFrom(to, echoPort)))
+	}
+	for _, server := range []*kubePod{near, far} { // on a port that a client might have, so that its packets look like replies
+		conn, _ := pairOn(t, client, server, netip.AddrPortFrom(server.Addr(v4), 50051))
+		conns = append(conns, conn)
 	}
 	c.policy("bank", "other-port", `{ingress: [{ports: [{port: 9}, {port: 9, protocol: UDP}]}]}`)
 	c.sync()

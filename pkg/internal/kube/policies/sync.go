@@ -1,6 +1,7 @@
 package policies
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,6 +89,7 @@ func (s *Syncer) run(ctx context.Context, m *mirror, compile func(policy.Cluster
 		pause(ctx, 20*time.Millisecond)
 	}
 	var result policy.Result
+	var refused bool
 	var waiting time.Time // since when a change has been
 	check := time.NewTicker(checkEvery)
 	defer check.Stop()
@@ -97,8 +99,12 @@ func (s *Syncer) run(ctx context.Context, m *mirror, compile func(policy.Cluster
 				waiting = c.since
 			}
 		}
-		if due || s.Enforcer.Lost() {
-			changed, err := s.apply(ctx, result)
+		if refusal := m.refusal(); due || s.Enforcer.Lost() || refused != (refusal != nil) {
+			r := result
+			if refused = refusal != nil; refused {
+				r.Warnings = append(slices.Clip(r.Warnings), "policies are not being updated, because the API server refuses the agent: apply this release's manifests")
+			}
+			changed, err := s.apply(ctx, r)
 			if due = err != nil; !due {
 				if changed && !waiting.IsZero() {
 					s.InForce(time.Since(waiting))
@@ -106,7 +112,7 @@ func (s *Syncer) run(ctx context.Context, m *mirror, compile func(policy.Cluster
 				waiting = time.Time{}
 			}
 			if ctx.Err() == nil {
-				s.Report(err)
+				s.Report(cmp.Or(err, refusal))
 			}
 		}
 		changed := m.changed

@@ -2,6 +2,7 @@
 package policies
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
@@ -10,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -28,6 +30,7 @@ type mirror struct {
 	mu      sync.Mutex
 	pending changes
 	failure error // of the last list or watch that failed
+	failed  time.Time
 }
 
 // changes are what has happened since they were last taken.
@@ -47,7 +50,7 @@ func (m *mirror) follow(ctx context.Context, client rest.Interface, resource str
 		cache.DefaultWatchErrorHandler(ctx, r, err)
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.failure = fmt.Errorf("%s: %w", resource, err)
+		m.failure, m.failed = fmt.Errorf("no policy is updated until the API server lists %s: %w", resource, err), time.Now()
 	})
 	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc: func(object any) { m.note(object) },
@@ -99,10 +102,18 @@ func (m *mirror) ready() error {
 		if synced() {
 			continue
 		}
-		if failure == nil {
-			return ErrWaiting
-		}
-		return fmt.Errorf("no policy is enforced or updated until the API server lists %w", failure)
+		return cmp.Or(failure, ErrWaiting)
+	}
+	return nil
+}
+
+// refusal returns an error while the agent lacks a right that it had. An outage is none: it stops changes too.
+func (m *mirror) refusal() error {
+	const longestBackoff = 70 * time.Second // of an informer that is still being refused
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if time.Since(m.failed) < longestBackoff && (apierrors.IsForbidden(m.failure) || apierrors.IsUnauthorized(m.failure)) {
+		return m.failure
 	}
 	return nil
 }

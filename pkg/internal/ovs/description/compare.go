@@ -22,7 +22,8 @@ type Difference struct {
 	// Minor is true if no running pod loses traffic or isolation by it.
 	Minor bool
 	// Newer is true if a node that an earlier release has set up would differ so.
-	Newer bool
+	Newer  bool
+	Policy bool // it is in the part of [OfPolicies]
 }
 
 func (d Difference) String() string { return d.Name + " " + d.Problem }
@@ -96,22 +97,26 @@ type Delta struct {
 func Compare(want, have Node) Delta {
 	var all []Difference
 	d := Delta{
-		Settings:       settings.compare(want.Settings, have.Settings, &all),
-		Ports:          ports.compare(want.Ports, have.Ports, &all),
-		Listeners:      listeners.compare(want.Listeners, have.Listeners, &all),
-		Timeouts:       timeouts.compare(want.Timeouts, have.Timeouts, &all),
-		Flows:          flows.compare(want.Flows, have.Flows, &all),
-		TunnelRoutes:   tunnelRoutes.compare(want.TunnelRoutes, have.TunnelRoutes, &all),
-		Links:          interfaces.compare(want.Links, have.Links, &all),
-		Sysctls:        sysctls.compare(want.Sysctls, have.Sysctls, &all),
-		Addresses:      addresses.compare(want.Addresses, have.Addresses, &all),
-		Neighbours:     neighbours.compare(want.Neighbours, have.Neighbours, &all),
-		Routes:         routes.compare(want.Routes, have.Routes, &all),
-		Redirects:      redirects.compare(want.Redirects, have.Redirects, &all),
-		Firewall:       compareTables(want.Firewall, have.Firewall, &all),
-		PolicyFirewall: compareTables(want.PolicyFirewall, have.PolicyFirewall, &all),
-		Leases:         leases.compare(want.Leases, have.Leases, &all),
-		Records:        records.compare(want.Records, have.Records, &all),
+		Settings:     settings.compare(want.Settings, have.Settings, &all),
+		Ports:        ports.compare(want.Ports, have.Ports, &all),
+		Listeners:    listeners.compare(want.Listeners, have.Listeners, &all),
+		Timeouts:     timeouts.compare(want.Timeouts, have.Timeouts, &all),
+		Flows:        flows.compare(want.Flows, have.Flows, &all),
+		TunnelRoutes: tunnelRoutes.compare(want.TunnelRoutes, have.TunnelRoutes, &all),
+		Links:        interfaces.compare(want.Links, have.Links, &all),
+		Sysctls:      sysctls.compare(want.Sysctls, have.Sysctls, &all),
+		Addresses:    addresses.compare(want.Addresses, have.Addresses, &all),
+		Neighbours:   neighbours.compare(want.Neighbours, have.Neighbours, &all),
+		Routes:       routes.compare(want.Routes, have.Routes, &all),
+		Redirects:    redirects.compare(want.Redirects, have.Redirects, &all),
+		Firewall:     compareTables(want.Firewall, have.Firewall, &all),
+		Leases:       leases.compare(want.Leases, have.Leases, &all),
+		Records:      records.compare(want.Records, have.Records, &all),
+	}
+	others := len(all)
+	d.PolicyFirewall = compareTables(want.PolicyFirewall, have.PolicyFirewall, &all)
+	for i := range all[others:] {
+		all[others+i].Policy = true
 	}
 	d.Differences = all
 	return d

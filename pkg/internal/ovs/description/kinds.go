@@ -119,7 +119,7 @@ var flows = kind[openflow.Flow]{
 	key:  openflow.Flow.Key,
 	about: func(f openflow.Flow) Difference {
 		return Difference{
-			Name: "the flow " + f.String(), Pod: pipeline.PodOf(f.Cookie),
+			Name: "the flow " + f.String(), Pod: pipeline.PodOf(f.Cookie), Policy: pipeline.IsPolicy(f.Cookie),
 			Minor: pipeline.IsMarker(f), Newer: pipeline.IsOurs(f.Cookie) && !pipeline.InEveryRevision(f),
 		}
 	},

@@ -3,6 +3,7 @@ package firewall
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -38,6 +39,7 @@ func OfPolicies(n model.Network, p model.Policies) Table {
 	// The bridge and the next chain go by the source address.
 	b.startBase("forged", nftables.ChainTypeFilter, nftables.ChainHookForward, 0)
 	b.rule("the node's address from elsewhere", toPods, fromNodeAddress, drop)
+	b.rule("neighbour solicitations, which the bridge does not mark", from(n.Bridge), isSolicitation, drop)
 	for _, f := range families {
 		b.rule(f.name+" local pods' addresses from elsewhere", toPods, fromElsewhere, f.within(local, source), drop)
 		b.rule(f.name+" the hairpin address", toPods, f.within(hairpin, source), drop)
@@ -49,25 +51,44 @@ func OfPolicies(n model.Network, p model.Policies) Table {
 		b.rule(f.name+" replies to pods", toPods, isReply, f.vouch(), accept)
 		b.rule(f.name+" errors to pods", toPods, isRelated, f.vouch(), accept)
 	}
-	b.rule("the bridge judges the rest", toPods, unmarked, accept)
+	b.rule("the bridge judges the rest", toPods, accept)
 	b.addJumps()
 
 	b.startBase("arriving", nftables.ChainTypeFilter, nftables.ChainHookInput, 110) // after IPVS has taken what is for services
 	b.addJumps()
 
-	// Masqueraded, a pod's packet would reach the bridge as no pod's. This comes before kube-proxy's chain, and clears its mark.
-	b.startBase("keep-source", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 99)
-	for _, f := range families {
-		b.rule(f.name+" between pods", toPods, unmarked, f.within(local, source), clearMark,
-			terms{f.load(source), &expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(f.protocol), RegAddrMin: 1, RegAddrMax: 1}})
-	}
+	// A masqueraded packet reaches the bridge as no pod's.
+	b.startBase("masqueraded", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, 110)
+	b.rule("from pods", from(n.Bridge), toPods, fromMarkedMAC, fromNodeAddress, jump(egressChain))
 
+	b.addKeepSource(n, p)
 	b.addEgress(p)
 	return b.Table
 }
 
+// addKeepSource comes before kube-proxy's masquerading, and clears its mark. With tenants that is how
+// a load balancer's address is public, so there it is only for a pod that a service leads to itself.
+func (b *builder) addKeepSource(n model.Network, p model.Policies) {
+	keep := func(f family) terms {
+		return append(slices.Clone(clearMark), f.load(source), &expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(f.protocol), RegAddrMin: 1, RegAddrMax: 1})
+	}
+	b.startBase("keep-source", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 99)
+	if n.Flat {
+		for _, f := range families {
+			b.rule(f.name+" between pods", to(n.Bridge), f.within(local, source), keep(f))
+		}
+		return
+	}
+	for _, e := range p.Endpoints {
+		for _, a := range e.Addrs {
+			if f, is := map[bool]family{true: ipv4, false: ipv6}[a.Is4()], compare(expr.CmpOpEq, a.AsSlice()); e.Isolated != 0 {
+				b.rule(a.String()+" to itself", f.is(), terms{f.load(source), is, f.load(destination), is}, keep(f))
+			}
+		}
+	}
+}
+
 func (b *builder) addJumps() {
-	fromMarkedMAC := terms{loadSourceMAC(2), compare(expr.CmpOpEq, model.MarkedMAC(0)[:2])}
 	for _, f := range families {
 		b.rule(f.name+" from pods", fromMarkedMAC, f.within(local, source), jump(egressChain))
 	}
@@ -143,10 +164,14 @@ func (t Table) Denied() *expr.Counter {
 const related, replyDirection = 1 << 2, 1 // of a connection's state and direction
 
 var (
-	accept    = terms{&expr.Verdict{Kind: expr.VerdictAccept}}
-	isReply   = terms{&expr.Ct{Register: 1, Key: expr.CtKeyDIRECTION}, compare(expr.CmpOpEq, []byte{replyDirection})}
-	isRelated = terms{&expr.Ct{Register: 1, Key: expr.CtKeySTATE}, bitwise(word(related), word(0)), compare(expr.CmpOpNeq, word(0))}
-	unmarked  = terms{loadMark, bitwise(word(publicMark), word(0)), compare(expr.CmpOpEq, word(0))}
+	accept         = terms{&expr.Verdict{Kind: expr.VerdictAccept}}
+	isReply        = terms{&expr.Ct{Register: 1, Key: expr.CtKeyDIRECTION}, compare(expr.CmpOpEq, []byte{replyDirection})}
+	isRelated      = terms{&expr.Ct{Register: 1, Key: expr.CtKeySTATE}, bitwise(word(related), word(0)), compare(expr.CmpOpNeq, word(0))}
+	fromMarkedMAC  = terms{loadSourceMAC(2), compare(expr.CmpOpEq, model.MarkedMAC(0)[:2])}
+	isSolicitation = terms{
+		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, compare(expr.CmpOpEq, []byte{unix.IPPROTO_ICMPV6}),
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Len: 1}, compare(expr.CmpOpEq, []byte{135}),
+	}
 	clearMark = terms{&expr.Immediate{Register: 1, Data: word(0)}, &expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true}}
 )
 

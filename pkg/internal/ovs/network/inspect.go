@@ -36,7 +36,7 @@ func (i Inspection) Harmful() []description.Difference {
 func (n *Network) Inspect(ctx context.Context) (Inspection, error) { return n.inspect(ctx, forStatus) }
 
 // inspect reads the node while calls go on. So it counts only what two readings
-// in a row agree on, and nothing of a pod that came or went meanwhile.
+// in a row agree on, and nothing of a pod that came or went, or of policies that changed, meanwhile.
 func (n *Network) inspect(ctx context.Context, why purpose) (Inspection, error) {
 	first, err := n.inspectOnce(ctx, why)
 	if err != nil || len(first.Differences) == 0 {
@@ -61,6 +61,7 @@ func (n *Network) inspectOnce(ctx context.Context, why purpose) (Inspection, err
 	if err := s.ovs.CheckRunning(); err != nil {
 		return Inspection{}, err
 	}
+	policies := s.store.PoliciesStamp()
 	before, err := s.tableAfterRepair()
 	if err != nil {
 		return Inspection{}, err
@@ -73,12 +74,12 @@ func (n *Network) inspectOnce(ctx context.Context, why purpose) (Inspection, err
 	if err != nil {
 		return Inspection{}, err
 	}
-	changed := after.Changed(before)
+	changed, policiesChanged := after.Changed(before), s.store.PoliciesStamp() != policies
 	i := Inspection{
 		HasBridge: len(v.rows.Settings) > 0, wantsRepair: !after.RepairedFor(s.Fingerprint), repairs: before.Repairs(), peersLost: v.peersLost,
 		Policies: s.policyStatus(v), flows: len(v.want.Flows),
 		Differences: slices.DeleteFunc(v.Differences, func(d description.Difference) bool {
-			return d.Pod != 0 && (changed[d.Pod] || s.store.IsBusy(d.Pod))
+			return (d.Policy && policiesChanged) || (d.Pod != 0 && (changed[d.Pod] || s.store.IsBusy(d.Pod)))
 		}),
 	}
 	for _, m := range v.members {

@@ -92,12 +92,12 @@ func entryOf(p model.Probe, in description.Inputs) (string, error) {
 func headersOf(p model.Probe) string {
 	const clientPort = 50000
 	name := cmp.Or(map[uint8]string{unix.IPPROTO_TCP: "tcp", unix.IPPROTO_UDP: "udp", unix.IPPROTO_SCTP: "sctp"}[p.Protocol], "icmp")
-	format, echoRequest := "%s,nw_src=%s,nw_dst=%s", 8
+	format, ping := "%s,nw_src=%s,nw_dst=%s", ",icmp_type=8"
 	if p.To.Is6() {
-		format, echoRequest = "%s6,ipv6_src=%s,ipv6_dst=%s", 128
+		format, ping = "%s6,ipv6_src=%s,ipv6_dst=%s", ",icmpv6_type=128"
 	}
 	if name == "icmp" {
-		return fmt.Sprintf(format+",icmp_type=%d", name, p.From, p.To, echoRequest)
+		return fmt.Sprintf(format+ping, name, p.From, p.To)
 	}
 	return fmt.Sprintf(format+",%[1]s_src=%[4]d,%[1]s_dst=%[5]d", name, p.From, p.To, clientPort, p.Port)
 }

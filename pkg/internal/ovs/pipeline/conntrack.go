@@ -76,6 +76,15 @@ func (b *builder) addConntrack(n model.Network) {
 		b.add(known, 50, f.is, of.CTState.Bits(of.CTTracked|of.CTInvalid, 0)).do(of.Set(invalid.Is(1)), lookInRevision1)
 		b.add(known, 0, f.is).do(lookInRevision1)
 
+		// A TCP connection that is met half way is not recorded, since either end might be its client.
+		isTCP := []of.Term{f.is, of.IPProto.Is(tcp.number)}
+		b.add(unknown, 50, isTCP...).do(of.Move(of.TCPFlags, ackBit, halfWay, 0, 1)).to(commit)
+		if b.add(commit, 250, append(isTCP, halfWay.Is(1))...); n.Userspace {
+			b.do(of.Conntrack{Zone: directZone, NAT: true, Table: unalias}.Action()) // where it may be known
+		} else {
+			b.do(send)
+		}
+
 		untranslated := of.Conntrack{Zone: wireZone, Commit: true, Mark: recorded}.Action()
 		if n.Userspace {
 			b.add(known, 200, f.is, f.dst.In(f.anyAlias(directAlias))).do(of.Conntrack{Zone: directZone, NAT: true}.Action(), send)

@@ -44,6 +44,7 @@ const (
 	outPort   = of.Reg2
 	relayed   = of.Reg3 // 1 if the node is passing on a local pod's packet
 	invalid   = of.Reg4 // 1 if the connection tracker refused the packet
+	halfWay   = invalid // later, 1 for a TCP packet that opens no connection
 	expected  = of.Reg5 // see tunnel.go
 
 	// The two ends' model.Key.

@@ -3,8 +3,6 @@ package pipeline
 import (
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	of "github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
@@ -52,18 +50,7 @@ const (
 	reversed      = 1 << reversedShift
 )
 
-type transport struct {
-	number   uint64
-	src, dst of.Field
-}
-
 var (
-	tcp  = transport{unix.IPPROTO_TCP, of.TCPSrc, of.TCPDst}
-	udp  = transport{unix.IPPROTO_UDP, of.UDPSrc, of.UDPDst}
-	sctp = transport{unix.IPPROTO_SCTP, of.SCTPSrc, of.SCTPDst}
-
-	transports = []transport{tcp, udp, sctp}
-
 	isLaterFragment = of.IPFragment.Is(3)
 	checkBothEnds   = []of.Action{of.Set(reason.Is(0)), of.Resubmit(receiver), of.Resubmit(sender)}
 )
@@ -144,7 +131,7 @@ func (b *builder) addJudge() {
 	b.add(expect, 100, outPort.Is(model.TunnelPort), port.Bits(0, reversed)).do(expectReceiver...)
 	for _, f := range families {
 		b.add(judge, 200, f.is, isLaterFragment).do(of.Set(port.Is(laterFragment | highPort))).do(checkBothEnds...).to(denied)
-		for _, t := range transports {
+		for _, t := range []transport{tcp, udp, sctp} {
 			b.add(judge, 100, f.is, of.IPProto.Is(t.number)).do(of.Set(port.Is(t.number<<protocolShift)), of.Copy(t.dst, port)).do(checkBothEnds...).to(denied)
 		}
 		src, dst, asSubject := lookUp(f, srcNamespace, srcPod, f.src), lookUp(f, dstNamespace, dstPod, f.dst), []of.Action{of.Copy(peer, subject)}
@@ -155,36 +142,45 @@ func (b *builder) addJudge() {
 	}
 }
 
-// addReplies is for a connection that the tracker met half way, after an upgrade or a
-// restart of the switch. It does not know the client, or takes the server for it. So a
-// denied packet from a low port to a high one passes if the opposite connection would,
-// provided that it cannot open one itself.
+// addReplies is for a connection that the tracker met half way, after an upgrade or a restart of the
+// switch. It has no record of TCP, and may take a UDP server for the client. So a denied packet to a
+// client's port passes if the opposite connection would, provided that it cannot open one itself.
 func (b *builder) addReplies(n model.Network) {
-	const ackBit = 4
 	toHighPort, established := port.Bits(highPort, 0), of.CTState.Bits(of.CTTracked|of.CTEstablished, of.CTReply)
-	turnUDP := []of.Action{of.Copy(udp.src, port), of.Load(1, port, reversedShift, 1)}
+	turn := func(t transport) []of.Action {
+		return []of.Action{of.Copy(t.src, port), of.Load(1, port, reversedShift, 1)}
+	}
+	turnTCP := []of.Action{of.Copy(tcp.src, port), of.Move(of.TCPFlags, ackBit, port, reversedShift, 1)}
 
 	b.add(denied, 100, reason.Is(0)).to(verdict)
 	b.add(denied, 90, fromNode).to(verdict)
 	b.add(denied, 0).to(verdict)
 	for _, f := range families {
-		isUDP := []of.Term{f.is, of.IPProto.Is(udp.number), toHighPort}
-		b.add(denied, 50, f.is, of.IPProto.Is(tcp.number), toHighPort).do(of.Copy(tcp.src, port), of.Move(of.TCPFlags, ackBit, port, reversedShift, 1)).to(asReply)
-		b.add(denied, 50, append(isUDP, established)...).do(turnUDP...).to(asReply)
-		if n.Userspace { // where a local pod's packets are known only under its alias
-			b.add(denied, 40, isUDP...).do(of.Conntrack{Zone: directZone, Table: deniedDirect}.Action())
-			b.add(deniedDirect, 50, append(isUDP, established)...).do(turnUDP...).to(asReply)
-			b.add(denied, 50, f.is, of.IPProto.Is(sctp.number), toHighPort, of.CTState.Bits(of.CTTracked|of.CTReply, 0)).
-				do(of.Copy(sctp.src, port), of.Load(1, port, reversedShift, 1)).do(checkBothEnds...).to(verdict)
+		is := func(t transport, more ...of.Term) []of.Term {
+			return append([]of.Term{f.is, of.IPProto.Is(t.number), toHighPort}, more...)
 		}
+		b.add(denied, 50, is(udp, established)...).do(turn(udp)...).to(asReply)
+		if !n.Userspace {
+			b.add(denied, 50, is(tcp, resume.Is(unknown))...).do(turnTCP...).to(asReply)
+			continue
+		}
+		// There a local pod's packets are known only under its alias.
+		for _, t := range []transport{tcp, udp} {
+			b.add(denied, 40, is(t, resume.Is(unknown))...).do(of.Conntrack{Zone: directZone, Table: deniedDirect}.Action())
+		}
+		b.add(deniedDirect, 50, is(tcp, of.CTState.Bits(of.CTTracked, of.CTEstablished))...).do(turnTCP...).to(asReply)
+		b.add(deniedDirect, 50, is(udp, established)...).do(turn(udp)...).to(asReply)
+		b.add(denied, 50, is(sctp, of.CTState.Bits(of.CTTracked|of.CTReply, 0))...).do(turn(sctp)...).to(asReply)
 		if tracksNoFragments(n) {
 			b.add(denied, 70, f.is, isLaterFragment).do(of.Set(port.Is(laterFragment | reversed))).to(asReply)
-			b.add(denied, 60, append(isUDP, isFragment)...).do(turnUDP...).to(asReply)
+			b.add(denied, 60, is(udp, isFragment)...).do(turn(udp)...).to(asReply)
 		}
 	}
 	if n.Userspace {
 		b.add(deniedDirect, 0).to(verdict)
 	}
-	b.add(asReply, 100, port.Bits(reversed, highPort)).do(checkBothEnds...).to(verdict)
+	// UDP from a client's port may be a connection that a policy has just cut.
+	b.add(asReply, 110, port.Under(0xff<<protocolShift|highPort, udp.number<<protocolShift|highPort)).to(verdict)
+	b.add(asReply, 100, port.Bits(reversed, 0)).do(checkBothEnds...).to(verdict)
 	b.add(asReply, 0).to(verdict)
 }

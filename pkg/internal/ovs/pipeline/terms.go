@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	of "github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
@@ -13,6 +15,20 @@ const (
 	routerSolicitation    = 133
 	neighbourSolicitation = 135
 	icmp6Redirect         = 137
+
+	ackBit = 4 // of the TCP flags
+)
+
+// A transport is a protocol that has ports.
+type transport struct {
+	number   uint64
+	src, dst of.Field
+}
+
+var (
+	tcp  = transport{unix.IPPROTO_TCP, of.TCPSrc, of.TCPDst}
+	udp  = transport{unix.IPPROTO_UDP, of.UDPSrc, of.UDPDst}
+	sctp = transport{unix.IPPROTO_SCTP, of.SCTPSrc, of.SCTPDst}
 )
 
 // A family is the fields and addresses that differ between IPv4 and IPv6.
@@ -65,7 +81,7 @@ func (f family) icmp(kind int) []of.Term {
 }
 
 func (f family) udp(port int) []of.Term {
-	return []of.Term{f.is, of.IPProto.Is(17), of.UDPDst.Is(uint64(port))}
+	return []of.Term{f.is, of.IPProto.Is(udp.number), of.UDPDst.Is(uint64(port))}
 }
 
 // answerARP turns a request into a reply that gives the gateway's MAC. No later

@@ -68,13 +68,13 @@ func Compile(c Cluster, node string) Result {
 	k := compiler{index: newIndex(c, node), ids: numbers{}, out: &out}
 	isolated := map[uint32]model.Directions{}
 	for _, p := range parseAll(c.Policies) {
+		k.addPolicy(p)
 		if failure := (Failure{p.NetworkPolicy, p.err}); p.err != nil {
 			if out.Failures = append(out.Failures, failure); len(out.Warnings) < maxWarnings {
 				out.Warnings = append(out.Warnings, failure.String())
 			}
 		}
 		isolated[model.KeyOf(p.Namespace, "", "").Namespace] |= p.isolates
-		k.addPolicy(p)
 	}
 	for _, key := range slices.Sorted(maps.Keys(isolated)) {
 		out.Namespaces = append(out.Namespaces, model.Namespace{Key: key, Isolated: isolated[key]})
@@ -109,12 +109,25 @@ func (k *compiler) addPolicy(p *policy) {
 			subjects, g.isolated = append(subjects, g), g.isolated|p.isolates
 		}
 	}
-	if len(subjects) > 0 {
-		for _, r := range p.rules {
-			k.addRule(p, r, subjects)
+	first, clauses := len(k.out.Rules), 0
+	for _, r := range p.rules {
+		if len(subjects) == 0 {
+			return
+		}
+		added := len(k.out.Rules)
+		k.addRule(p, r, subjects)
+		for _, r := range k.out.Rules[added:] {
+			clauses += len(r.Subjects) + len(r.Peers) + len(r.Blocks) + len(r.Ports)
+		}
+		if clauses > maxClauses {
+			k.out.Rules, p.err = k.out.Rules[:first], fmt.Errorf("its rules come to more than %d subjects, peers and ports on this node: join rules that have the same peers", maxClauses)
+			return
 		}
 	}
 }
+
+// maxClauses keeps one policy from using up what the node can store. Pods of one identity count once in each rule.
+const maxClauses = 200_000
 
 // addRule splits a rule into one for its pods, one for its blocks, and one for
 // its blocks with its named ports, which only pods have.
@@ -144,9 +157,15 @@ func (k *compiler) addRule(p *policy, r rule, subjects []*group) {
 	}
 
 	var peers []*group
+	seen := map[*group]bool{}
 	for _, s := range r.peers {
 		own := ownSelector{s, p.Namespace}
-		peers, k.out.peers[own.String()] = append(peers, k.find(own)...), own
+		k.out.peers[own.String()] = own
+		for _, g := range k.find(own) {
+			if !seen[g] {
+				peers, seen[g] = append(peers, g), true
+			}
+		}
 	}
 	add("pods", peers, nil, append(named(peers), r.ports...))
 	add("blocks", nil, r.blocks, r.ports)

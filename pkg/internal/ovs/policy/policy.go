@@ -21,7 +21,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
-// MaxTerms is the most ports and address prefixes that one policy may come to. An exception can split a block into 128.
+// MaxTerms is the most selectors, ports and address prefixes that one policy may come to. An exception can split a block into 128.
 const MaxTerms = 10_000
 
 // Protocols are the numbers of those that a policy can name.
@@ -74,10 +74,10 @@ func parse(np *networkingv1.NetworkPolicy) *policy {
 	}
 	terms := 0
 	for _, r := range p.rules {
-		terms += len(r.blocks) + len(r.ports) + len(r.names)
+		terms += len(r.peers) + len(r.blocks) + len(r.ports) + len(r.names)
 	}
 	if terms > MaxTerms {
-		p.err = fmt.Errorf("it comes to %d ports and address prefixes, and the limit is %d: list fewer", terms, MaxTerms)
+		p.err = fmt.Errorf("it comes to %d selectors, ports and address prefixes, and the limit is %d: list fewer", terms, MaxTerms)
 	}
 	var err error
 	if p.subjects, err = metav1.LabelSelectorAsSelector(&np.Spec.PodSelector); err != nil {

@@ -165,3 +165,15 @@ func TestExplainNamesThePoliciesAndRules(t *testing.T) {
 		}
 	}
 }
+
+func TestOnePolicyCannotUseUpTheNode(t *testing.T) {
+	c := policy.Cluster{Pods: []*corev1.Pod{newPod("shop", "web", "here", "web", "")}, Namespaces: namespaces, Policies: []*networkingv1.NetworkPolicy{
+		newPolicy(t, "huge", `{ingress: [`+strings.Repeat(`{from: [{namespaceSelector: {}}]},`, 5000)+`]}`), newPolicy(t, "right", `{ingress: [{}]}`),
+	}}
+	for i := range 1000 {
+		c.Pods = append(c.Pods, newPod("bank", fmt.Sprint("pod", i), "there", fmt.Sprint(i), ""))
+	}
+	if r := policy.Compile(c, "here"); len(r.Failures) != 1 || r.Failures[0].Policy.Name != "huge" || len(r.Rules) != 1 {
+		t.Errorf("got %d rules, and the warnings %q", len(r.Rules), r.Warnings)
+	}
+}
