@@ -3,6 +3,7 @@ package firewall
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/userdata"
@@ -64,7 +65,7 @@ func UpdatePeers(bridge string, add, remove []Element) error {
 }
 
 func transact(name string, build func(*nftables.Conn, *nftables.Table) error) error {
-	conn, err := nftables.New(nftables.WithSockOptions(enlarge))
+	conn, err := nftables.New(nftables.WithSockOptions(enlarge, limitWait))
 	if err == nil {
 		err = build(conn, tableOf(name))
 	}
@@ -76,6 +77,9 @@ func transact(name string, build func(*nftables.Conn, *nftables.Table) error) er
 	}
 	return nil
 }
+
+// limitWait is needed because the library waits for an answer to each message, and the kernel may give one for the whole batch.
+func limitWait(conn *netlink.Conn) error { return conn.SetDeadline(time.Now().Add(20 * time.Second)) }
 
 // enlarge makes room for a whole transaction, which is sent as one datagram, and for its acknowledgements.
 func enlarge(conn *netlink.Conn) error {
