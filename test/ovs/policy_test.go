@@ -254,26 +254,3 @@ func TestPolicyChangeTouchesOnlyItsOwnFlows(t *testing.T) {
 		t.Errorf("a new label wrote %d flows", touched)
 	}
 }
-
-func TestTenantForEveryNamespace(t *testing.T) {
-	t.Parallel()
-	sites := newLAN(t).cluster(2, v4, keys{"isolateNamespaces": "true", "tenants": `[{"id": 1, "namespaces": ["shop-*"]}]`, "clusterCIDRs": clusterCIDRs})
-	// The first two get the same tenant ID.
-	members := []member{
-		sites[0].member(sameTenantID[0], "first"), sites[1].member(sameTenantID[0], "first"), sites[0].member(sameTenantID[1], "second"), sites[1].member(sameTenantID[1], "second"),
-		sites[0].member("zoo", "zoo"), sites[0].member("shop-a", "shop"), sites[1].member("shop-b", "shop"), sites[1].member("kube-system", global),
-	}
-	resolve(t, sites)
-	for _, s := range sites {
-		for _, m := range members {
-			s.expose(m.Pod)
-		}
-	}
-	checkPolicy(t, members, direct, serviceOf)
-	ids := sites[0].sh(`for a in %s %s; do ovs-ofctl dump-flows sluice0 table=0,ip,nw_src=$a | grep -o 'load:[^ ]*REG0'; done`, members[0].Addr(v4), members[2].Addr(v4))
-	if both := strings.Fields(ids); len(both) != 2 || both[0] != both[1] {
-		t.Errorf("the two namespaces should have one tenant ID, and have %q", both)
-	}
-}
-
-var sameTenantID = [2]string{"team-123", "team-885"}

@@ -6,10 +6,10 @@
 // because client-go's clientset would link every API group and more than double the
 // agent's size. The packages below it are:
 //
-//	nodes   follows the Node objects, for this node's subnets and its peers
+//	nodes     follows the Node objects, for this node's subnets and its peers
 //	policies  follows Pods, Namespaces and NetworkPolicies, for this node to enforce
-//	events  puts an Event on a pod whose set-up was slow or failed, and on a policy that cannot be compiled
-//	why  says whether a connection would pass, for sluicectl
+//	events    puts an Event on a pod whose set-up was slow or failed, and on a policy that cannot be compiled
+//	why       says whether a connection would pass, for sluicectl
 //
 // # Locks
 //

@@ -3,6 +3,7 @@ package kube
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -45,7 +46,7 @@ type Session struct {
 func (u *User) Connect() (*Session, error) {
 	cfg, err := u.config.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, fmt.Errorf("there is no kubeconfig: pass --kubeconfig, or set KUBECONFIG")
+		return nil, errors.New("there is no kubeconfig: pass --kubeconfig, or set KUBECONFIG")
 	} else if err != nil {
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
@@ -74,8 +75,8 @@ func (s *Session) Agents(ctx context.Context, node string) (map[string]string, e
 	return agents, err
 }
 
-// ErrNoAgent returns the error for a node that [Session.Agents] lacks.
-func (s *Session) ErrNoAgent() error {
+// NoAgent returns the error for a node that [Session.Agents] lacks.
+func (s *Session) NoAgent() error {
 	return fmt.Errorf("no sluice-agent runs there in the namespace %s; if it has another, pass --agent-namespace", s.agentNamespace)
 }
 

@@ -7,7 +7,7 @@
 //	network      the verbs, inspection and repair: the only package that uses all the rest
 //	description  what a node should have, and how it differs
 //	pipeline     flows                         ┐
-//	firewall     the nftables table            │ plain data in; they know
+//	firewall     the nftables tables           │ plain data in; they know
 //	links        links, addresses and routes   │ no store, request or config
 //	bridge       rows in OVSDB, the daemons    ┘
 //	policy       NetworkPolicies to plain data; only the agent and sluicectl link it
@@ -25,6 +25,5 @@
 // ADD and DEL hold the table lock only while they read and write the state folder.
 // Repair and a change of peers hold it while they wait for the switch, and repair
 // for an IPAM plugin too. They do so under a deadline, and give up once the switch
-// hangs.
-// A change of policies holds only the repair lock. Inspection takes no lock.
+// hangs. A change of policies holds only the repair lock. Inspection takes no lock.
 package ovs

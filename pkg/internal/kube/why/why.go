@@ -212,7 +212,7 @@ func (a *asker) trace(ctx context.Context, node string, args []string) (t model.
 		return t, err
 	}
 	if agents[node] == "" {
-		return t, a.ErrNoAgent()
+		return t, a.NoAgent()
 	}
 	var out bytes.Buffer
 	if err = a.Ctl(ctx, agents[node], &out, args...); err != nil && strings.Contains(err.Error(), "unknown command") {

@@ -80,8 +80,9 @@ func (t *Table) readSets(conn *nftables.Conn, table *nftables.Table) error {
 			return err
 		}
 		for _, e := range elements {
-			element, isIP := Element{Set: s.Name, End: e.IntervalEnd}, false
-			if element.Addr, isIP = netip.AddrFromSlice(e.Key); !isIP {
+			addr, isIP := netip.AddrFromSlice(e.Key)
+			element := Element{Set: s.Name, Addr: addr, End: e.IntervalEnd}
+			if !isIP {
 				copy(element.MAC[:], e.Key)
 			}
 			t.Elements = append(t.Elements, element)
