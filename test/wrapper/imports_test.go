@@ -22,7 +22,7 @@ func TestThePluginsLinkNothingHeavy(t *testing.T) {
 		if !has("github.com/sluice-cni/sluice/pkg/internal/cni.") {
 			t.Fatalf("the functions of %s cannot be read", plugin)
 		}
-		for _, heavy := range []string{"github.com/spf13/cobra", "github.com/prometheus/", "k8s.io/", "sigs.k8s.io/", "go.opentelemetry.io/", "net/http."} {
+		for _, heavy := range []string{"github.com/spf13/cobra", "github.com/prometheus/", "k8s.io/", "sigs.k8s.io/", "go.opentelemetry.io/", "net/http.", "regexp."} {
 			if has(heavy) {
 				t.Errorf("%s links %s; go mod why tells how", plugin, heavy)
 			}

@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -59,20 +58,18 @@ func (n *Network) Trace(ctx context.Context, probe model.Probe) (model.Trace, er
 	return t, nil
 }
 
-var tunnelHeaders = regexp.MustCompile(`^(0x[0-9a-f]{1,6}|0),((?:[0-9a-f]{2}:){5}[0-9a-f]{2}),((?:[0-9a-f]{2}:){5}[0-9a-f]{2})$`)
-
 // entryOf says by which port a probe comes.
 func entryOf(p model.Probe, in description.Inputs) (string, error) {
 	const forwardedTTL = 63
 	if p.Tunnel != "" {
-		headers := tunnelHeaders.FindStringSubmatch(p.Tunnel)
-		if headers == nil {
+		headers := strings.Split(p.Tunnel, ",")
+		if len(headers) != 3 || strings.Trim(p.Tunnel, "0123456789abcdefx:,") != "" {
 			return "", fmt.Errorf("%.80q is not what a trace gives for the tunnel: copy it from the other node's", p.Tunnel)
 		}
 		for _, peer := range in.Peers {
 			if model.NewPrefixSet(peer.Subnets).Covers(model.Host(p.From)) {
 				field := map[bool]string{true: "tun_", false: "tun_ipv6_"}[peer.Address.Is4()]
-				return fmt.Sprintf("in_port=%d,%ssrc=%s,%[2]sdst=%[3]s,tun_id=%s,dl_src=%s,dl_dst=%s", model.TunnelPort, field, peer.Address, headers[1], headers[2], headers[3]), nil
+				return fmt.Sprintf("in_port=%d,%ssrc=%s,%[2]sdst=%[3]s,tun_id=%s,dl_src=%s,dl_dst=%s", model.TunnelPort, field, peer.Address, headers[0], headers[1], headers[2]), nil
 			}
 		}
 		return "", fmt.Errorf("no peer of this node has the address %s in its subnets", p.From)
@@ -102,35 +99,39 @@ func headersOf(p model.Probe) string {
 	return fmt.Sprintf(format+",%[1]s_src=%[4]d,%[1]s_dst=%[5]d", name, p.From, p.To, clientPort, p.Port)
 }
 
-var (
-	traceEnd      = regexp.MustCompile(`(?m), cookie (0x16[0-9a-f]{14})$|-> output port is (\d+)$|^ +(LOCAL)$`)
-	traceTunnelID = regexp.MustCompile(`NXM_NX_TUN_ID\S* is now (\S+)`)
-	traceMACs     = regexp.MustCompile(`(?m)^(?:Final flow|Flow): .*dl_src=([0-9a-f:]+),dl_dst=([0-9a-f:]+)`)
-)
-
 // readTrace also returns the packet's source MAC at the end. It goes by our own
 // flows, since the switch's last line is "drop" for whatever it would put in a tunnel.
 func readTrace(steps string) (t model.Trace, source net.HardwareAddr) {
-	last := func(pattern *regexp.Regexp) []string {
-		all := pattern.FindAllStringSubmatch(steps, -1)
-		if len(all) == 0 {
-			return make([]string, 3)
+	var tunnelID, src, dst string
+	for line := range strings.Lines(steps) {
+		line = strings.TrimSpace(line)
+		cookie, _ := strconv.ParseUint(valueAfter(line, ", cookie "), 0, 64) // most lines have none
+		switch port := valueAfter(line, "-> output port is "); {
+		case strings.HasPrefix(line, "Flow: ") || strings.HasPrefix(line, "Final flow: "):
+			src, dst = cmp.Or(valueAfter(line, "dl_src="), src), cmp.Or(valueAfter(line, "dl_dst="), dst)
+		case t.Outcome != "":
+		case strings.HasPrefix(line, "-> NXM_NX_TUN_ID"):
+			tunnelID = valueAfter(line, " is now ")
+		case pipeline.DropOf(cookie) != 0:
+			t.Outcome, t.Reason = model.Dropped, pipeline.DropOf(cookie).String()
+		case line == "LOCAL":
+			t.Outcome = model.ToNode
+		case port == strconv.Itoa(model.TunnelPort):
+			t.Outcome = model.ToTunnel
+		case port != "":
+			t.Outcome = model.ToPod
 		}
-		return all[len(all)-1]
 	}
-	t, macs := model.Trace{V: 1, Outcome: model.Dropped, Steps: steps}, last(traceMACs)
-	switch end := traceEnd.FindStringSubmatch(steps); {
-	case end == nil:
-	case end[1] != "":
-		cookie, _ := strconv.ParseUint(end[1], 0, 64) // the pattern has checked it
-		t.Reason = pipeline.DropOf(cookie).String()
-	case end[3] != "":
-		t.Outcome = model.ToNode
-	case end[2] == strconv.Itoa(model.TunnelPort):
-		t.Outcome, t.Tunnel = model.ToTunnel, strings.Join([]string{last(traceTunnelID)[1], macs[1], macs[2]}, ",")
-	default:
-		t.Outcome = model.ToPod
+	if t.V, t.Steps, t.Outcome = 1, steps, cmp.Or(t.Outcome, model.Dropped); t.Outcome == model.ToTunnel {
+		t.Tunnel = strings.Join([]string{tunnelID, src, dst}, ",")
 	}
-	source, _ = net.ParseMAC(macs[1])
+	source, _ = net.ParseMAC(src)
 	return t, source
+}
+
+// valueAfter returns what follows a label, up to a comma, or "" if the line lacks the label.
+func valueAfter(line, label string) string {
+	_, rest, _ := strings.Cut(line, label)
+	value, _, _ := strings.Cut(rest, ",")
+	return value
 }
