@@ -76,9 +76,14 @@ func node(name, address string, subnets ...string) *corev1.Node {
 func inBubble(t *testing.T, test func(f *fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{FakeControllerSource: fake.NewFakeControllerSource(), t: t, peers: map[string]model.Peer{}}
-		defer f.Shutdown()
 		f.watcher = New(f.FakeControllerSource, "self")
-		go f.watcher.Run(t.Context())
+		var running sync.WaitGroup
+		running.Go(func() { f.watcher.Run(t.Context()) })
+		// The informer must end first: one that asks a source which has shut down waits for ever.
+		t.Cleanup(func() {
+			running.Wait()
+			f.Shutdown()
+		})
 		test(f)
 	})
 }

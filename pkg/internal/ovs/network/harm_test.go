@@ -78,7 +78,7 @@ func (l *lab) damageFlow(f of.Flow, random *rand.Rand) damage {
 	case way == 0:
 		altered.Actions = append(slices.Clone(f.Actions), of.Output(77))
 	case way == 1:
-		altered.Goto = f.Table + 3
+		altered.Goto = max(f.Table, f.Goto) + 1
 	default:
 		altered.Cookie++
 	}
