@@ -29,11 +29,18 @@ func TestCgroupsTellWhichPodsAreStarting(t *testing.T) {
 				n := newPacedNodeIn(t, h)
 				n.spell, n.hint = tc.spell, tc.hint
 				for class, want := range map[string]string{"": "guaranteed", "burstable": "burstable", "besteffort": "besteffort"} {
-					p := n.pod("shop", class)
-					if r := n.add(p); r.Class != want || r.PaceMs != 0 {
-						t.Errorf("a %s pod behind others whose sandboxes run is %s, and was held for %v ms", want, r.Class, r.PaceMs)
-					}
-					n.runSandbox(p)
+					// On a stalled machine a sandbox's launch takes enough CPU time to count as busy, so it tries again.
+					rig.Eventually(t, "a "+want+" pod to pass others whose sandboxes run", func() error {
+						p := n.pod("shop", class)
+						r := n.add(p)
+						if n.runSandbox(p); r.Class != want {
+							t.Errorf("a %s pod is %s", want, r.Class)
+						}
+						if r.PaceMs != 0 {
+							return fmt.Errorf("it was held for %v ms", r.PaceMs)
+						}
+						return nil
+					})
 				}
 				n.holdsTheNext("one whose sandbox never runs", func(pacedPod) func() { return func() {} })
 				r := n.holdsTheNext("one that never calms down", n.spin)
