@@ -42,7 +42,9 @@ func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	var result []byte
 	err := cmp.Or(readErr, configErr, c.refuse())
 	if err == nil {
-		c.Builtins = c.builtins(reached)
+		if c.Builtins = c.builtins(reached); config.SkipIdle {
+			c.IsIdle = c.isIdle
+		}
 		result, err = c.run(context.Background())
 	}
 	c.record(err, &diagnostics)

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/install"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
@@ -40,7 +41,7 @@ type Arm struct {
 }
 
 // DefaultArms are those that run unless others are named.
-var DefaultArms = []string{globalLock, "one-worker", "unwrapped", "sluice", "ovs-cni", "bridge", "nothing"}
+var DefaultArms = []string{globalLock, "one-worker", "unwrapped", "sluice", "installed", "ovs-cni", "ovs-cni-chained", "bridge", "bridge-chained", "nothing"}
 
 // Arms returns the built-in arms for a run.
 func Arms(s Settings) []Arm {
@@ -61,7 +62,8 @@ func Arms(s Settings) []Arm {
 		script,
 		ours.wrapped("one-worker", "Sluice with workers: 1", cni.Object{"workers": []byte("1"), "queueTimeout": cni.Quote("10m")}),
 		ours,
-		ours.wrapped("sluice", "Sluice with its defaults", cni.Object{}),
+		ours.wrapped("sluice", "Sluice around sluice-ovs alone", cni.Object{}),
+		ours.chained().wrapped("installed", "what install --ovs writes: Sluice around sluice-ovs, portmap and bandwidth", install.OVSDefaults()),
 	}
 	for _, other := range []Arm{
 		// By default it looks at a new link every 600 ms, which would measure only that.
@@ -72,6 +74,9 @@ func Arms(s Settings) []Arm {
 		heavy,
 	} {
 		arms = append(arms, other, other.wrapped(other.Name+"-wrapped", other.Name+" inside Sluice", cni.Object{}))
+		if other.connects() {
+			arms = append(arms, other.chained())
+		}
 	}
 	capped := heavy.wrapped("heavy-capped", fmt.Sprintf("heavy inside Sluice, in a cgroup of %d MB where a kill is an error", cappedMB), cni.Object{})
 	capped.limitMB = cappedMB
@@ -103,6 +108,12 @@ func ConfigArms(path string) ([]Arm, error) {
 
 func (a Arm) wrapped(name, about string, settings cni.Object) Arm {
 	a.Name, a.About, a.wrapper = name, about, settings
+	return a
+}
+
+// chained returns the arm with the plugins after it that the installed config has.
+func (a Arm) chained() Arm {
+	a.Name, a.About, a.plugins = a.Name+"-chained", a.Name+", then portmap and bandwidth", slices.Concat(a.plugins, install.Companions())
 	return a
 }
 

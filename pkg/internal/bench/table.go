@@ -72,6 +72,8 @@ func (r *Result) comparisons() table {
 		{"the delegate", "one-worker", globalLock}, {"the pool, against a lock", "sluice", "one-worker"},
 		{"the pool, against no limit", "sluice", "unwrapped"},
 		{"both", "sluice", globalLock}, {"both", "sluice", "ovs-cni"}, {"both", "sluice", "bridge"},
+		{"the chain's cost", "installed", "sluice"}, {"as installed", "installed", globalLock},
+		{"as installed", "installed", "ovs-cni-chained"}, {"as installed", "installed", "bridge-chained"},
 	}
 	byName := map[string]Summary{}
 	for _, a := range r.Arms {

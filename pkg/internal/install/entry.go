@@ -53,6 +53,11 @@ func (p *plan) entry(chain []conflist.Plugin) (json.RawMessage, error) {
 		return nil, warnings.Explain(err)
 	}
 	p.warnOfKeys(warnings)
+	for name, value := range p.defaults {
+		if !corrected.Has(name) {
+			corrected[name] = value
+		}
+	}
 	settings := slices.DeleteFunc(slices.Sorted(maps.Keys(corrected)), func(name string) bool { return name == "delegates" })
 	return ordered(corrected, append([]string{"type"}, settings...)...), nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
@@ -71,8 +72,9 @@ type Result struct {
 type plan struct {
 	Options
 	Result
-	folder *conflist.Folder
-	made   int // how many of Changes are done
+	folder   *conflist.Folder
+	defaults cni.Object // for the sluice entry
+	made     int        // how many of Changes are done
 }
 
 // run locks the config folder, calls prepare to plan the changes, and makes them.

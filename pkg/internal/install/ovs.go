@@ -30,11 +30,28 @@ type Network struct {
 	Keys json.RawMessage // a JSON object of keys for the sluice-ovs entry, such as "subnets"
 }
 
-// companions are the reference plugins that follow sluice-ovs if the node has them.
-var companions = []struct{ plugin, capability, feature string }{
+// A companion is a reference plugin that follows sluice-ovs if the node has it.
+type companion struct{ plugin, capability, feature string }
+
+var companions = []companion{
 	{"portmap", "portMappings", "hostPort"},
 	{"bandwidth", "bandwidth", "bandwidth limits"},
 }
+
+func (c companion) entry() json.RawMessage {
+	return fmt.Appendf(nil, `{"type": %q, "capabilities": {%q: true}}`, c.plugin, c.capability)
+}
+
+// Companions returns the entries that follow sluice-ovs on a node that has their plugins.
+func Companions() (entries []json.RawMessage) {
+	for _, c := range companions {
+		entries = append(entries, c.entry())
+	}
+	return entries
+}
+
+// OVSDefaults returns the keys that the sluice entry gets around the OVS network, unless they are given.
+func OVSDefaults() cni.Object { return cni.Object{"skipIdle": json.RawMessage("true")} }
 
 // OVS installs the plugins and a config, sorting first, for the Open vSwitch
 // network. It returns [ErrOVSUnavailable] if that network could not work.
@@ -79,6 +96,7 @@ func (p *plan) configureOVS(ctx context.Context, list conflist.List, chain []con
 	if err := p.chooseVersions(ctx, &list, chain); err != nil {
 		return err
 	}
+	p.defaults = OVSDefaults()
 	return p.configure(list, chain, conflist.Marker{})
 }
 
@@ -105,10 +123,7 @@ func (p *plan) ovsChain(config *ovsconfig.Config, kept conflist.List) ([]conflis
 		case FindPlugin(p.BinDir, c.plugin) == "":
 			p.warnf("Pods get no %s, because the CNI project's %s plugin is not in %s. Put it there and install again.", c.feature, c.plugin, p.BinDir)
 		default:
-			rest.Plugins = append(rest.Plugins, conflist.Plugin{
-				Type: c.plugin, Capabilities: map[string]bool{c.capability: true},
-				JSON: fmt.Appendf(nil, `{"type": %q, "capabilities": {%q: true}}`, c.plugin, c.capability),
-			})
+			rest.Plugins = append(rest.Plugins, conflist.Plugin{Type: c.plugin, Capabilities: map[string]bool{c.capability: true}, JSON: c.entry()})
 		}
 	}
 

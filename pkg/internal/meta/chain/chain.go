@@ -32,6 +32,8 @@ type Chain struct {
 	Config   *metaconfig.Config
 	Caller   invoke.Caller
 	Builtins map[string]Builtin
+	// IsIdle, if set, picks the delegates that are not run, given the config that they would get.
+	IsIdle func(command, plugin string, config cni.Object) bool
 
 	Steps    []Step        // filled in by Run
 	Rollback time.Duration // likewise
@@ -57,6 +59,9 @@ func (c *Chain) Run(ctx context.Context) ([]byte, error) {
 func (c *Chain) add(ctx context.Context, prev json.RawMessage) (result []byte, err error) {
 	checkLater := func([]byte) error { return nil }
 	for i, d := range c.Config.Delegates {
+		if i > 0 && c.skips(cni.Add, d) { // the first has no result to pass on
+			continue
+		}
 		if result, err = c.addOne(ctx, d, prev, i == len(c.Config.Delegates)-1); err != nil {
 			// A built-in delegate has begun even if a plugin of its own is missing.
 			if c.isBuiltin(d) || !errors.Is(err, invoke.ErrNotInstalled) {
@@ -78,6 +83,10 @@ func (c *Chain) add(ctx context.Context, prev json.RawMessage) (result []byte, e
 func (c *Chain) isBuiltin(d metaconfig.Delegate) bool {
 	_, ok := c.Builtins[d.Type]
 	return ok
+}
+
+func (c *Chain) skips(command string, d metaconfig.Delegate) bool {
+	return c.IsIdle != nil && c.IsIdle(command, d.Type, c.configFor(command, d, nil))
 }
 
 // addOne returns the last delegate's result whole, for the runtime, and any
@@ -114,6 +123,9 @@ func (c *Chain) del(ctx context.Context, delegates []metaconfig.Delegate, prev j
 	var errs []error
 	mustRetry := false
 	for _, d := range slices.Backward(delegates) {
+		if c.skips(cni.Del, d) {
+			continue
+		}
 		if _, err := c.call(ctx, cni.Del, d, prev); err != nil {
 			errs = append(errs, err)
 			mustRetry = mustRetry || !cni.AsError(err).Relayed || !c.Request.ReadsAsDone(err)
@@ -150,6 +162,9 @@ func (c *Chain) status(ctx context.Context) error {
 
 func (c *Chain) untilError(ctx context.Context, prev json.RawMessage) error {
 	for _, d := range c.Config.Delegates {
+		if c.Request.Command == cni.Check && c.skips(cni.Check, d) {
+			continue
+		}
 		if _, err := c.call(ctx, c.Request.Command, d, prev); err != nil {
 			return err
 		}

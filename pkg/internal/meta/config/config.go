@@ -23,6 +23,7 @@ const (
 type Config struct {
 	Delegates    []Delegate
 	Capabilities map[string]bool
+	SkipIdle     bool
 
 	Workers     int  // a hard bound, or with AutoWorkers the pool's usual size
 	AutoWorkers bool // no number is set, so the pool sizes itself
@@ -84,6 +85,7 @@ func FromObject(o cni.Object) (*Config, error) {
 		keysErr,
 		cni.Get(o, "capabilities", &c.Capabilities),
 		cni.Get(o, "runtimeConfig", &c.runtimeConfig),
+		cni.Get(o, "skipIdle", &c.SkipIdle),
 		c.getWorkers(o),
 		c.getPace(o),
 		cni.GetInt(o, "maxStarting", &c.MaxStarting, 1, MaxWorkers),

@@ -16,6 +16,7 @@ import (
 
 // Settings is the keys of a sluice entry, other than "delegates" and "capabilities".
 var Settings = configkey.Schema{
+	{Name: "skipIdle", Kind: configkey.Bool},
 	{Name: "workers", Kind: configkey.Number},
 	{Name: "pace", Kind: configkey.Text},
 	{Name: "maxStarting", Kind: configkey.Number},
