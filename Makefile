@@ -27,7 +27,7 @@ demo: ## start 100 pods at once on a throwaway node, with one worker and with th
 
 bench: build tools ## compare the ways to connect a burst of pods; pass flags in BENCH
 	@scripts/need.sh ovs-vswitchd ip iptables
-	$(SUDO) bin/sluicectl bench --cni-path bin/tools $(BENCH)
+	$(SUDO) bin/sluicectl bench $(BENCH) --cni-path bin/tools
 
 test: build tools released ## run the unit tests with the race detector, then the tests in namespaces
 	@scripts/need.sh gcc ovs-vswitchd ip tc nft iptables

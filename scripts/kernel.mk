@@ -1,11 +1,16 @@
 KERNEL_TESTS ?= ^Test(Connectivity|Tenant|Policy(Verdicts|Holds|Gives|Outlives|Lets|And|Leaves|Cuts)|Tunnel|Service|Restart|Reuse|Repair|ADDFinishes|ADDOutwaits|HeldCall|Upgrade|EveryOtherElement|Cgroup)
 KERNEL_PACKAGES = ./test/ovs ./test/wrapper ./pkg/internal/ovs/network
 
-.PHONY: test-kernel
+.PHONY: test-kernel bench-kernel
 
 # The death signal passes a kill of make on to the script, and from there to QEMU.
 test-kernel: build tools released ## run the tests that need the kernel datapath or cgroup v2, in QEMU; pick them with KERNEL_TESTS
 	@scripts/kernel/fetch.sh
 	@scripts/need.sh qemu-system-x86_64 ovs-vswitchd ip tc nft iptables
 	CGO_ENABLED=0 go test -c -o bin/kernel/ $(KERNEL_PACKAGES)
-	@exec setpriv --pdeathsig KILL scripts/kernel/boot.sh '$(value KERNEL_TESTS)' $(KERNEL_PACKAGES)
+	@exec setpriv --pdeathsig KILL scripts/kernel/boot.sh scripts/kernel/test.sh '$(value KERNEL_TESTS)' $(KERNEL_PACKAGES)
+
+bench-kernel: build tools ## run the benchmark on the kernel datapath, in QEMU; pass flags in BENCH
+	@scripts/kernel/fetch.sh
+	@scripts/need.sh qemu-system-x86_64 ovs-vswitchd ip iptables
+	@exec setpriv --pdeathsig KILL scripts/kernel/boot.sh bin/sluicectl bench $(BENCH) --cni-path bin/tools --datapath system

@@ -33,7 +33,7 @@ func newBenchCommand() *cobra.Command {
 	var list strings.Builder
 	for _, a := range bench.Arms(f.settings) {
 		names = append(names, a.Name)
-		fmt.Fprintf(&list, "\n  %-16s %s", a.Name, a.About)
+		fmt.Fprintf(&list, "\n  %-17s %s", a.Name, a.About)
 	}
 	cmd := &cobra.Command{
 		Use:   "bench",
@@ -59,38 +59,51 @@ Arms:` + list.String(),
 	}
 	flags, s := cmd.Flags(), &f.settings
 	flags.IntVar(&s.Pods, "pods", 100, "start `N` pods in each round")
-	flags.IntVar(&s.Rounds, "rounds", 3, "run each arm `N` times, and give the medians")
 	flags.StringVar(&s.Load, "load", bench.Burst, "how pods arrive: `burst`, steady or churn")
 	flags.Float64Var(&s.Rate, "rate", 50, "`N` pods a second, for steady and churn")
 	flags.StringSliceVar(&f.arms, "arm", bench.DefaultArms, "run the arm with this `NAME`, or all; repeatable")
 	flags.StringArrayVar(&f.configs, "config", nil, "also run the network in this `FILE`, bare and wrapped; repeatable")
-	flags.StringArrayVar(&s.CNIPath, "cni-path", nil, "look for plugins in `DIR` first, then beside sluicectl, then in "+install.DefaultBinDir+" and /usr/lib/cni; repeatable")
-	flags.StringVar(&s.Datapath, "datapath", ovsconfig.Userspace, "Open vSwitch's datapath: `netdev`, or system for the kernel's")
 	flags.StringVar(&s.LogDir, "log-dir", "", "keep the wrapped arms' timing logs in `DIR`")
 	flags.StringVar(&f.html, "html", "", "also write a self-contained page to `FILE`")
-	flags.BoolVar(&f.asJSON, "json", false, "print JSON")
+	f.addCommon(cmd)
 	suggest(cmd, "arm", append(names, "all")...)
 	suggest(cmd, "load", bench.Burst, bench.Steady, bench.Churn)
-	suggest(cmd, "datapath", ovsconfig.Userspace, ovsconfig.Kernel)
+	cmd.AddCommand(newTrafficCommand())
 	return cmd
+}
+
+// addCommon adds the flags that bench traffic has too.
+func (f *benchFlags) addCommon(cmd *cobra.Command) {
+	flags, s := cmd.Flags(), &f.settings
+	flags.IntVar(&s.Rounds, "rounds", 3, "run each arm `N` times, and give the medians")
+	flags.StringArrayVar(&s.CNIPath, "cni-path", nil, "look for plugins in `DIR` first, then beside sluicectl, then in "+install.DefaultBinDir+" and /usr/lib/cni; repeatable")
+	flags.StringVar(&s.Datapath, "datapath", ovsconfig.Userspace, "Open vSwitch's datapath: `netdev`, or system for the kernel's")
+	flags.BoolVar(&f.asJSON, "json", false, "print JSON")
+	suggest(cmd, "datapath", ovsconfig.Userspace, ovsconfig.Kernel)
+}
+
+func (f *benchFlags) checkCommon() error {
+	switch s := f.settings; {
+	case s.Rounds < 1 || s.Rounds > 1000:
+		return usagef("--rounds is %d: use 1 to 1000", s.Rounds)
+	case s.Datapath != ovsconfig.Userspace && s.Datapath != ovsconfig.Kernel:
+		return usagef("--datapath is %q: use netdev or system", s.Datapath)
+	}
+	return nil
 }
 
 func (f *benchFlags) check(rateGiven bool) error {
 	switch s := f.settings; {
 	case s.Pods < 1 || s.Pods > maxBenchPods:
 		return usagef("--pods is %d: use 1 to %d", s.Pods, maxBenchPods)
-	case s.Rounds < 1 || s.Rounds > 1000:
-		return usagef("--rounds is %d: use 1 to 1000", s.Rounds)
 	case !slices.Contains([]string{bench.Burst, bench.Steady, bench.Churn}, s.Load):
 		return usagef("--load is %q: use burst, steady or churn", s.Load)
 	case s.Load == bench.Burst && rateGiven:
 		return usagef("a burst has no rate: add --load steady or --load churn")
 	case !(s.Rate >= 0.1 && s.Rate <= 1e6):
 		return usagef("--rate is %g: use at least 0.1 pods a second", s.Rate)
-	case s.Datapath != ovsconfig.Userspace && s.Datapath != ovsconfig.Kernel:
-		return usagef("--datapath is %q: use netdev or system", s.Datapath)
 	}
-	return nil
+	return f.checkCommon()
 }
 
 func (f *benchFlags) chooseArms() ([]bench.Arm, error) {

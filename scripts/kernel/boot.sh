@@ -1,13 +1,10 @@
 #!/usr/bin/env bash
-# Usage: boot.sh PATTERN PACKAGE...
+# Usage: boot.sh COMMAND [ARGUMENT...]
 #
-# Runs the matching tests of the packages, each built as bin/kernel/NAME.test,
-# under the kernel that fetch.sh unpacked. It fails unless some ran and all
-# passed. The guest has no disk and no network device, and has cgroup v2. It
-# sees /usr and the checkout, read-only. KERNEL_CPUS sets its processors.
+# Runs a command in the checkout, under the kernel that fetch.sh unpacked, and
+# fails if that does. The guest has no disk and no network device, and has cgroup
+# v2. It sees /usr and the checkout, read-only. KERNEL_CPUS sets its processors.
 set -euo pipefail
-pattern=$1
-shift
 cd -P "$(dirname "$0")/../.."
 dir=$PWD/bin/kernel
 busybox=$dir/root/usr/bin/busybox
@@ -40,7 +37,7 @@ for file in $(needed virtio_ring virtio_pci 9pnet_virtio 9p | awk '!seen[$0]++')
 	cp "$modules/$file" "$stage/guest/"
 	echo "/guest/${file##*/}"
 done >"$stage/guest/modules"
-printf '%s\n' "$PWD" "$*" "$pattern" >"$stage/guest/job"
+printf '%s\n' "$PWD" "${*@Q}" >"$stage/guest/job"
 for file in /etc/{alternatives,iproute2,ld.so.cache,protocols}; do
 	[ ! -e "$file" ] || cp -a "$file" "$stage/etc/"
 done
@@ -70,12 +67,9 @@ fail() {
 	exit 1
 }
 
-status=$(sed -n 's/^guest: the tests exited with //p' "$dir/test.log")
-passed=$(grep -c '^--- PASS' "$dir/test.log" || true)
+status=$(sed -n 's/^guest: the command exited with //p' "$dir/test.log")
 if [ -z "$status" ]; then
 	tail -n 30 "$dir/kernel.log" >&2
-	fail "the guest stopped before the tests ended; above is the end of its log"
+	fail "the guest stopped before the command ended; above is the end of its log"
 fi
-[ "$status" = 0 ] || fail "a test failed; see $dir/test.log"
-[ "$passed" -gt 0 ] || fail "no test matches $pattern"
-echo "ok: $passed passed on the kernel datapath of Linux $release."
+[ "$status" = 0 ] || fail "see $dir/test.log"

@@ -6,8 +6,7 @@ set -eu
 export PATH=/guest
 {
 	read -r checkout
-	read -r packages
-	read -r pattern
+	read -r command
 } </guest/job
 
 mkdir -p /dev /proc /sys /run /tmp /usr /var/lib /var/log
@@ -45,11 +44,8 @@ echo /guest/load >/proc/sys/kernel/modprobe
 exec >/dev/ttyS1 2>&1
 stty -F /dev/ttyS1 -onlcr
 status=0
-for package in $packages; do
-	cd "$checkout/$package"
-	PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin SLUICE_TEST_DATAPATH=system \
-		"$checkout/bin/kernel/${package##*/}.test" -test.v -test.timeout 45m -test.run "$pattern" </dev/null || status=$?
-done
-echo "guest: the tests exited with $status"
+cd "$checkout"
+PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin /usr/bin/bash -c "$command" </dev/null || status=$?
+echo "guest: the command exited with $status"
 stty -F /dev/ttyS1 -onlcr # returns once the port has sent it all
 reboot -f

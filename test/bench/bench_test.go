@@ -5,11 +5,14 @@ package bench_test
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -46,7 +49,7 @@ type result struct {
 func bench(t *testing.T, args ...string) (stdout, stderr string, status int) {
 	t.Helper()
 	var out, errOut bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), filepath.Join(rig.BinDir(), "sluicectl"), append([]string{"bench", "--cni-path", rig.ToolDir()}, args...)...)
+	cmd := exec.CommandContext(t.Context(), filepath.Join(rig.BinDir(), "sluicectl"), slices.Concat([]string{"bench"}, args, []string{"--cni-path", rig.ToolDir()})...)
 	cmd.Stdout, cmd.Stderr = &out, &errOut
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		t.Fatal(err)
@@ -74,7 +77,7 @@ func write(t *testing.T, dir, name, text string) string {
 }
 
 func TestEachArmConnectsItsPods(t *testing.T) {
-	want := []string{"global-lock", "one-worker", "unwrapped", "sluice", "bridge", "nothing", "heavy-wrapped"}
+	want := []string{"global-lock", "one-worker", "unwrapped", "sluice", "installed", "bridge", "bridge-chained", "nothing", "heavy-wrapped"}
 	r := benchJSON(t, 0, "--pods", "4", "--rounds", "2", "--arm", strings.Join(want, ","), "--log-dir", t.TempDir())
 	var names []string
 	for _, a := range r.Arms {
@@ -87,7 +90,7 @@ func TestEachArmConnectsItsPods(t *testing.T) {
 				t.Errorf("%s: the figures make no sense: %+v", a.Name, f)
 			}
 		}
-		if wrapped := slices.Contains([]string{"one-worker", "sluice", "heavy-wrapped"}, a.Name); wrapped != (a.Log != "") {
+		if wrapped := slices.Contains([]string{"one-worker", "sluice", "installed", "heavy-wrapped"}, a.Name); wrapped != (a.Log != "") {
 			t.Errorf("%s: kept the log %q", a.Name, a.Log)
 		} else if wrapped {
 			// Each round has four ADDs, four DELs, and the untimed first pod.
@@ -161,10 +164,49 @@ func TestAnArmThatIsNotInstalledIsNamed(t *testing.T) {
 	}
 }
 
+func TestTrafficIsMeasuredOnEveryPath(t *testing.T) {
+	stdout, stderr, status := bench(t, "traffic", "--rounds", "1", "--time", "20ms", "--json")
+	var r struct {
+		Paths []struct {
+			Arm                                              string
+			Nodes                                            int
+			GbitPerSecond, RoundTripUs, ConnectionsPerSecond spread
+		}
+	}
+	if err := json.Unmarshal([]byte(stdout), &r); err != nil || status != 0 {
+		t.Fatalf("exit status %d; %v\n%s%s", status, err, stdout, stderr)
+	}
+	var paths []string
+	for _, p := range r.Paths {
+		paths = append(paths, fmt.Sprint(p.Arm, p.Nodes))
+		if min(p.GbitPerSecond.Min, p.RoundTripUs.Min, p.ConnectionsPerSecond.Min) <= 0 {
+			t.Errorf("a figure is missing: %+v", p)
+		}
+	}
+	if diff := cmp.Diff([]string{"installed1", "policies1", "tso1", "bridge1", "installed2", "policies2", "bridge2"}, paths); diff != "" {
+		t.Errorf("paths (-want +got):\n%s", diff)
+	}
+}
+
+func TestABusyMachineGetsAWarning(t *testing.T) {
+	for range runtime.NumCPU() {
+		spinner := exec.CommandContext(t.Context(), "sh", "-c", "while :; do :; done")
+		spinner.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+		if err := spinner.Start(); err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = spinner.Wait() })
+	}
+	if stdout, stderr, status := bench(t, "--pods", "1", "--rounds", "1", "--arm", "nothing"); status != 0 || !strings.Contains(stdout, "too busy to measure on") {
+		t.Errorf("exit status %d:\n%s%s", status, stdout, stderr)
+	}
+}
+
 func TestWrongUsage(t *testing.T) {
 	for args, want := range map[string]string{
 		"--pods 0": "--pods", "--rounds -1": "--rounds", "--load flood": "--load", "--rate 5": "--load steady",
 		"--load steady --rate NaN": "--rate", "--arm sluise": `"sluise"`, "--datapath dpdk": "--datapath",
+		"traffic --time 0s": "--time", "traffic --rounds 0": "--rounds", "traffic --pods 5": "--pods",
 	} {
 		if _, stderr, status := bench(t, strings.Fields(args)...); status != 2 || !strings.Contains(stderr, want) {
 			t.Errorf("%s: exit status %d, want 2 and %q in:\n%s", args, status, want, stderr)

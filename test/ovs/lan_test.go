@@ -103,13 +103,15 @@ func plug(name string, space *os.File) error {
 }
 
 // noChecksumOffload makes a link's frames arrive with their checksums filled in, as on a wire.
-func noChecksumOffload(name string) error {
+func noChecksumOffload(name string) error { return setChecksumOffload(name, false) }
+
+func setChecksumOffload(name string, on bool) error {
 	tool, err := ethtool.NewEthtool()
 	if err != nil {
 		return err
 	}
 	defer tool.Close()
-	return tool.Change(name, map[string]bool{"tx-checksum-ip-generic": false})
+	return tool.Change(name, map[string]bool{"tx-checksum-ip-generic": on})
 }
 
 // routeServices sends the outside host's packets for any service to one node.

@@ -1,6 +1,7 @@
 package ovs_test
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -123,6 +124,47 @@ func TestADDOutwaitsTheDropsCachedForItsAddress(t *testing.T) {
 			s.newAgent().wantStatus(true, "as it should be")
 		})
 	}
+}
+
+// A DEL that the switch keeps waiting leaves the flush to the next ADD, so on a busy machine this takes some tries.
+func TestADDOutwaitsEachDepartureAtMostOnce(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, nil)
+	released := s.using(rig.ReleasedDir(t))
+	pods := s.pods("shop", "old", 2)
+	atOnce(t, pods, func(p *rig.Pod) error { return s.Add(rig.Context(t), p) })
+	released.del(pods[0])
+	if !s.awaitsRevalidation(s.Pod("shop", "first")) {
+		t.Error("no ADD flushed for a DEL of the first release")
+	}
+	if s.awaitsRevalidation(s.Pod("shop", "second")) {
+		t.Error("a second ADD flushed for the same DEL")
+	}
+	if !userspace { // which is emulated, and too slow for any DEL to flush
+		return
+	}
+	old, tries := pods[1], 0
+	rig.Eventually(t, "a DEL that flushes for itself", func() error {
+		s.del(old)
+		tries++
+		if old = s.Pod("shop", fmt.Sprint("new", tries)); s.awaitsRevalidation(old) {
+			return errors.New("the next ADD did")
+		}
+		return nil
+	})
+}
+
+// The next pod may get the datapath's number for this port, and its ADD does not wait for this drop to go.
+func TestADDOutwaitsNoDropForAnotherPodsMAC(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, nil)
+	p := s.MustAdd("shop", "leaving")
+	s.Must("ovs-ofctl", "del-flows", "sluice0", "table=0,in_port=32768")
+	keepSending(t, p, p.Gateway(v4), "late")
+	rig.Eventually(t, "a cached drop for that MAC alone", func() error {
+		_, err := s.Run(t.Context(), "sh", "-c", "ovs-appctl dpif/dump-flows sluice0 | grep -q 'eth(src=0a:5c:0a:80:01:02).*actions:drop'")
+		return err
+	})
 }
 
 // The datapath keeps a flow to a pod that has gone, as a drop, until it has been

@@ -54,6 +54,7 @@ func Run(ctx context.Context, s Settings, arms []Arm) (*Result, error) {
 		return nil, fmt.Errorf("no arm can run; for %s, %s", result.LeftOut[0].Arm, result.LeftOut[0].Why)
 	}
 
+	plays, busy := 0, 0
 	rounds := make([][]*round, len(arms))
 	for number := range s.Rounds {
 		for turn := range arms {
@@ -65,9 +66,10 @@ func Run(ctx context.Context, s Settings, arms []Arm) (*Result, error) {
 			if err != nil {
 				return nil, fmt.Errorf("arm %s: %w", arms[i].Name, err)
 			}
-			rounds[i] = append(rounds[i], r)
+			rounds[i], plays, busy = append(rounds[i], r), plays+r.plays, busy+r.busy
 		}
 	}
+	result.Warnings = busyWarnings(busy, plays)
 	for i, a := range arms {
 		summary, err := summarise(s, a, rounds[i])
 		if err != nil {

@@ -6,6 +6,8 @@
 // of DELs. The arms take turns round by round, so that a machine whose speed drifts affects
 // them all alike. Compare only figures of one run.
 //
+// [RunTraffic] measures what the pods' traffic then gets, in the same way.
+//
 // The pods have no cgroups, so they are never paced: test/e2e measures that, on a real kubelet.
 //
 // There is no lock order to keep. The one mutex, a round's, guards its progress and is never

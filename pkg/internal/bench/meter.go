@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"fmt"
 	"os/exec"
 	"runtime"
 	"strings"
@@ -88,21 +89,31 @@ func memoryUsed() (bytes int64) {
 	return bytes
 }
 
-// awaitIdle lets the kernel finish with the last wave, or the last node, for a few seconds at most.
-func awaitIdle(ctx context.Context) {
+// awaitIdle lets the kernel finish with the last wave, or the last node, for a few
+// seconds at most. It reports whether the machine has then become idle.
+func awaitIdle(ctx context.Context) bool {
 	const window = 100 * time.Millisecond
 	busy := func() time.Duration {
 		stat, _ := machineProc.Stat()
 		cpu := stat.CPUTotal
-		return seconds(cpu.User + cpu.Nice + cpu.System + cpu.IRQ + cpu.SoftIRQ)
+		return seconds(cpu.User + cpu.Nice + cpu.System + cpu.IRQ + cpu.SoftIRQ + cpu.Steal)
 	}
 	for giveUp := time.Now().Add(3 * time.Second); ctx.Err() == nil && time.Now().Before(giveUp); {
 		before := busy()
 		time.Sleep(window)
 		if busy()-before <= window*time.Duration(runtime.NumCPU())/5 {
-			return
+			return true
 		}
 	}
+	return false
+}
+
+// busyWarnings takes the number of measurements that began on a busy machine, and that of all.
+func busyWarnings(busy, all int) []string {
+	if busy == 0 {
+		return []string{}
+	}
+	return []string{fmt.Sprintf("The machine is too busy to measure on: other work took over a fifth of its CPU before %d of %d measurements. Stop that work, and run again.", busy, all)}
 }
 
 // A Machine is where a result was measured.

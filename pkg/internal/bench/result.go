@@ -25,6 +25,7 @@ type Result struct {
 	Machine  Machine   `json:"machine"`
 	Arms     []Summary `json:"arms"`
 	LeftOut  []LeftOut `json:"leftOut"`
+	Warnings []string  `json:"warnings"`
 }
 
 // LeftOut names an arm that could not run.
@@ -65,6 +66,12 @@ type Spread struct {
 	Median float64 `json:"median"`
 	Min    float64 `json:"min"`
 	Max    float64 `json:"max"`
+}
+
+func spreadOf(values []float64) Spread {
+	slices.Sort(values)
+	last := len(values) - 1
+	return Spread{Median: (values[last/2] + values[(last+1)/2]) / 2, Min: values[0], Max: values[last]}
 }
 
 // Failures counts the calls that failed in any arm.
@@ -116,9 +123,7 @@ func figures(waves []wave) Figures {
 		for i, w := range waves {
 			values[i] = figure(w)
 		}
-		slices.Sort(values)
-		last := len(values) - 1
-		return Spread{Median: (values[last/2] + values[(last+1)/2]) / 2, Min: values[0], Max: values[last]}
+		return spreadOf(values)
 	}
 	took := func(q float64) Spread {
 		return over(func(w wave) float64 {

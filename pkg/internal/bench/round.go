@@ -30,8 +30,9 @@ type wave struct {
 
 // A round is one arm's pods on one node.
 type round struct {
-	add, del wave
-	log      []byte // the meta-plugin's timing log
+	add, del    wave
+	log         []byte // the meta-plugin's timing log
+	plays, busy int    // the second counts those that began on a busy machine
 
 	settings Settings
 	stage    *stage
@@ -146,7 +147,9 @@ func (r *round) play(ctx context.Context, step string, calls []*call) cost {
 		})
 	}
 	inside.Wait()
-	awaitIdle(ctx)
+	if r.plays++; !awaitIdle(ctx) {
+		r.busy++
+	}
 	stop := meter(r.stage.Node)
 	start = time.Now()
 	close(started)

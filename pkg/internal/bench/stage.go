@@ -43,6 +43,21 @@ type pod struct {
 // newStage adds one pod before any clock starts. That makes the bridge in every
 // arm, reads the programs into memory, and gives the other pods one to talk to.
 func newStage(ctx context.Context, s Settings, a Arm, cgroup *memoryCgroup) (*stage, error) {
+	st, err := newEmptyStage(ctx, s, a, cgroup)
+	if err != nil {
+		return nil, err
+	}
+	if err = st.makeBridges(ctx, s.Datapath); err == nil {
+		err = st.addFirst(ctx)
+	}
+	if err != nil {
+		st.Close()
+		return nil, err
+	}
+	return st, nil
+}
+
+func newEmptyStage(ctx context.Context, s Settings, a Arm, cgroup *memoryCgroup) (*stage, error) {
 	list, err := libcni.NetworkConfFromBytes(a.conflist())
 	if err != nil {
 		return nil, err
@@ -59,15 +74,7 @@ func newStage(ctx context.Context, s Settings, a Arm, cgroup *memoryCgroup) (*st
 	if err != nil {
 		return nil, err
 	}
-	st := &stage{Node: n, arm: a, list: list, cni: libcni.NewCNIConfig(append(visible, scriptDir), newLauncher(cgroup))}
-	if err = st.makeBridges(ctx, s.Datapath); err == nil {
-		err = st.addFirst(ctx)
-	}
-	if err != nil {
-		n.Close()
-		return nil, err
-	}
-	return st, nil
+	return &stage{Node: n, arm: a, list: list, cni: libcni.NewCNIConfig(append(visible, scriptDir), newLauncher(cgroup))}, nil
 }
 
 func (st *stage) makeBridges(ctx context.Context, datapath string) error {

@@ -20,14 +20,18 @@ func (r *Result) Title() string {
 	}[s.Load]
 }
 
-func (r *Result) method() string {
-	m, rounds := r.Machine, "One round"
-	if r.Settings.Rounds > 1 {
-		rounds = fmt.Sprintf("Medians of %d rounds", r.Settings.Rounds)
+func (r *Result) method() string { return r.Machine.method(r.Settings.Rounds, r.Settings.Datapath) }
+
+func (m Machine) method(rounds int, datapath string) string {
+	figures := "One round"
+	if rounds > 1 {
+		figures = fmt.Sprintf("Medians of %d rounds", rounds)
 	}
 	return fmt.Sprintf("%s on %s (%s), Linux %s, Open vSwitch %s with the %s datapath.",
-		rounds, console.Count(m.CPUs, "CPU"), m.Model, m.Kernel, m.OVS, r.Settings.Datapath)
+		figures, console.Count(m.CPUs, "CPU"), m.Model, m.Kernel, m.OVS, datapath)
 }
+
+func (l LeftOut) String() string { return fmt.Sprintf("%s: left out, since %s.", l.Arm, l.Why) }
 
 type table struct {
 	Header []string
@@ -116,9 +120,9 @@ func (r *Result) notes() []string {
 		notes = append(notes, note)
 	}
 	for _, out := range r.LeftOut {
-		notes = append(notes, fmt.Sprintf("%s: left out, since %s.", out.Arm, out.Why))
+		notes = append(notes, out.String())
 	}
-	return notes
+	return append(notes, r.Warnings...)
 }
 
 // Write prints the result for a person.

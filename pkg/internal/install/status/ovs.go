@@ -67,6 +67,9 @@ func (s *Status) inspectOVS(ctx context.Context, pods *network.Network, config *
 	for _, advice := range found.Advice {
 		s.addf("ovs", Warning, "%s", advice)
 	}
+	for _, hint := range found.Hints {
+		s.addf("speed", OK, "%s", hint)
+	}
 	for _, warning := range found.Policies.Warnings {
 		s.addf(policiesCheck, Warning, "%s", warning)
 	}

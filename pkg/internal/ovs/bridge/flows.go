@@ -36,6 +36,15 @@ func (c *Client) SendFlows(flows []openflow.Flow, lists []openflow.Message) open
 	return c.flows.Begin(append(each(flows, openflow.Add), lists...)...)
 }
 
+// DeleteFlows removes those that have the cookie.
+func (c *Client) DeleteFlows(cookie uint64) error {
+	if err := c.DialFlows(); err != nil {
+		return err
+	}
+	_, err := c.flows.Exchange(openflow.Delete(cookie))
+	return err
+}
+
 // ReplaceFlows removes the flows that have one of the cookies, and adds others.
 // Packets see the whole change or none of it.
 func (c *Client) ReplaceFlows(cookies []uint64, flows []openflow.Flow) error {
@@ -70,8 +79,8 @@ func (c *Client) Idle() bool {
 //
 // It waits for the end of two rounds of revalidation, since the first may have
 // begun too early. Rounds are half a second apart unless flows change, so it
-// keeps rewriting one that is already there.
-func (c *Client) Revalidate(present openflow.Flow) error {
+// keeps deleting flows that are not there. The client must have dialled.
+func (c *Client) Revalidate() error {
 	control, err := c.control()
 	if err != nil {
 		return err
@@ -87,8 +96,9 @@ func (c *Client) Revalidate(present openflow.Flow) error {
 		}
 		done <- err
 	}()
+	const unused = 1<<64 - 2 // a cookie
 	for {
-		if _, err := c.flows.Exchange(openflow.Add(present)); err != nil {
+		if _, err := c.flows.Exchange(openflow.Delete(unused)); err != nil {
 			return err
 		}
 		select {

@@ -14,6 +14,9 @@ import (
 // Type is the delegate's name in a config.
 const Type = "sluice-ovs"
 
+// The defaults of "bridge" and "stateDir".
+const DefaultBridge, DefaultStateDir = "sluice0", "/run/sluice-ovs"
+
 // The datapaths of Open vSwitch.
 const (
 	Kernel    = "system"
@@ -108,7 +111,7 @@ func ForDel(o cni.Object) *Config {
 
 func defaults() *Config {
 	return &Config{
-		Bridge: "sluice0", Datapath: Kernel, OVSRunDir: "/run/openvswitch", StateDir: "/run/sluice-ovs",
+		Bridge: DefaultBridge, Datapath: Kernel, OVSRunDir: "/run/openvswitch", StateDir: DefaultStateDir,
 		Masquerade: true, VXLANPort: 4789,
 	}
 }

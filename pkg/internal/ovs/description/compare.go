@@ -83,6 +83,7 @@ type Delta struct {
 	Flows                    Change[openflow.Flow]
 	TunnelRoutes             Change[bridge.TunnelRoute]
 	Links                    Change[links.Link]
+	SoftLinks                Change[links.SoftLink]
 	Sysctls                  Change[links.Sysctl]
 	Addresses                Change[links.Address]
 	Neighbours               Change[links.Neighbour]
@@ -104,6 +105,7 @@ func Compare(want, have Node) Delta {
 		Flows:        flows.compare(want.Flows, have.Flows, &all),
 		TunnelRoutes: tunnelRoutes.compare(want.TunnelRoutes, have.TunnelRoutes, &all),
 		Links:        interfaces.compare(want.Links, have.Links, &all),
+		SoftLinks:    softLinks.compare(want.SoftLinks, have.SoftLinks, &all),
 		Sysctls:      sysctls.compare(want.Sysctls, have.Sysctls, &all),
 		Addresses:    addresses.compare(want.Addresses, have.Addresses, &all),
 		Neighbours:   neighbours.compare(want.Neighbours, have.Neighbours, &all),
@@ -124,7 +126,7 @@ func Compare(want, have Node) Delta {
 
 type element interface {
 	bridge.Settings | bridge.Port | string | bridge.Timeouts | openflow.Flow | bridge.TunnelRoute |
-		links.Link | links.Sysctl | links.Address | links.Neighbour | links.Route | links.Redirect |
+		links.Link | links.SoftLink | links.Sysctl | links.Address | links.Neighbour | links.Route | links.Redirect |
 		firewall.Chain | firewall.Rule | firewall.Set | firewall.Element | Lease | Record
 }
 

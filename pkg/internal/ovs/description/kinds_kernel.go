@@ -31,6 +31,21 @@ var interfaces = kind[links.Link]{
 	},
 }
 
+var softLinks = kind[links.SoftLink]{
+	name: KindLink,
+	key:  func(l links.SoftLink) string { return l.Name },
+	about: func(l links.SoftLink) Difference {
+		if id := podNamed(l.Name); id != 0 {
+			return Difference{Name: "the pod's end of the veth " + l.Name, Pod: id}
+		}
+		return Difference{Name: "the gateway interface " + l.Name}
+	},
+	alterations: func(a *alterations, _, have links.SoftLink) {
+		a.note(have.Offloads, "has offloads on, which the switch cannot take")
+		a.note(have.Unknown != "", "may have offloads on, which the switch cannot take, and is out of reach ("+have.Unknown+"): delete the pod")
+	},
+}
+
 var sysctls = kind[links.Sysctl]{
 	name: KindSysctl,
 	key:  func(s links.Sysctl) string { return s.Path },

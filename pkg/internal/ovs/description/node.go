@@ -34,6 +34,7 @@ type Node struct {
 
 	// In the kernel.
 	Links          []links.Link
+	SoftLinks      []links.SoftLink
 	Sysctls        []links.Sysctl
 	Addresses      []links.Address
 	Neighbours     []links.Neighbour
@@ -92,6 +93,7 @@ type Inputs struct {
 	// IdleGateways are those of an IPAM plugin's ranges that may stay though no pod uses them.
 	IdleGateways []model.Gateway
 	Shapers      map[string]bool // see links.Shapers
+	TSO          links.TSO       // the gateway's
 	Conntrack    Conntrack
 	Start        string // see bridge.Client.Start
 	SocketDir    string // see bridge.Client.SocketDir
@@ -130,6 +132,7 @@ func Of(in Inputs) Node {
 	if len(tunnels.Peers) > 0 {
 		n.Ports = append(n.Ports, tunnelPort(shared))
 	}
+	n.SoftLinks = SoftLinks(shared.Bridge, in.TSO, len(tunnels.Peers) > 0, in.Pods)
 	n.Add(OfPeers(shared, tunnels, mtu))
 	if in.IgnoresIPv6Source {
 		n.TunnelRoutes = tunnels.ipv6Routes(in.Uplinks)

@@ -48,11 +48,17 @@ func ProxiesOf(id model.ID, p model.Pod) (proxies []links.Neighbour) {
 }
 
 // InterfaceOf returns a pod's end of its veth, but for its routes and limits.
-// That end is the pod's own to change, so CHECK looks at it and repair does not.
+// That end is the pod's own to change, so CHECK looks at it, and repair only at [SoftLinks].
 func InterfaceOf(shared model.Network, id model.ID, p model.Pod) links.Interface {
+	offloads := links.AllOffloads
+	if p.Link.OffloadsIn != "" {
+		offloads = links.TCPOffloads
+	} else if shared.Userspace {
+		offloads = links.NoOffloads
+	}
 	return links.Interface{
 		Veth:      links.Veth{Host: vethOf(id, p), PodName: p.IfName, PodMAC: p.MAC()},
-		Addresses: p.Addresses, SoftChecksums: shared.Userspace,
+		Addresses: p.Addresses, Offloads: offloads,
 	}
 }
 

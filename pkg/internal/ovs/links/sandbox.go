@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"unsafe"
 
 	"github.com/containernetworking/cni/pkg/types"
 	"github.com/containernetworking/plugins/pkg/ns"
@@ -64,11 +63,9 @@ func (s *Sandbox) CheckVacant(ifName string) error {
 // An Interface is a pod's end of its veth.
 type Interface struct {
 	Veth
-	Addresses []model.Address
-	Routes    []*types.Route // beside those to its own subnets
-	// SoftChecksums is for the userspace datapath, which would pass on a checksum
-	// that the pod had left to the hardware. Ping works regardless; TCP does not.
-	SoftChecksums   bool
+	Addresses       []model.Address
+	Routes          []*types.Route // beside those to its own subnets
+	Offloads        Offloads
 	Egress, Ingress Limit
 }
 
@@ -94,10 +91,8 @@ func (s *Sandbox) Connect(i Interface, before Routing) ([]*types.Route, error) {
 }
 
 func (s *Sandbox) bringUp(link netlink.Link, i Interface) error {
-	if i.SoftChecksums {
-		if err := s.disableChecksumOffload(link.Attrs().Name); err != nil {
-			return fmt.Errorf("turning off checksum offload: %w", err)
-		}
+	if err := s.LimitOffloads(i.PodName, i.Offloads); err != nil {
+		return err
 	}
 	// A link-local address could reach nobody. This fails where IPv6 is off.
 	const noLinkLocal = 1
@@ -106,20 +101,6 @@ func (s *Sandbox) bringUp(link netlink.Link, i Interface) error {
 		return err
 	}
 	return s.netlink.LinkSetUp(link)
-}
-
-func (s *Sandbox) disableChecksumOffload(name string) error {
-	var request struct {
-		name  [unix.IFNAMSIZ]byte
-		value *[2]uint32
-		_     [16]byte
-	}
-	copy(request.name[:], name)
-	request.value = &[2]uint32{unix.ETHTOOL_STXCSUM, 0}
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(s.ioctl), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
-		return errno
-	}
-	return nil
 }
 
 func (s *Sandbox) addAddress(link netlink.Link, a model.Address) error {

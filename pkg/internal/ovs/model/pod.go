@@ -67,6 +67,8 @@ type Link struct {
 	InSandbox bool `json:"inSandbox,omitempty"`
 	// PodKey is the pod's own part of its [Key].
 	PodKey uint32 `json:"podKey,omitempty"`
+	// OffloadsIn is the pod's namespace, if it was given offloads that repair may have to turn off.
+	OffloadsIn string `json:"offloadsIn,omitempty"`
 }
 
 // Key returns what the pod's packets carry.

@@ -37,6 +37,7 @@ type addition struct {
 	pod   model.Pod       // which has addresses once it has a slot
 	// returning is true if the same attachment had a port before, and reused if its addresses had an owner.
 	returning, reused bool
+	mayFollowAnother  bool            // a pod that has just left may have had its addresses or its MAC
 	cachedDrops       bool            // may be there, of packets that were sent to its addresses before it came
 	iface             links.Interface // once the veth has been made
 }
@@ -68,7 +69,7 @@ func (s *session) add(req *cni.Request, chained func(string) bool) ([]byte, erro
 
 // attempt is the whole of an ADD. It may be run again, and then keeps what it has done.
 func (a *addition) attempt() error {
-	for _, step := range []func() error{a.findBridge, a.claim, a.checkNode, a.forgetLastOwner, a.attach, a.confirmLease} {
+	for _, step := range []func() error{a.findBridge, a.claim, a.checkNode, a.forgetLastOwner, a.attach, a.confirmOffloads, a.confirmLease} {
 		if err := step(); err != nil {
 			return err
 		}

@@ -90,6 +90,12 @@ func (r *repair) applyKernel(v snapshot) error {
 			errs = append(errs, l.Fix())
 		}
 	}
+	for _, l := range v.SoftLinks.Set {
+		// A pod that is out of reach must not keep others from starting. Inspection goes on naming it.
+		if err := l.Set(); l.NetNS == "" {
+			errs = append(errs, err)
+		}
+	}
 	// Changing the link or an address may take routes and neighbours along.
 	routes, neighbours := v.Routes.Set, v.Neighbours.Set
 	ipv6WasOff := slices.ContainsFunc(v.Sysctls.Set, func(s links.Sysctl) bool { return strings.HasSuffix(s.Path, "/disable_ipv6") })
@@ -140,7 +146,7 @@ func (r *repair) applyFlows(v snapshot) error {
 	if len(v.members) == 0 || !slices.ContainsFunc(v.members, func(m member) bool { return m.hasVeth || !m.busy }) {
 		return nil // no pod has sent anything to be cached
 	}
-	return r.ovs.Revalidate(r.Markers(v.inputs.Start, nil)[0])
+	return r.ovs.Revalidate()
 }
 
 func (r *repair) applyLeases(first, v snapshot) error {
@@ -149,7 +155,7 @@ func (r *repair) applyLeases(first, v snapshot) error {
 		leases[l.Slot], size = l.Pod, max(size, l.Slot+1)
 	}
 	// Under other subnets, a slot that was never used may stand for an address that was.
-	mayBeUsed := len(first.Addresses.Remove) > 0 || (!r.table.Sound() && first.hadPodsBefore()) || (!r.table.IsFor(r.Fingerprint) && !r.store.LastDeparture().IsZero())
+	mayBeUsed := len(first.Addresses.Remove) > 0 || (!r.table.Sound() && first.hadPodsBefore()) || (!r.table.IsFor(r.Fingerprint) && !r.store.Departures().Last.IsZero())
 	if r.table.Size() < size || (mayBeUsed && !r.table.IsFor(r.Fingerprint)) {
 		return r.table.Rebuild(size, leases, mayBeUsed)
 	}

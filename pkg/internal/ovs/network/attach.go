@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
@@ -23,7 +22,7 @@ func (a *addition) hasVeth() bool { return a.iface.Host.Name != "" }
 
 func (a *addition) hasIPv6() bool { return slices.ContainsFunc(a.pod.Addrs(), netip.Addr.Is6) }
 
-// checkNode looks at what the pod needs of the node's kernel, and learns the pod's MTU.
+// checkNode looks at what the pod needs of the node's kernel, and learns the pod's MTU and offloads.
 func (a *addition) checkNode() error {
 	mtu := a.gateway.MTU()
 	for _, addr := range a.pod.Addrs() {
@@ -44,10 +43,12 @@ func (a *addition) checkNode() error {
 	if err = cmp.Or(err, firewall.CheckRuleCount(a.shared(), a.rules)); err != nil {
 		return fault{err}
 	}
-	if mtu == a.pod.Link.MTU || a.hasVeth() {
-		return nil
+	link := a.pod.Link
+	link.MTU = mtu
+	if link.OffloadsIn, err = a.offloadsIn(); err != nil || link == a.pod.Link || a.hasVeth() {
+		return err
 	}
-	a.pod.Link.MTU = mtu
+	a.pod.Link = link
 	return a.withTable(a.keepSlot)
 }
 
@@ -107,12 +108,7 @@ func (a *addition) attach() error {
 	if err := a.awaitLinkChanges(); err != nil {
 		return fault{err}
 	}
-	// What was cached for a pod that has left turns into drops. Any departure counts, not only that
-	// of this address's last owner: the datapath has port numbers of its own, and reuses them at once.
-	if a.cachedDrops || time.Since(a.store.LastDeparture()).Abs() < pipeline.CacheLife {
-		return asFault(a.ovs.Revalidate(part.Flows[0]))
-	}
-	return nil
+	return asFault(a.outwaitCache())
 }
 
 // sendFlows also asks for the bridge's markers, and whether anyone has been sending

@@ -82,10 +82,12 @@ func (s *session) inspectPod(id model.ID, pod model.Pod, rows bridge.Rows) ([]de
 		return nil, err
 	}
 	have := description.Node{Settings: rows.Settings, Ports: slices.Collect(maps.Values(rows.Ports)), Links: slices.Collect(maps.Values(found))}
-	if _, _, err := s.readKernel(&have); err != nil {
+	gateway, _, err := s.readKernel(&have)
+	if err != nil {
 		return nil, err
 	}
-	if err := s.ovs.DialFlows(); err != nil {
+	tso, err := gateway.TSO()
+	if err = cmp.Or(err, s.ovs.DialFlows()); err != nil {
 		return nil, err
 	}
 	own := model.GatewaysOf(pod.Addresses)
@@ -93,6 +95,8 @@ func (s *session) inspectPod(id model.ID, pod model.Pod, rows bridge.Rows) ([]de
 	mtu := cmp.Or(found[s.Config.Bridge].MTU, rows.Ports[s.Config.Bridge].MTU)
 	want := description.OfShared(s.Network, shared, description.MTU{Pod: mtu, Gateway: mtu})
 	want.Add(description.OfPod(shared, id, pod, s.Config.TenantOf(pod.Namespace)))
+	want.SoftLinks = description.SoftLinks(s.Config.Bridge, tso, false, []description.Pod{{ID: id, Pod: pod, HasVeth: true}})
+	have.SoftLinks = links.ReadSoftLinks(want.SoftLinks)
 
 	marker, first := s.Markers(s.ovs.Start(), nil)[0], s.FirstReleaseMarker(s.ovs.Start(), nil)
 	if have.Flows, err = s.ovs.Flows(append(pipeline.DropCookies(), pipeline.PodCookie(id), pipeline.SharedCookie, marker.Cookie, first.Cookie)...); err != nil {

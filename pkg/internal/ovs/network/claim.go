@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
@@ -157,7 +158,8 @@ func (a *addition) takeSlot(table *state.Table) error {
 		pod.Addresses = request.Addresses(subnets, slot)
 	}
 	a.returning = table.Remembers(a.id)
-	a.reused = table.WasUsed(slot) || (len(chosen) > 0 && !a.store.LastDeparture().IsZero())
+	a.reused = table.WasUsed(slot) || (len(chosen) > 0 && !a.store.Departures().Last.IsZero())
+	a.mayFollowAnother = len(chosen) > 0 || a.asked.mac != "" || table.MayBeFreedWithin(slot, pipeline.CacheLife)
 	a.pod, a.begun = pod, true
 	return a.keepSlot(table)
 }

@@ -48,7 +48,8 @@ func partsOf(t *testing.T, n description.Node) (parts []part) {
 			return
 		}
 		// The kernel's datapath has neither, and nor has a newer switch the second.
-		mayLack := (v.Type() == reflect.TypeOf(n.Timeouts) && datapath != "netdev") || v.Type() == reflect.TypeOf(n.TunnelRoutes)
+		mayLack := (v.Type() == reflect.TypeOf(n.Timeouts) && datapath != "netdev") || v.Type() == reflect.TypeOf(n.TunnelRoutes) ||
+			v.Type() == reflect.TypeOf(n.SoftLinks) // which take a switch with TSO; test/ovs has that
 		if v.Len() == 0 && !mayLack {
 			t.Errorf("the test's node has no %s", v.Type().Elem())
 		}

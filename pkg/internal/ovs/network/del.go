@@ -88,11 +88,16 @@ func (s *session) remove(id model.ID, finish func(model.Pod) error) error {
 		return cmp.Or(links.Delete(id.Name()), err)
 	}
 	held, reopened := table.Holds(id), s.store.Reopened()
+	flushes, unmark := false, func() {}
 	if held || !table.Sound() {
-		defer s.store.MarkLeaving(id)()
+		flushes, unmark = s.store.MarkLeaving(id, held)
 	}
+	defer unmark()
 	unlock()
 
+	if flushes {
+		s.flush(id)
+	}
 	pod, err := s.detach(id, held)
 	if err == nil {
 		err = finish(pod)

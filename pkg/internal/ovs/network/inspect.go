@@ -19,6 +19,7 @@ type Inspection struct {
 	Differences []description.Difference
 	// Advice is what may be wrong with the config on this node, though all is as described.
 	Advice   []string
+	Hints    []string // on what would make it faster
 	Policies PolicyStatus
 
 	flows       int // that the node should have
@@ -117,6 +118,9 @@ func (s *session) advise(v snapshot, i *Inspection) {
 	}
 	if v.peersLost {
 		i.Advice = append(i.Advice, "the list of other nodes has gone with the state folder, so their tunnels cannot be repaired: sluice-agent restores it from Kubernetes")
+	}
+	if s.wouldGainFromTSO(v) {
+		i.Hints = append(i.Hints, tsoHint)
 	}
 	in := v.inputs
 	if fits := description.TunnelsOf(in.Peers, in.Uplinks, in.NodeAddress, nil).MTU; fits != 0 && s.Config.MTU > fits {

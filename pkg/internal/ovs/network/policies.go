@@ -98,7 +98,7 @@ func (e *Enforcer) update(ctx context.Context, p model.Policies, data []byte) (s
 		return storeErr, s.explain(err)
 	}
 	s.reservations.Close()
-	return storeErr, s.explain(s.ovs.Revalidate(pipeline.PolicyMarker(p.Version)))
+	return storeErr, s.explain(s.ovs.Revalidate())
 }
 
 // apply sends only the flows that differ from those it sent last, if the bridge still has those.

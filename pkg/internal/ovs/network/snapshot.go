@@ -73,6 +73,7 @@ func (s *session) readWanted(v *snapshot) (err error) {
 	if have.Sysctls, err = links.ReadSysctls(want.Sysctls); err != nil {
 		return err
 	}
+	have.SoftLinks = links.ReadSoftLinks(want.SoftLinks)
 	if have.Redirects, err = links.ReadRedirects(want.Redirects); err != nil {
 		return err
 	}
@@ -194,6 +195,9 @@ func (s *session) readInputs(v *snapshot, why purpose) error {
 	v.peersLost = in.Record.StoredPeers && !s.store.HasPeerList()
 	in.Record.StoredPeers = v.peersLost || len(in.Peers) > len(s.Config.Peers)
 	if in.Uplinks, err = links.ReadUplinks(addressesOf(in.Peers), v.routes); err != nil {
+		return err
+	}
+	if in.TSO, err = v.gateway.TSO(); err != nil {
 		return err
 	}
 	if in.Shapers, err = links.Shapers(); err != nil {

@@ -6,6 +6,7 @@
 package pipeline
 
 import (
+	"net"
 	"net/netip"
 	"slices"
 
@@ -52,6 +53,8 @@ const (
 	dstNamespace, dstPod = of.Reg8, of.Reg9
 )
 
+var broadcastMAC = net.HardwareAddr{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
+
 // proxyND is the priority of the flows that let a guest in a pod solicit any neighbour.
 const proxyND = 110
 
@@ -60,6 +63,8 @@ func Shared(n model.Network) []of.Flow {
 	b := builder{cookie: SharedCookie}
 
 	b.add(source, 100, fromNode).do(of.Set(srcPod.Is(model.NoPod))).to(fromGateway)
+	// Looking at the MAC keeps a cached drop from covering the next pod that the datapath gives this port's number.
+	b.add(source, 1, of.EthSrc.MAC(broadcastMAC)).drop(DropSource)
 	b.add(source, 0).drop(DropSource)
 
 	b.add(fromPod, 0).to(destination)

@@ -116,7 +116,8 @@ func TestVersion1Locks(t *testing.T) {
 	defer s.Close()
 	_, _, err := s.LockTable(t.Context())
 	must(t, errors.Join(err, s.LockPod(t.Context(), podID)))
-	defer s.MarkLeaving(podID)()
+	_, unmark := s.MarkLeaving(podID, false)
+	defer unmark()
 
 	f, err := lockfile.OpenToRead(filepath.Join(s.dir, "locks.v1"))
 	must(t, err)

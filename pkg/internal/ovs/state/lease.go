@@ -1,6 +1,8 @@
 package state
 
 import (
+	"time"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
@@ -56,6 +58,12 @@ func (t *Table) Remembers(id model.ID) bool {
 func (t *Table) WasUsed(slot int) bool {
 	owner, _ := t.cell(slot + 1)
 	return owner != 0
+}
+
+// MayBeFreedWithin reports whether a free slot may have had an owner within that time.
+func (t *Table) MayBeFreedWithin(slot int, age time.Duration) bool {
+	owner, freed := t.cell(slot + 1)
+	return owner == someone || (owner != 0 && freed+uint64(age) > now())
 }
 
 // Changed returns the pods that have taken or freed a slot since an earlier table was read.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
@@ -24,6 +23,9 @@ func podLock(id model.ID) lockfile.Key { return lockfile.Key(id) }
 
 // deletionLock is held as well from the moment that a pod may no longer be put back.
 func deletionLock(id model.ID) lockfile.Key { return firstDeletion + lockfile.Key(id) }
+
+// flushLock is held as well by a DEL that keeps the pod's port until the datapath has dropped what it cached for the pod.
+func flushLock(id model.ID) lockfile.Key { return lastDeletion + lockfile.Key(id) }
 
 // LockPod keeps other calls and repair from removing a pod, until the Store is closed.
 func (s *Store) LockPod(ctx context.Context, id model.ID) error {
@@ -117,45 +119,3 @@ func (s *Store) TableIsLocked() bool { return s.heldByOthers(tableLock, tableLoc
 
 // IsBusy reports whether another Store holds a pod's lock.
 func (s *Store) IsBusy(id model.ID) bool { return s.heldByOthers(podLock(id), podLock(id)) }
-
-// IsLeaving reports whether another Store has marked the pod.
-func (s *Store) IsLeaving(id model.ID) bool {
-	return s.heldByOthers(deletionLock(id), deletionLock(id))
-}
-
-// MarkLeaving tells repair not to put a pod back, until unmark is called or the
-// process dies. The table lock must be held, so that no repair is half done.
-func (s *Store) MarkLeaving(id model.ID) (unmark func()) {
-	locks := s.locks
-	_ = locks.Share(deletionLock(id)) // nobody holds it exclusively
-	s.NoteDeparture()
-	return func() {
-		s.NoteDeparture()
-		locks.Unlock(deletionLock(id))
-	}
-}
-
-// NoteDeparture records that a pod has left now. The time is kept as the lock
-// file's modification time, because setting that needs no free space, and the
-// file's size is 1 once there has been a departure.
-func (s *Store) NoteDeparture() {
-	if s.folder != nil {
-		_ = s.locks.Truncate(1)
-	}
-}
-
-// LastDeparture returns when a pod last left: now if one is leaving or that
-// cannot be told, and the zero time if none has. A lock must be held.
-func (s *Store) LastDeparture() time.Time {
-	if s.heldByOthers(firstDeletion, lastDeletion) {
-		return time.Now()
-	}
-	switch info, err := s.locks.Stat(); {
-	case err != nil:
-		return time.Now()
-	case info.Size() == 0:
-		return time.Time{}
-	default:
-		return info.ModTime()
-	}
-}

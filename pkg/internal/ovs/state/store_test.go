@@ -44,7 +44,7 @@ func TestDeparturesAreSeenByOthers(t *testing.T) {
 	watcher := newStore(t, 1)
 	check := func(when string, leaving, lately bool) {
 		t.Helper()
-		got := []bool{watcher.IsLeaving(idOf(0)), watcher.IsLeaving(idOf(1)), time.Since(watcher.LastDeparture()) < time.Hour}
+		got := []bool{watcher.IsLeaving(idOf(0)), watcher.IsLeaving(idOf(1)), time.Since(watcher.Departures().Last) < time.Hour}
 		if diff := cmp.Diff([]bool{leaving, false, lately}, got); diff != "" {
 			t.Errorf("%s: this pod, another, any lately (-want +got):\n%s", when, diff)
 		}
@@ -54,7 +54,7 @@ func TestDeparturesAreSeenByOthers(t *testing.T) {
 	for _, killed := range []bool{false, true} {
 		s := watcher.another(t)
 		must(t, s.LockPod(t.Context(), idOf(0)))
-		unmark := s.MarkLeaving(idOf(0))
+		_, unmark := s.MarkLeaving(idOf(0), false)
 		check("during a DEL", true, true)
 		if !killed {
 			unmark()

@@ -138,6 +138,22 @@ func (f File) Held(first, last Key) (Key, bool) {
 	return Key(probe.Start / 2), true
 }
 
+// HeldUpTo is [File.Held] for as many as n locks.
+func (f File) HeldUpTo(n int, first, last Key) []Key {
+	if n == 0 {
+		return nil
+	}
+	k, ok := f.Held(first, last)
+	if !ok {
+		return nil
+	}
+	held := []Key{k}
+	if k > first {
+		held = append(held, f.HeldUpTo(n-len(held), first, k-1)...)
+	}
+	return append(held, f.HeldUpTo(n-len(held), max(first, k)+1, last)...)
+}
+
 // Release lets go of every lock and closes the file. The zero File is a no-op.
 func (f File) Release() {
 	if f.File == nil {

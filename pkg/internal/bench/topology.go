@@ -1,0 +1,175 @@
+package bench
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-cni/sluice/pkg/internal/install"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
+	"github.com/sluice-cni/sluice/pkg/node"
+)
+
+const bridgeArm = "bridge"
+
+// A topology is a client's pod and a server's, on one node or on two that a veth joins.
+//
+//	client ── node 1 ── 192.0.2.1 ═══ 192.0.2.2 ── node 2 ── server
+//	       10.128.1.0/24                       10.128.2.0/24
+type topology struct {
+	name, about   string
+	nodes         int
+	policies, tso bool
+}
+
+func (t topology) String() string { return t.name + ", " + console.Count(t.nodes, "node") }
+
+func topologies(datapath string) (all []topology) {
+	for nodes := 1; nodes <= 2; nodes++ {
+		all = append(all,
+			topology{name: "installed", about: "what install --ovs writes, with tenants; VXLAN between nodes", nodes: nodes},
+			topology{name: "policies", about: "the same, with both pods isolated both ways and one port allowed", nodes: nodes, policies: true})
+		if nodes == 1 && datapath == ovsconfig.Userspace { // a node with a tunnel uses no offloads
+			all = append(all, topology{name: "tso", about: "installed, on a switch with userspace-tso-enable", nodes: nodes, tso: true})
+		}
+		all = append(all, topology{name: bridgeArm, about: "the reference bridge + host-local; plain routes between nodes", nodes: nodes})
+	}
+	return all
+}
+
+const trafficNamespace = "team-0"
+
+func subnetOf(number int) string { return fmt.Sprintf("10.128.%d.0/24", number) }
+
+// arm returns the network of one of the nodes.
+func (t topology) arm(s Settings, number int) Arm {
+	a := Arm{Name: t.name, network: "bench", version: "1.0.0", programs: []string{"ip"}}
+	if t.name == bridgeArm {
+		a.plugins = []json.RawMessage{fmt.Appendf(nil, `{"type": "bridge", "isDefaultGateway": true, "ipam": {"type": "host-local", "subnet": %q}}`, subnetOf(number))}
+		return a
+	}
+	peers := ""
+	if other := 3 - number; t.nodes == 2 {
+		peers = fmt.Sprintf(`{"address": "192.0.2.%d", "subnets": [%q]}`, other, subnetOf(other))
+	}
+	a.plugins = []json.RawMessage{fmt.Appendf(nil, `{"type": "sluice-ovs", "datapath": %q, "subnets": [%q], "peers": [%s], "tenants": [{"id": 1, "namespaces": [%q]}]}`,
+		s.Datapath, subnetOf(number), peers, trafficNamespace)}
+	return a.chained().wrapped(t.name, t.about, install.OVSDefaults())
+}
+
+func (t topology) measure(ctx context.Context, s Settings, each time.Duration) (got tcpFigures, err error) {
+	var stages []*stage
+	for number := 1; number <= t.nodes; number++ {
+		st, err := newEmptyStage(ctx, s, t.arm(s, number), nil)
+		if err != nil {
+			return got, err
+		}
+		defer st.Close()
+		stages = append(stages, st)
+	}
+	if err := t.prepare(ctx, s, stages); err != nil {
+		return got, err
+	}
+	var pods []*pod
+	for i, st := range []*stage{stages[0], stages[t.nodes-1]} {
+		p, err := st.newPod(podNames[i], trafficNamespace)
+		if err == nil {
+			err = st.Do(func() error { return st.add(ctx, p) })
+		}
+		if err != nil {
+			return got, fmt.Errorf("adding the %s: %w", podNames[i], err)
+		}
+		pods = append(pods, p)
+	}
+	return measureTCP(ctx, pods[0], pods[1], each, t.policies)
+}
+
+var podNames = [2]string{"client", "server"}
+
+// prepare comes before the first ADD, which makes the bridge.
+func (t topology) prepare(ctx context.Context, s Settings, stages []*stage) error {
+	if t.tso {
+		// The switch has no port yet, so it needs no restart.
+		if _, err := stages[0].Run(ctx, "ovs-vsctl", "set", "Open_vSwitch", ".", "other_config:userspace-tso-enable=true"); err != nil {
+			return err
+		}
+	}
+	for i, st := range stages {
+		if t.policies {
+			store := state.Open(st.Path(ovsconfig.DefaultStateDir), ovsconfig.DefaultBridge)
+			data, _ := state.EncodePolicies(t.policiesOf(i))
+			err := store.WritePolicies(data)
+			if store.Close(); err != nil {
+				return err
+			}
+		}
+	}
+	if t.nodes == 1 {
+		return nil
+	}
+	if err := wire(stages[0].Node, stages[1].Node); err != nil {
+		return fmt.Errorf("joining the nodes: %w", err)
+	}
+	for i, st := range stages {
+		uplink, commands := "uplink", [][]string{{"ip", "link", "set", "uplink", "up"}}
+		if t.name != bridgeArm && s.Datapath == ovsconfig.Userspace {
+			uplink = "br-uplink"
+			commands = append(commands, []string{"ip", "link", "set", "uplink", "arp", "off"},
+				[]string{"ovs-vsctl", "add-br", uplink, "--", "set", "Bridge", uplink, "datapath_type=netdev", "--", "add-port", uplink, "uplink"},
+				[]string{"ip", "link", "set", uplink, "up"})
+		}
+		commands = append(commands, []string{"ip", "address", "add", fmt.Sprintf("192.0.2.%d/24", i+1), "dev", uplink})
+		if other := 2 - i; t.name == bridgeArm {
+			commands = append(commands, []string{"ip", "route", "add", subnetOf(other), "via", fmt.Sprint("192.0.2.", other)})
+		}
+		for _, command := range commands {
+			if _, err := st.Run(ctx, command[0], command[1:]...); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func wire(a, b *node.Node) error {
+	space, err := os.Open(b.NetNS())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = space.Close() }()
+	veth := netlink.NewVeth(netlink.LinkAttrs{Name: "uplink", Flags: net.FlagUp, TxQLen: -1})
+	veth.PeerName, veth.PeerNamespace = "uplink", netlink.NsFd(space.Fd())
+	return a.Do(func() error { return netlink.LinkAdd(veth) })
+}
+
+// policiesOf returns what the agent of the node with that index would compile.
+func (t topology) policiesOf(index int) model.Policies {
+	const both, client, server = model.Ingress | model.Egress, 1, 2
+	ports := []model.Ports{{Protocol: unix.IPPROTO_TCP, First: serverPort, Last: serverPort}}
+	p := model.Policies{
+		Enforced: true, Count: 2, Namespaces: []model.Namespace{{Key: model.KeyOf(trafficNamespace, "", "").Namespace, Isolated: both}},
+		Rules: []model.Rule{
+			{ID: 1, Direction: model.Egress, Subjects: []uint32{client}, Peers: []uint32{server}, Ports: ports},
+			{ID: 2, Direction: model.Ingress, Subjects: []uint32{server}, Peers: []uint32{client}, Ports: ports},
+		},
+	}
+	for i, name := range podNames {
+		on, host := i*(t.nodes-1), 2+i*(2-t.nodes)
+		e := model.Endpoint{Key: model.KeyOf(trafficNamespace, name, ""), Identity: uint32(client + i), Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 128, byte(on + 1), byte(host)})}}
+		if on == index {
+			e.Local, e.Isolated = true, both
+		}
+		p.Endpoints = append(p.Endpoints, e)
+	}
+	return p
+}

@@ -1,0 +1,46 @@
+package network
+
+import (
+	"context"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
+)
+
+// These keep what the datapath has cached for one pod from applying to the next. See state.Departures.
+
+// flushLimit is how long a DEL lets a slow switch keep it from cutting its pod off.
+const flushLimit = 100 * time.Millisecond
+
+// flush turns what is cached for a pod into drops, while its port is still its own.
+func (s *session) flush(id model.ID) {
+	ctx, cancel := context.WithTimeout(s.ctx, flushLimit)
+	defer cancel()
+	ovs := bridge.NewClient(ctx, s.Config.OVSRunDir, s.Config.Bridge)
+	defer ovs.Close()
+	earlier := s.store.Departures()
+	// The kernel's datapath has freed the port of a veth that is gone.
+	if links.IsGone(id.Name()) || ovs.DeleteFlows(pipeline.PodCookie(id)) != nil || ovs.Revalidate() != nil {
+		s.store.LeaveFlush(id) // the rest of the DEL reports a switch that is more than slow
+		return
+	}
+	s.store.NoteFlush(earlier)
+}
+
+// outwaitCache comes once the pod has its port and flows. A flushed pod
+// leaves only drops, and only for its own addresses and MAC.
+func (a *addition) outwaitCache() error {
+	left := a.store.Departures()
+	lately := time.Since(left.Last).Abs() < pipeline.CacheLife
+	if mustWait := a.cachedDrops || (lately && (!left.Flushed || a.mayFollowAnother)); !mustWait {
+		return nil
+	}
+	err := a.ovs.Revalidate()
+	if err == nil {
+		a.store.NoteFlush(left)
+	}
+	return err
+}

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Usage: test.sh PATTERN PACKAGE...
+#
+# Runs in the guest the matching tests of the packages, each built as
+# bin/kernel/NAME.test. It fails unless some ran and all passed.
+set -euo pipefail
+pattern=$1
+shift
+checkout=$PWD log=$(mktemp) status=0
+for package in "$@"; do
+	cd "$checkout/$package"
+	SLUICE_TEST_DATAPATH=system "$checkout/bin/kernel/${package##*/}.test" -test.v -test.timeout 45m -test.run "$pattern" | tee -a "$log" || status=$?
+done
+[ "$status" = 0 ] || exit "$status"
+if ! passed=$(grep -c '^--- PASS' "$log"); then
+	echo "No test matches $pattern." >&2
+	exit 1
+fi
+echo "ok: $passed passed on the kernel datapath of Linux $(uname -r)."
