@@ -84,6 +84,7 @@ func (t topology) measure(ctx context.Context, s Settings, each time.Duration) (
 	for i, st := range []*stage{stages[0], stages[t.nodes-1]} {
 		p, err := st.newPod(podNames[i], trafficNamespace)
 		if err == nil {
+			p.runtime.Args = append(p.runtime.Args, [2]string{"K8S_POD_UID", podNames[i]})
 			err = st.Do(func() error { return st.add(ctx, p) })
 		}
 		if err != nil {
@@ -165,7 +166,7 @@ func (t topology) policiesOf(index int) model.Policies {
 	}
 	for i, name := range podNames {
 		on, host := i*(t.nodes-1), 2+i*(2-t.nodes)
-		e := model.Endpoint{Key: model.KeyOf(trafficNamespace, name, ""), Identity: uint32(client + i), Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 128, byte(on + 1), byte(host)})}}
+		e := model.Endpoint{Key: model.KeyOf(trafficNamespace, name, name), Identity: uint32(client + i), Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 128, byte(on + 1), byte(host)})}}
 		if on == index {
 			e.Local, e.Isolated = true, both
 		}
