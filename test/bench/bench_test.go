@@ -183,7 +183,7 @@ func TestTrafficIsMeasuredOnEveryPath(t *testing.T) {
 			t.Errorf("a figure is missing: %+v", p)
 		}
 	}
-	if diff := cmp.Diff([]string{"installed1", "policies1", "tso1", "bridge1", "installed2", "policies2", "bridge2"}, paths); diff != "" {
+	if diff := cmp.Diff([]string{"installed1", "policies1", "tso1", "bridge1", "installed2", "policies2", "tso2", "bridge2"}, paths); diff != "" {
 		t.Errorf("paths (-want +got):\n%s", diff)
 	}
 }

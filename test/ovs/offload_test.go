@@ -2,6 +2,7 @@ package ovs_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/safchain/ethtool"
@@ -14,8 +15,9 @@ import (
 
 func (s *site) setTSO(on bool) {
 	s.t.Helper()
+	s.kill(node.VSwitchd)
 	s.Must("ovs-vsctl", "--no-wait", "set", "Open_vSwitch", ".", fmt.Sprint("other_config:userspace-tso-enable=", on))
-	s.restart(node.VSwitchd)
+	s.start(node.VSwitchd)
 }
 
 func wantOffloads(t *testing.T, want bool, pods ...*rig.Pod) {
@@ -54,9 +56,14 @@ func TestOffloadsFollowTheSwitch(t *testing.T) {
 	early := s.MustAdd("shop", "early")
 	status.wantStatus(true, "userspace-tso-enable=true")
 
-	s.setTSO(true)
-	a, b := s.MustAdd("shop", "a"), s.MustAdd("shop", "b")
-	wantOffloads(t, true, a, b)
+	s.Must("ovs-vsctl", "set", "Open_vSwitch", ".", "other_config:userspace-tso-enable=true")
+	status.wantStatus(false, "restart ovs-vswitchd")
+	s.restart(node.VSwitchd)
+	a, b, gone := s.MustAdd("shop", "a"), s.MustAdd("shop", "b"), s.MustAdd("shop", "gone")
+	wantOffloads(t, true, a, b, gone)
+	if s.del(gone); strings.Contains(s.sh("ip -n gone link"), "slc") {
+		t.Error("the DEL left a device in the pod")
+	}
 	wantOffloads(t, false, early)
 	serve(t, early, a, b, l)
 	s.expose(b)
@@ -84,23 +91,51 @@ func TestOffloadsFollowTheSwitch(t *testing.T) {
 	wantError(t, s.Check(rig.Context(t), a), 0, vethOf(a), "has offloads on")
 }
 
-func TestOffloadsEndWithTheFirstTunnel(t *testing.T) {
+func TestOffloadsStayOnTheNode(t *testing.T) {
 	t.Parallel()
-	sites := newLAN(t).cluster(2, v4, keys{})
+	l := newLAN(t)
+	sites := l.cluster(2, v4, keys{})
 	for _, s := range sites {
 		s.setTSO(true)
 	}
-	alone := sites[0].wrapped(nil)
-	a, lost := alone.MustAdd("shop", "a"), alone.MustAdd("shop", "lost")
-	wantOffloads(t, true, a, lost)
-	serve(t, lost) // whose sockets keep its namespace alive
-	must(t, lost.Remove())
-
-	later, b := sites[0].MustAdd("shop", "later"), sites[1].MustAdd("shop", "b")
-	wantOffloads(t, false, a, later, b)
-	sites[0].newAgent().wantStatus(false, vethOf(lost), "out of reach", "delete the pod")
+	s, a, b := sites[0], sites[0].MustAdd("shop", "a"), sites[1].MustAdd("shop", "b")
+	wantOffloads(t, true, a, b)
 	resolve(t, sites)
 	serve(t, a, b)
 	talkBothWays(t, a, b)
-	talk(t, sites[0], b.Addr(v4), a.Gateway(v4))
+	talk(t, s, b.Addr(v4), a.Gateway(v4))
+	s.newAgent().wantStatus(true, "as it should be")
+}
+
+// The switch would have an offloaded packet cut to the gateway's MTU, and the node would drop it.
+func TestOffloadsKeepToThePathsMTU(t *testing.T) {
+	t.Parallel()
+	l := newLAN(t)
+	s := l.join(1, false).wrapped(nil)
+	s.setTSO(true)
+	p := s.MustAdd("shop", "p")
+	wantOffloads(t, true, p)
+	serve(t, l)
+	tooBig := func() string { return s.sh("nstat -asz IpFragFails Icmp6OutPktTooBigs | tail -n +2") }
+	before := tooBig()
+	for _, family := range families {
+		s.sh("ip route add %s dev uplink mtu lock 1300", lanAddr(outside, family))
+		l.Must("ip", "route", "add", lanAddr(1, family).String(), "dev", "lan", "advmss", "1200")
+		talk(t, p, lanAddr(outside, family), lanAddr(1, family))
+	}
+	if after := tooBig(); after != before {
+		t.Errorf("the pod's segments were larger than the server asked for:\n%s", after)
+	}
+}
+
+func TestOffloadsOutOfReachAreNamed(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, nil)
+	s.setTSO(true)
+	lost := s.MustAdd("shop", "lost")
+	serve(t, lost) // whose sockets keep its namespace alive
+	must(t, lost.Remove())
+	s.setTSO(false)
+	s.MustAdd("shop", "later")
+	s.newAgent().wantStatus(false, vethOf(lost), "out of reach", "delete the pod")
 }

@@ -33,7 +33,7 @@ type tcpClient struct {
 	each time.Duration
 }
 
-// measureTCP uses one connection at a time. With isolated, it fails unless another port is closed.
+// measureTCP uses one connection at a time. isolated says whether policies should close the other port.
 func measureTCP(ctx context.Context, client, server *pod, each time.Duration, isolated bool) (got tcpFigures, err error) {
 	for _, port := range []int{serverPort, otherPort} {
 		var l net.Listener
@@ -48,13 +48,8 @@ func measureTCP(ctx context.Context, client, server *pod, each time.Duration, is
 	}
 	c := tcpClient{ctx, netip.AddrPortFrom(server.addr, serverPort), each}
 	err = client.Do(func() (err error) {
-		if err := c.with(askEcho, echoByte); err != nil { // off the clock, since a tunnel may lose its first packet
+		if err := c.checkPorts(isolated); err != nil {
 			return err
-		}
-		if isolated {
-			if conn, err := net.DialTimeout("tcp4", netip.AddrPortFrom(server.addr, otherPort).String(), 200*time.Millisecond); err == nil {
-				return errors.Join(errors.New("the policies are not in force: a port that they close is open"), conn.Close())
-			}
 		}
 		got.busy = !awaitIdle(ctx)
 		if got.roundTripUs, err = c.roundTrip(); err != nil {
@@ -70,6 +65,26 @@ func measureTCP(ctx context.Context, client, server *pod, each time.Duration, is
 		return got, fmt.Errorf("TCP from %s to %s: %w", client.addr, server.addr, err)
 	}
 	return got, nil
+}
+
+// checkPorts also gets a tunnel, which may lose its first packet, ready before any clock starts.
+func (c tcpClient) checkPorts(isolated bool) error {
+	var took time.Duration
+	for range 2 {
+		began := time.Now()
+		if err := c.with(askEcho, echoByte); err != nil {
+			return err
+		}
+		took = time.Since(began)
+	}
+	c.to = netip.AddrPortFrom(c.to.Addr(), otherPort)
+	if !isolated {
+		return c.with(askEcho, echoByte)
+	}
+	if conn, err := net.DialTimeout("tcp4", c.to.String(), 200*time.Millisecond+20*took); err == nil {
+		return errors.Join(errors.New("the policies are not in force: a port that they close is open"), conn.Close())
+	}
+	return nil
 }
 
 func serveTCP(l net.Listener) {

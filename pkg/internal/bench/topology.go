@@ -3,12 +3,14 @@ package bench
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
 	"time"
 
+	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -39,7 +41,7 @@ func topologies(datapath string) (all []topology) {
 		all = append(all,
 			topology{name: "installed", about: "what install --ovs writes, with tenants; VXLAN between nodes", nodes: nodes},
 			topology{name: "policies", about: "the same, with both pods isolated both ways and one port allowed", nodes: nodes, policies: true})
-		if nodes == 1 && datapath == ovsconfig.Userspace { // a node with a tunnel uses no offloads
+		if datapath == ovsconfig.Userspace {
 			all = append(all, topology{name: "tso", about: "installed, on a switch with userspace-tso-enable", nodes: nodes, tso: true})
 		}
 		all = append(all, topology{name: bridgeArm, about: "the reference bridge + host-local; plain routes between nodes", nodes: nodes})
@@ -92,20 +94,37 @@ func (t topology) measure(ctx context.Context, s Settings, each time.Duration) (
 		}
 		pods = append(pods, p)
 	}
+	if t.tso {
+		if err := pods[0].Do(checkTSO); err != nil {
+			return got, err
+		}
+	}
 	return measureTCP(ctx, pods[0], pods[1], each, t.policies)
+}
+
+func checkTSO() error {
+	tool, err := ethtool.NewEthtool()
+	if err != nil {
+		return err
+	}
+	defer tool.Close()
+	on, err := tool.Features("eth0")
+	if err == nil && !on["tx-tcp-segmentation"] {
+		err = errors.New("the pod got no offloads: load the modules ifb, sch_htb, cls_u32 and act_mirred")
+	}
+	return err
 }
 
 var podNames = [2]string{"client", "server"}
 
 // prepare comes before the first ADD, which makes the bridge.
 func (t topology) prepare(ctx context.Context, s Settings, stages []*stage) error {
-	if t.tso {
-		// The switch has no port yet, so it needs no restart.
-		if _, err := stages[0].Run(ctx, "ovs-vsctl", "set", "Open_vSwitch", ".", "other_config:userspace-tso-enable=true"); err != nil {
-			return err
-		}
-	}
 	for i, st := range stages {
+		if t.tso { // the switch has no port yet, so it needs no restart
+			if _, err := st.Run(ctx, "ovs-vsctl", "set", "Open_vSwitch", ".", "other_config:userspace-tso-enable=true"); err != nil {
+				return err
+			}
+		}
 		if t.policies {
 			store := state.Open(st.Path(ovsconfig.DefaultStateDir), ovsconfig.DefaultBridge)
 			data, _ := state.EncodePolicies(t.policiesOf(i))

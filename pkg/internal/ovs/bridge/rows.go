@@ -3,6 +3,7 @@ package bridge
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
@@ -128,6 +129,12 @@ func (c *Client) Read(only ...string) (Rows, error) {
 		c.readPorts(rows.Ports, members, r.Rows(op), r.Rows(op+1))
 	}
 	return rows, nil
+}
+
+// TSOIsAsked reports whether the switch's settings turn its userspace TSO on.
+func (c *Client) TSOIsAsked() (bool, error) {
+	r, err := c.transact(ovsdb.Select("Open_vSwitch", everyRow, "other_config"))
+	return strings.EqualFold(r.Row(0).Map("other_config")["userspace-tso-enable"], "true"), err
 }
 
 func byUUID(rows []ovsdb.Row) map[ovsdb.UUID]ovsdb.Row {

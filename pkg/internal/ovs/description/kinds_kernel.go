@@ -38,11 +38,10 @@ var softLinks = kind[links.SoftLink]{
 		if id := podNamed(l.Name); id != 0 {
 			return Difference{Name: "the pod's end of the veth " + l.Name, Pod: id}
 		}
-		return Difference{Name: "the gateway interface " + l.Name}
+		return Difference{Name: "the gateway interface " + l.Name, Newer: true}
 	},
 	alterations: func(a *alterations, _, have links.SoftLink) {
 		a.note(have.Offloads, "has offloads on, which the switch cannot take")
-		a.note(have.Unknown != "", "may have offloads on, which the switch cannot take, and is out of reach ("+have.Unknown+"): delete the pod")
 	},
 }
 

@@ -93,7 +93,7 @@ type Inputs struct {
 	// IdleGateways are those of an IPAM plugin's ranges that may stay though no pod uses them.
 	IdleGateways []model.Gateway
 	Shapers      map[string]bool // see links.Shapers
-	TSO          links.TSO       // the gateway's
+	TSO          TSO
 	Conntrack    Conntrack
 	Start        string // see bridge.Client.Start
 	SocketDir    string // see bridge.Client.SocketDir
@@ -132,7 +132,7 @@ func Of(in Inputs) Node {
 	if len(tunnels.Peers) > 0 {
 		n.Ports = append(n.Ports, tunnelPort(shared))
 	}
-	n.SoftLinks = SoftLinks(shared.Bridge, in.TSO, len(tunnels.Peers) > 0, in.Pods)
+	n.SoftLinks = SoftLinks(shared.Bridge, in.TSO, in.Pods)
 	n.Add(OfPeers(shared, tunnels, mtu))
 	if in.IgnoresIPv6Source {
 		n.TunnelRoutes = tunnels.ipv6Routes(in.Uplinks)

@@ -2,20 +2,24 @@ package description
 
 import "github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 
-// TakesOffloads reports whether the userspace datapath does, on a node whose gateway is as described.
-func TakesOffloads(gateway links.TSO) bool { return gateway.On && gateway.Taken }
+// TSO is the state of segmentation offload on the userspace datapath.
+type TSO struct {
+	Asked      bool // in the switch's settings
+	VnetHeader bool // see links.Gateway.HasVnetHeader
+	OnGateway  bool // see links.Gateway.HasTSO
+}
 
-// SoftLinks returns the interfaces that have had offloads, and must have none now. Open vSwitch
-// 3.1 drops an offloaded packet that is bound for a tunnel, so a node with one can have none.
-func SoftLinks(bridge string, gateway links.TSO, hasTunnel bool, pods []Pod) (soft []links.SoftLink) {
-	if TakesOffloads(gateway) && !hasTunnel {
-		return nil
-	}
-	if gateway.On {
+// Works reports whether the switch takes offloads.
+func (t TSO) Works() bool { return t.Asked && t.VnetHeader }
+
+// SoftLinks returns the interfaces that may have offloads, and must have none. The
+// gateway never keeps those that the switch gives it, since it sends into tunnels too.
+func SoftLinks(bridge string, tso TSO, pods []Pod) (soft []links.SoftLink) {
+	if tso.Works() || tso.OnGateway {
 		soft = append(soft, links.SoftLink{Name: bridge})
 	}
 	for _, p := range pods {
-		if p.HasVeth && p.Link.OffloadsIn != "" {
+		if !tso.Works() && p.HasVeth && p.Link.OffloadsIn != "" {
 			soft = append(soft, links.SoftLink{Name: p.ID.Name(), NetNS: p.Link.OffloadsIn})
 		}
 	}

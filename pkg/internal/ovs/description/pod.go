@@ -52,7 +52,7 @@ func ProxiesOf(id model.ID, p model.Pod) (proxies []links.Neighbour) {
 func InterfaceOf(shared model.Network, id model.ID, p model.Pod) links.Interface {
 	offloads := links.AllOffloads
 	if p.Link.OffloadsIn != "" {
-		offloads = links.TCPOffloads
+		offloads = links.LocalOffloads
 	} else if shared.Userspace {
 		offloads = links.NoOffloads
 	}

@@ -33,7 +33,7 @@ func (l Limit) qdisc(link netlink.Link) netlink.Qdisc {
 	}
 }
 
-// ifbName is that of the device in a pod that shapes what an interface receives.
+// ifbName is that of the device in a pod that shapes what an interface receives, or else segments what it sends.
 func ifbName(ifName string) string {
 	return hashedName("slcb", ifName)
 }
@@ -49,10 +49,7 @@ func (s *Sandbox) limit(link netlink.Link, i Interface) error {
 	if i.Ingress.Rate == 0 {
 		return nil
 	}
-	ifb := &netlink.Ifb{LinkAttrs: netlink.LinkAttrs{Name: ifbName(i.PodName), Flags: net.FlagUp, MTU: link.Attrs().MTU, TxQLen: -1}}
-	_ = s.netlink.LinkDel(ifb) // that of an earlier ADD, if its DEL was given no namespace
-	ifb.Index = 0
-	err := s.netlink.LinkAdd(ifb)
+	ifb, err := s.addIFB(link)
 	if err == nil {
 		err = s.netlink.QdiscAdd(i.Ingress.qdisc(ifb))
 	}
@@ -63,6 +60,13 @@ func (s *Sandbox) limit(link netlink.Link, i Interface) error {
 		return fmt.Errorf("limiting what the pod receives, which needs the ifb module: %w", err)
 	}
 	return nil
+}
+
+func (s *Sandbox) addIFB(beside netlink.Link) (netlink.Link, error) {
+	ifb := &netlink.Ifb{LinkAttrs: netlink.LinkAttrs{Name: ifbName(beside.Attrs().Name), Flags: net.FlagUp, MTU: beside.Attrs().MTU, TxQLen: beside.Attrs().TxQLen}}
+	_ = s.netlink.LinkDel(ifb) // that of an earlier ADD, if its DEL was given no namespace
+	ifb.Index = 0
+	return ifb, s.netlink.LinkAdd(ifb)
 }
 
 func (s *Sandbox) checkLimits(i Interface) error {

@@ -1,8 +1,11 @@
 package links
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
 	"strings"
 	"unsafe"
 
@@ -10,6 +13,8 @@ import (
 	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // The userspace datapath passes on as it is a checksum that the sender has left to the
@@ -20,95 +25,65 @@ type Offloads int
 
 // The choices.
 const (
-	AllOffloads Offloads = iota
-	TCPOffloads          // checksums, and the segmenting of plain TCP
+	AllOffloads   Offloads = iota
+	LocalOffloads          // checksums and the segmenting of plain TCP, to the other pods of its subnets
 	NoOffloads
 )
 
-// TSO is the state of segmentation offload on a gateway of the userspace datapath. The
-// switch turns it on when it starts with its own TSO on, and may leave it so when it does not.
-type TSO struct {
-	On    bool
-	Taken bool // the switch reads the header that says what is left to it
-}
-
-// TSO reads it. The zero Gateway has none.
-func (g Gateway) TSO() (TSO, error) {
-	tap, ok := g.link.(*netlink.Tuntap)
-	if !ok {
-		return TSO{}, nil
+func (s *Sandbox) limitOffloads(link netlink.Link, i Interface) error {
+	// A kernel that lacks a module for the second leaves the pod slower, and no worse.
+	if i.Offloads == AllOffloads || (i.Offloads == LocalOffloads && s.keepOffloadsLocal(link, i) == nil) {
+		return nil
 	}
-	var on uint32
-	err := withSocket(func(fd int) (err error) {
-		on, err = ethtoolValue(fd, tap.Name, unix.ETHTOOL_GTSO, 0)
-		return err
-	})
-	if err != nil && !IsGone(tap.Name) {
-		return TSO{}, fmt.Errorf("reading the offloads of %s: %w", tap.Name, err)
-	}
-	return TSO{On: on != 0, Taken: tap.Flags&netlink.TUNTAP_VNET_HDR != 0}, nil
-}
-
-// A SoftLink is an interface that must fill in its own checksums, and so do its own segmenting.
-type SoftLink struct {
-	Name  string // of the gateway, or of the node's end of the veth
-	NetNS string // of the veth's other end, which is the one that is meant
-	// These are for one that was read.
-	Offloads bool
-	Unknown  string // why it could not be
-}
-
-// ReadSoftLinks returns those interfaces as they are.
-func ReadSoftLinks(wanted []SoftLink) (found []SoftLink) {
-	for _, l := range wanted {
-		if err := l.ethtool(unix.ETHTOOL_GTXCSUM, func(on bool) { l.Offloads = on }); err != nil && !IsGone(l.Name) {
-			l.Unknown = err.Error()
-		}
-		found = append(found, l)
-	}
-	return found
-}
-
-// Set turns its offloads off.
-func (l SoftLink) Set() error { return l.ethtool(unix.ETHTOOL_STXCSUM, func(bool) {}) }
-
-func (l SoftLink) ethtool(command uint32, answer func(on bool)) error {
-	call := func(name string) error {
-		return withSocket(func(fd int) error {
-			value, err := ethtoolValue(fd, name, command, 0)
-			answer(value != 0)
-			return err
-		})
-	}
-	if l.NetNS == "" {
-		return call(l.Name)
-	}
-	veth, err := netlink.LinkByName(l.Name)
-	if err != nil {
-		return err
-	}
-	return ns.WithNetNSPath(l.NetNS, func(ns.NetNS) error {
-		peer, err := netlink.LinkByIndex(veth.Attrs().ParentIndex)
-		if err != nil || peer.Attrs().ParentIndex != veth.Attrs().Index {
-			return errors.Join(fmt.Errorf("%s is no longer its namespace", l.NetNS), err)
-		}
-		return call(peer.Attrs().Name)
-	})
-}
-
-// LimitOffloads turns off those of a pod's interface that are not allowed.
-func (s *Sandbox) LimitOffloads(name string, allowed Offloads) (err error) {
-	switch allowed {
-	case AllOffloads:
-	case NoOffloads:
-		_, err = ethtoolValue(s.ioctl, name, unix.ETHTOOL_STXCSUM, 0)
-	case TCPOffloads:
-		err = s.ns.Do(func(ns.NetNS) error { return keepTCPOffloads(name) })
-	}
-	if err != nil {
-		return fmt.Errorf("turning off offloads: %w", err)
+	if _, err := ethtoolValue(s.ioctl, i.PodName, unix.ETHTOOL_STXCSUM, 0); err != nil {
+		return fmt.Errorf("turning off checksum offload: %w", err)
 	}
 	return nil
+}
+
+// keepOffloadsLocal leads all that is not for a pod of this node through a device with no offloads,
+// where the kernel does the work. Open vSwitch 3.1 drops an offloaded packet that is bound for
+// a tunnel, and has the rest cut to its port's MTU, whatever the MTU of the path beyond.
+func (s *Sandbox) keepOffloadsLocal(link netlink.Link, i Interface) error {
+	ifb, err := s.addIFB(link)
+	if err != nil {
+		return err
+	}
+	// With no class it holds nothing back, and only runs the filters. The ingress hook stays free for the runtime.
+	root := netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Handle: netlink.MakeHandle(1, 0), Parent: netlink.HANDLE_ROOT}
+	_, err = ethtoolValue(s.ioctl, ifb.Attrs().Name, unix.ETHTOOL_STXCSUM, 0)
+	errs := []error{err, s.ns.Do(func(ns.NetNS) error { return keepTCPOffloads(i.PodName) }), s.netlink.QdiscAdd(netlink.NewHtb(root))}
+
+	priority, detour := uint16(0), netlink.NewMirredAction(ifb.Attrs().Index)
+	filter := func(to netip.Prefix, actions ...netlink.Action) {
+		priority++
+		f := &netlink.U32{FilterAttrs: netlink.FilterAttrs{LinkIndex: root.LinkIndex, Parent: root.Handle, Priority: priority}, ClassId: root.Handle, Actions: actions}
+		f.Protocol, f.Sel = matchDestination(to)
+		errs = append(errs, s.netlink.FilterAdd(f))
+	}
+	for _, a := range i.Addresses {
+		filter(model.Host(a.Gateway), detour) // which stands for masqueraded clients
+		filter(a.Prefix.Masked())
+	}
+	filter(netip.Prefix{}, detour)
+	return errors.Join(errs...)
+}
+
+// matchDestination takes the zero Prefix for any packet.
+func matchDestination(p netip.Prefix) (protocol uint16, selector *netlink.TcU32Sel) {
+	if !p.IsValid() {
+		return unix.ETH_P_ALL, nil
+	}
+	protocol, offset := uint16(unix.ETH_P_IP), 16
+	if p.Addr().Is6() {
+		protocol, offset = unix.ETH_P_IPV6, 24
+	}
+	selector = &netlink.TcU32Sel{Flags: netlink.TC_U32_TERMINAL}
+	addr, mask := p.Addr().AsSlice(), net.CIDRMask(p.Bits(), p.Addr().BitLen())
+	for at := 0; at < len(addr); at += 4 {
+		selector.Keys = append(selector.Keys, netlink.TcU32Key{Val: binary.BigEndian.Uint32(addr[at:]), Mask: binary.BigEndian.Uint32(mask[at:]), Off: int32(offset + at)})
+	}
+	return protocol, selector
 }
 
 func keepTCPOffloads(name string) error {
@@ -129,15 +104,6 @@ func keepTCPOffloads(name string) error {
 		}
 	}
 	return tool.Change(name, off)
-}
-
-func withSocket(f func(fd int) error) error {
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = unix.Close(fd) }()
-	return f(fd)
 }
 
 // ethtoolValue is one system call, where the library reads the names of all features first. Every ADD pays for it.

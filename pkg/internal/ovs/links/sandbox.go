@@ -91,7 +91,7 @@ func (s *Sandbox) Connect(i Interface, before Routing) ([]*types.Route, error) {
 }
 
 func (s *Sandbox) bringUp(link netlink.Link, i Interface) error {
-	if err := s.LimitOffloads(i.PodName, i.Offloads); err != nil {
+	if err := s.limitOffloads(link, i); err != nil {
 		return err
 	}
 	// A link-local address could reach nobody. This fails where IPv6 is off.

@@ -63,7 +63,7 @@ type Link struct {
 	// Requested is true if the runtime chose an address, which may then be another slot's.
 	Requested bool `json:"requested,omitempty"`
 	// InSandbox is true if the pod's namespace has something of ours that does not
-	// go with the veth: routing rules, or a shaping device.
+	// go with the veth: routing rules, or an ifb device.
 	InSandbox bool `json:"inSandbox,omitempty"`
 	// PodKey is the pod's own part of its [Key].
 	PodKey uint32 `json:"podKey,omitempty"`

@@ -69,7 +69,7 @@ func (s *session) add(req *cni.Request, chained func(string) bool) ([]byte, erro
 
 // attempt is the whole of an ADD. It may be run again, and then keeps what it has done.
 func (a *addition) attempt() error {
-	for _, step := range []func() error{a.findBridge, a.claim, a.checkNode, a.forgetLastOwner, a.attach, a.confirmOffloads, a.confirmLease} {
+	for _, step := range []func() error{a.findBridge, a.claim, a.checkNode, a.forgetLastOwner, a.attach, a.confirmLease} {
 		if err := step(); err != nil {
 			return err
 		}

@@ -44,9 +44,11 @@ func (a *addition) checkNode() error {
 		return fault{err}
 	}
 	link := a.pod.Link
-	link.MTU = mtu
-	if link.OffloadsIn, err = a.offloadsIn(); err != nil || link == a.pod.Link || a.hasVeth() {
+	if link.OffloadsIn, err = a.offloadsIn(); err != nil {
 		return err
+	}
+	if link.MTU, link.InSandbox = mtu, link.InSandbox || link.OffloadsIn != ""; link == a.pod.Link || a.hasVeth() {
+		return nil
 	}
 	a.pod.Link = link
 	return a.withTable(a.keepSlot)

@@ -15,7 +15,7 @@ import (
 // flushLimit is how long a DEL lets a slow switch keep it from cutting its pod off.
 const flushLimit = 100 * time.Millisecond
 
-// flush turns what is cached for a pod into drops, while its port is still its own.
+// flush keeps the datapath from sending anything more to a pod, while its port is still its own.
 func (s *session) flush(id model.ID) {
 	ctx, cancel := context.WithTimeout(s.ctx, flushLimit)
 	defer cancel()
@@ -23,15 +23,15 @@ func (s *session) flush(id model.ID) {
 	defer ovs.Close()
 	earlier := s.store.Departures()
 	// The kernel's datapath has freed the port of a veth that is gone.
-	if links.IsGone(id.Name()) || ovs.DeleteFlows(pipeline.PodCookie(id)) != nil || ovs.Revalidate() != nil {
+	if links.IsGone(id.Name()) || ovs.DeleteFlows(pipeline.PodCookie(id)) != nil || ovs.Revalidate() != nil || links.IsGone(id.Name()) {
 		s.store.LeaveFlush(id) // the rest of the DEL reports a switch that is more than slow
 		return
 	}
 	s.store.NoteFlush(earlier)
 }
 
-// outwaitCache comes once the pod has its port and flows. A flushed pod
-// leaves only drops, and only for its own addresses and MAC.
+// outwaitCache comes once the pod has its port and flows. What a flushed pod leaves
+// in the cache applies only to its own addresses, MAC and OpenFlow port.
 func (a *addition) outwaitCache() error {
 	left := a.store.Departures()
 	lately := time.Since(left.Last).Abs() < pipeline.CacheLife

@@ -86,7 +86,7 @@ func (s *session) inspectPod(id model.ID, pod model.Pod, rows bridge.Rows) ([]de
 	if err != nil {
 		return nil, err
 	}
-	tso, err := gateway.TSO()
+	tso, err := s.readTSO(gateway)
 	if err = cmp.Or(err, s.ovs.DialFlows()); err != nil {
 		return nil, err
 	}
@@ -95,7 +95,7 @@ func (s *session) inspectPod(id model.ID, pod model.Pod, rows bridge.Rows) ([]de
 	mtu := cmp.Or(found[s.Config.Bridge].MTU, rows.Ports[s.Config.Bridge].MTU)
 	want := description.OfShared(s.Network, shared, description.MTU{Pod: mtu, Gateway: mtu})
 	want.Add(description.OfPod(shared, id, pod, s.Config.TenantOf(pod.Namespace)))
-	want.SoftLinks = description.SoftLinks(s.Config.Bridge, tso, false, []description.Pod{{ID: id, Pod: pod, HasVeth: true}})
+	want.SoftLinks = description.SoftLinks(s.Config.Bridge, tso, []description.Pod{{ID: id, Pod: pod, HasVeth: true}})
 	have.SoftLinks = links.ReadSoftLinks(want.SoftLinks)
 
 	marker, first := s.Markers(s.ovs.Start(), nil)[0], s.FirstReleaseMarker(s.ovs.Start(), nil)

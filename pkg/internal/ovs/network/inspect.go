@@ -119,9 +119,7 @@ func (s *session) advise(v snapshot, i *Inspection) {
 	if v.peersLost {
 		i.Advice = append(i.Advice, "the list of other nodes has gone with the state folder, so their tunnels cannot be repaired: sluice-agent restores it from Kubernetes")
 	}
-	if s.wouldGainFromTSO(v) {
-		i.Hints = append(i.Hints, tsoHint)
-	}
+	s.adviseOnOffloads(v, i)
 	in := v.inputs
 	if fits := description.TunnelsOf(in.Peers, in.Uplinks, in.NodeAddress, nil).MTU; fits != 0 && s.Config.MTU > fits {
 		i.Advice = append(i.Advice, fmt.Sprintf(`"mtu" is %d, but only %d fits the tunnel to some peer: lower it, or leave it out`, s.Config.MTU, fits))

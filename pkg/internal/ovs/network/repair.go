@@ -160,6 +160,7 @@ func (r *repair) apply() error {
 				return err
 			}
 			first = v
+			defer r.markDepartures(v)()
 		}
 		r.applyFirewall(v)
 		if changed, err := r.applyRows(v, pass < maxPasses); err != nil {
@@ -188,10 +189,6 @@ func (r *repair) begin(v snapshot) (needed bool, err error) {
 	}
 	r.found = repairable
 	r.note(r.table.AskForRepair())
-	// Pods may have left whose departure was never noted, or was noted in a lost folder.
-	if slices.ContainsFunc(v.members, member.vanished) || (!r.table.Sound() && v.hadPodsBefore()) {
-		r.store.NoteDeparture()
-	}
 	// Before any port is removed, since that may hold the only copy of a record, without which an IPAM plugin's lease could never be freed.
 	for _, m := range v.members {
 		if _, sound := state.Decode(m.id, v.texts[m.id]); m.vanished() && m.recorded && !sound && r.Config.IPAM != "" {
@@ -199,6 +196,19 @@ func (r *repair) begin(v snapshot) (needed bool, err error) {
 		}
 	}
 	return true, nil
+}
+
+// markDepartures is for pods whose departure was never noted, or was noted in a lost
+// folder. One mark keeps any flush from counting until the repair has removed them all.
+func (r *repair) markDepartures(v snapshot) (unmark func()) {
+	if i := slices.IndexFunc(v.members, member.vanished); i >= 0 {
+		_, unmark = r.store.MarkLeaving(v.members[i].id, false)
+		return unmark
+	}
+	if !r.table.Sound() && v.hadPodsBefore() {
+		r.store.NoteDeparture()
+	}
+	return func() {}
 }
 
 // hadPodsBefore reports whether the node shows any sign of an earlier set-up.

@@ -197,7 +197,7 @@ func (s *session) readInputs(v *snapshot, why purpose) error {
 	if in.Uplinks, err = links.ReadUplinks(addressesOf(in.Peers), v.routes); err != nil {
 		return err
 	}
-	if in.TSO, err = v.gateway.TSO(); err != nil {
+	if in.TSO, err = s.readTSO(v.gateway); err != nil {
 		return err
 	}
 	if in.Shapers, err = links.Shapers(); err != nil {

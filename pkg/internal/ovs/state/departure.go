@@ -11,7 +11,7 @@ import (
 
 // The datapath has port numbers of its own, and gives one that is freed to the next
 // pod at once. So each departure needs a flush: a revalidation of what the datapath
-// has cached. A lone DEL does that before it frees the port. A burst of DELs, or one
+// has cached. A DEL does that before it frees the port. One that is part of a burst, or
 // that the switch keeps waiting, leaves it to the next ADD.
 //
 // The facts are kept in the lock file's attributes, since setting those is atomic and
@@ -20,7 +20,8 @@ import (
 // so a departure that the first release notes takes that mark away too.
 const flushedMark = time.Nanosecond
 
-// closeEnough is how far the time of a flushed departure may be off. The datapath forgets long before an ADD does.
+// closeEnough is how far the time of a flushed departure may be off. An ADD
+// minds it for 30 s, and the datapath keeps an idle verdict for only 10.
 const closeEnough = 2 * time.Second
 
 // burstOfDELs at once gain more from one flush for all of them.
@@ -37,7 +38,7 @@ type Departures struct {
 	pending bool // a DEL that does not flush may be under way
 }
 
-// Departures needs a lock to be held.
+// Departures needs the table's lock or a pod's to be held, which opens the file.
 func (s *Store) Departures() (d Departures) {
 	leaving := s.locks.HeldUpTo(burstOfDELs, firstDeletion, lastDeletion)
 	d.pending = len(leaving) == burstOfDELs
