@@ -15,7 +15,10 @@ import (
 const Type = "sluice-ovs"
 
 // The defaults of "bridge" and "stateDir".
-const DefaultBridge, DefaultStateDir = "sluice0", "/run/sluice-ovs"
+const (
+	DefaultBridge   = "sluice0"
+	DefaultStateDir = "/run/sluice-ovs"
+)
 
 // The datapaths of Open vSwitch.
 const (
