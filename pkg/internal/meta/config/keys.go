@@ -16,7 +16,6 @@ import (
 
 // Settings is the keys of a sluice entry, other than "delegates" and "capabilities".
 var Settings = configkey.Schema{
-	{Name: "skipIdle", Kind: configkey.Bool},
 	{Name: "workers", Kind: configkey.Number},
 	{Name: "pace", Kind: configkey.Text},
 	{Name: "maxStarting", Kind: configkey.Number},
@@ -29,6 +28,7 @@ var Settings = configkey.Schema{
 	{Name: "logMaxFiles", Kind: configkey.Number},
 	{Name: "criticalNamespaces", Kind: configkey.List},
 	{Name: "maxClass", Kind: configkey.Object},
+	{Name: "skipIdle", Kind: configkey.Bool},
 }
 
 // ForDel is [FromObject] for DEL and GC, which must work whatever has become of
