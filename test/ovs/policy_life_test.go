@@ -223,6 +223,7 @@ func TestUpgradeToPoliciesDropsNothingAllowed(t *testing.T) {
 		}
 	}
 	// The tracker meets this one at a reply, and so takes the server for the client.
+	c.sites[0].sh("echo 1800 >/proc/sys/net/netfilter/nf_conntrack_udp_timeout") // a slow machine idles it for more than the usual 30 s
 	var server *net.UDPConn
 	must(t, near.Do(func() (err error) {
 		server, err = net.ListenUDP("udp4", &net.UDPAddr{Port: 53})
