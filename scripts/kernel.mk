@@ -4,11 +4,11 @@ KERNEL_PACKAGES = ./test/ovs ./test/wrapper ./pkg/internal/ovs/network
 .PHONY: test-kernel bench-kernel
 
 # The death signal passes a kill of make on to the script, and from there to QEMU.
-test-kernel: build tools released ## run the tests that need the kernel datapath or cgroup v2, in QEMU; pick them with KERNEL_TESTS
+test-kernel: build tools released ## run the tests that need the kernel datapath or cgroup v2, in QEMU; pick them with KERNEL_TESTS and KERNEL_SKIP
 	@scripts/kernel/fetch.sh
 	@scripts/need.sh qemu-system-x86_64 ovs-vswitchd ip tc nft iptables
 	CGO_ENABLED=0 go test -c -o bin/kernel/ $(KERNEL_PACKAGES)
-	@exec setpriv --pdeathsig KILL scripts/kernel/boot.sh scripts/kernel/test.sh '$(value KERNEL_TESTS)' $(KERNEL_PACKAGES)
+	@exec setpriv --pdeathsig KILL scripts/kernel/boot.sh scripts/kernel/test.sh '$(value KERNEL_TESTS)' '$(value KERNEL_SKIP)' $(KERNEL_PACKAGES)
 
 bench-kernel: build tools ## run the benchmark on the kernel datapath, in QEMU; pass flags in BENCH
 	@scripts/kernel/fetch.sh
