@@ -103,6 +103,7 @@ func (c *call) run(ctx context.Context) ([]byte, error) {
 	if c.Config.AutoWorkers {
 		request.Sizer = sizing.Open(c.Config.RunDir, c.workKey())
 		defer request.Sizer.Close()
+		request.InProcess = c.Request.Command == cni.Add && c.AddsInProcess()
 	}
 	pass, err := admission.Enter(ctx, request)
 	defer pass.Leave()

@@ -49,6 +49,29 @@ func TestThePoolGrowsWhileDelegatesWaitAndTheCPUIsIdle(t *testing.T) {
 	}
 }
 
+// The node has no Open vSwitch, so an ADD that gets to run says that.
+func TestThePoolGrowsOnABusyNodeForAnADDThatStartsNoProcess(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.setMemory(90_000)
+	n.setRunnable(9999)
+	calls := n.occupy("ADD", usualWorkers, nil)
+	ovs := object{"type": "sluice-ovs", "subnets": []string{"10.128.0.0/24"}}
+	portmap := object{"type": "portmap"}
+	n.start("ADD", crowd("built-in", 0), wrap(object{"skipIdle": true}, ovs, portmap)).failsWith(11, "is not running")
+
+	queued := []*call{
+		n.start("ADD", crowd("chained", 0), wrap(nil, ovs, portmap)).blocks(aWorker),
+		n.start("ADD", crowd("ipam", 0), wrap(nil, object{"type": "sluice-ovs", "ipam": object{"type": "host-local"}})).blocks(aWorker),
+		n.start("ADD", crowd("bounded", 0), wrap(object{"workers": 2}, ovs)).blocks(aWorker),
+	}
+	n.releaseAll()
+	allSucceed(calls...)
+	for _, c := range queued {
+		c.failsWith(11, "is not running")
+	}
+}
+
 func TestDelegatesThatWereSeenToWaitGetMoreWorkersOnABusyNode(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)

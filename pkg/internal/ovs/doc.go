@@ -20,7 +20,8 @@
 // # Lock order
 //
 // A pod's lock, then the table lock, then the repair lock. Whoever holds the
-// table lock only tries a pod's lock or a slot's, and never waits for one.
+// table lock only tries a pod's lock or a slot's, and never waits for one. The batch
+// lock is only ever tried, and an ADD waits for its batch without the table lock.
 //
 // ADD and DEL hold the table lock only while they read and write the state folder.
 // Repair and a change of peers hold it while they wait for the switch, and repair

@@ -42,6 +42,9 @@ type Request struct {
 	Limit   time.Duration // for the whole wait, apart from pacing
 	Workers int           // a hard bound, or with a Sizer the pool's usual size
 	Sizer   *sizing.Sizer // optional
+	// InProcess is true of an ADD that will start no process. It takes no more to run than
+	// to wait, so a pool that sizes itself grows for it.
+	InProcess bool
 
 	Cgroup      string // the pod's; without one the call takes no part in pacing
 	MaxStarting int    // 0 for the machine's default

@@ -154,7 +154,7 @@ func (p *Pass) claimWithinPool(w *worker) (bool, error) {
 		return ok, err
 	}
 	size = max(size, p.ticket.largestPool())
-	if p.req.Sizer != nil && sizing.CPUIsSpare() {
+	if p.req.Sizer != nil && (p.req.InProcess || sizing.CPUIsSpare()) {
 		size = max(size, sizing.Ceiling)
 	}
 	ok, err := w.claimGrown(usual, min(size, limit))

@@ -80,6 +80,16 @@ func (c *Chain) add(ctx context.Context, prev json.RawMessage) (result []byte, e
 	return result, nil
 }
 
+// AddsInProcess reports whether an ADD would run only built-in delegates, and those no IPAM plugin.
+func (c *Chain) AddsInProcess() bool {
+	for i, d := range c.Config.Delegates {
+		if builtIn := c.isBuiltin(d) && !d.Keys.Has("ipam"); !builtIn && (i == 0 || !c.skips(cni.Add, d)) {
+			return false
+		}
+	}
+	return true
+}
+
 func (c *Chain) isBuiltin(d metaconfig.Delegate) bool {
 	_, ok := c.Builtins[d.Type]
 	return ok

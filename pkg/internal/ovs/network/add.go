@@ -29,6 +29,8 @@ type addition struct {
 	before  links.Routing // what the pod has from other networks
 
 	repairs uint64 // the table's count of them when this ADD last looked
+	inBurst bool   // and has yet to wait for a batch
+	leases  int    // the node had, if inBurst
 	begun   bool   // there may be something to undo
 	gateway links.Gateway
 	rules   int // in the nftables table
@@ -61,6 +63,7 @@ func (s *session) add(req *cni.Request, chained func(string) bool) ([]byte, erro
 	if err := s.store.LockPod(s.ctx, a.id); err != nil {
 		return nil, err
 	}
+	a.inBurst = s.reservations.InBurst()
 	if err := a.retryAfterRepair(); err != nil {
 		return nil, a.undo(err)
 	}
@@ -69,7 +72,7 @@ func (s *session) add(req *cni.Request, chained func(string) bool) ([]byte, erro
 
 // attempt is the whole of an ADD. It may be run again, and then keeps what it has done.
 func (a *addition) attempt() error {
-	for _, step := range []func() error{a.findBridge, a.claim, a.checkNode, a.forgetLastOwner, a.attach, a.confirmLease} {
+	for _, step := range []func() error{a.findBridge, a.claim, a.checkNode, a.joinBatch, a.forgetLastOwner, a.attach, a.confirmLease} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -106,8 +109,12 @@ func (a *addition) retryAfterRepair() error {
 }
 
 // findBridge connects to the switch first, so that its greeting overlaps the work to come.
+// In a burst that would cost the switch a pass, and is left until the batch goes.
 func (a *addition) findBridge() (err error) {
-	if err = cmp.Or(a.ovs.DialDB(), a.ovs.DialFlows()); err == nil {
+	if err = a.ovs.DialDB(); err == nil && !a.inBurst {
+		err = a.ovs.DialFlows()
+	}
+	if err == nil {
 		a.gateway, err = links.FindGateway(a.Config.Bridge)
 	}
 	if err == nil {

@@ -160,6 +160,9 @@ func (a *addition) takeSlot(table *state.Table) error {
 	a.returning = table.Remembers(a.id)
 	a.reused = table.WasUsed(slot) || (len(chosen) > 0 && !a.store.Departures().Last.IsZero())
 	a.mayFollowAnother = len(chosen) > 0 || a.asked.mac != "" || table.MayBeFreedWithin(slot, pipeline.CacheLife)
+	if a.inBurst {
+		a.leases = len(table.Leases())
+	}
 	a.pod, a.begun = pod, true
 	return a.keepSlot(table)
 }

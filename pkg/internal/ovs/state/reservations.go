@@ -19,7 +19,9 @@ type Reservations struct {
 const (
 	repairLock    = lockfile.Key(0)
 	agentLock     = lockfile.Key(1)
+	batchLock     = lockfile.Key(2)
 	firstSlotLock = lockfile.Key(1 << 16)
+	lastSlotLock  = 2*firstSlotLock - 1
 )
 
 // OpenReservations returns a handle. It makes nothing until a lock is taken.

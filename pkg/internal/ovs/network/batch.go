@@ -1,0 +1,21 @@
+package network
+
+import "time"
+
+// ovs-vswitchd makes a pass over all its ports for every new link, port or connection that it
+// finds, so ADDs that trickle in keep it on a CPU for a whole burst. They wait for each other
+// instead, for as long as more keep coming, and for longer the more that a pass costs.
+const (
+	batchGap                = 10 * time.Millisecond
+	batchLeast, batchPerPod = 20 * time.Millisecond, 2 * time.Millisecond
+	batchMost               = time.Second
+)
+
+// joinBatch comes before the first step that the switch notices.
+func (a *addition) joinBatch() error {
+	if a.inBurst {
+		a.inBurst = false
+		a.reservations.AwaitBatch(a.ctx, batchGap, min(batchLeast+time.Duration(a.leases)*batchPerPod, batchMost))
+	}
+	return asFault(a.ovs.DialFlows())
+}
