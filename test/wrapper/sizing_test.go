@@ -49,7 +49,7 @@ func TestThePoolGrowsWhileDelegatesWaitAndTheCPUIsIdle(t *testing.T) {
 	}
 }
 
-// The node has no Open vSwitch, so an ADD that gets to run says that.
+// These pods have no namespace, so an ADD that gets to run sluice-ovs says that.
 func TestThePoolGrowsOnABusyNodeForAnADDThatStartsNoProcess(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
@@ -58,7 +58,7 @@ func TestThePoolGrowsOnABusyNodeForAnADDThatStartsNoProcess(t *testing.T) {
 	calls := n.occupy("ADD", usualWorkers, nil)
 	ovs := object{"type": "sluice-ovs", "subnets": []string{"10.128.0.0/24"}}
 	portmap := object{"type": "portmap"}
-	n.start("ADD", crowd("built-in", 0), wrap(object{"skipIdle": true}, ovs, portmap)).failsWith(11, "is not running")
+	n.start("ADD", crowd("built-in", 0), wrap(object{"skipIdle": true}, ovs, portmap)).failsWith(8, "is no network namespace")
 
 	queued := []*call{
 		n.start("ADD", crowd("chained", 0), wrap(nil, ovs, portmap)).blocks(aWorker),
@@ -68,7 +68,7 @@ func TestThePoolGrowsOnABusyNodeForAnADDThatStartsNoProcess(t *testing.T) {
 	n.releaseAll()
 	allSucceed(calls...)
 	for _, c := range queued {
-		c.failsWith(11, "is not running")
+		c.failsWith(8, "is no network namespace")
 	}
 }
 
