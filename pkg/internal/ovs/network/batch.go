@@ -5,9 +5,10 @@ import "time"
 // ovs-vswitchd makes a pass over all its ports for every new link, port or connection that it
 // finds, so ADDs that trickle in keep it on a CPU for a whole burst. They wait for each other
 // instead, for as long as more keep coming, and for longer the more that a pass costs.
+// Twice as long for each pod brings the last of a burst a little sooner, and the median later.
 const (
 	batchGap                = 10 * time.Millisecond
-	batchLeast, batchPerPod = 20 * time.Millisecond, 2 * time.Millisecond
+	batchLeast, batchPerPod = 20 * time.Millisecond, time.Millisecond
 	batchMost               = time.Second
 )
 
