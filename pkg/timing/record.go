@@ -31,15 +31,21 @@ type Record struct {
 	PodName      string    `json:"podName,omitempty"`
 	PodUID       string    `json:"podUID,omitempty"`
 	Class        string    `json:"class,omitempty"`
+	Node         string    `json:"node,omitempty"` // its host name
 
 	LockMs     float64    `json:"lockMs"`               // waiting for another call in the same sandbox
 	QueueMs    float64    `json:"queueMs"`              // waiting for pacing and for a worker
 	PaceMs     float64    `json:"paceMs,omitempty"`     // the part of QueueMs in which the pod was held while others started
 	Delegates  []Delegate `json:"delegates"`            // those that ran, in that order
+	Steps      []Step     `json:"steps,omitempty"`      // within the delegate sluice-ovs
 	RollbackMs float64    `json:"rollbackMs,omitempty"` // undoing a failed ADD
 	TotalMs    float64    `json:"totalMs"`
 
 	Workers int `json:"workers,omitempty"` // the size of the call's pool when it got a worker, or last looked for one
+
+	// How busy the node's CPUs were as an ADD ended. A kernel that keeps no pressure leaves that zero.
+	Load        float64 `json:"load,omitempty"`        // threads that were running or waiting to, for each CPU
+	CPUPressure float64 `json:"cpuPressure,omitempty"` // the percentage of the last 10 s in which some thread waited for a CPU
 
 	Outcome Outcome `json:"outcome"`
 	Code    uint    `json:"code,omitempty"` // the CNI error code
@@ -56,5 +62,11 @@ func (r Record) WorkerWaitMs() float64 { return max(0, r.QueueMs-r.PaceMs) }
 // A Delegate is the time that one plugin of the chain took.
 type Delegate struct {
 	Type string  `json:"type"`
+	Ms   float64 `json:"ms"`
+}
+
+// A Step is a part of a delegate's time. One that was taken more than once has the sum.
+type Step struct {
+	Name string  `json:"name"`
 	Ms   float64 `json:"ms"`
 }

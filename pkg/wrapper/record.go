@@ -3,10 +3,15 @@ package wrapper
 import (
 	"fmt"
 	"io"
+	"math"
+	"os"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/usage"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog"
 	"github.com/sluice-cni/sluice/pkg/timing"
 )
@@ -30,6 +35,8 @@ func (c *call) record(err error, stderr io.Writer) {
 	if c.inSandbox() {
 		r.Class = c.class().String()
 	}
+	r.Steps = c.ovsSteps.list()
+	describeNode(&r)
 	for _, step := range c.Steps {
 		r.Delegates = append(r.Delegates, timing.Delegate{Type: clip(step.Type, maxName), Ms: ms(step.Took)})
 	}
@@ -46,6 +53,40 @@ func (c *call) record(err error, stderr io.Writer) {
 	if err := log.Append(r); err != nil {
 		_, _ = fmt.Fprintf(stderr, "sluice: this call's timing record was dropped: %v; check logFile\n", err)
 	}
+}
+
+func describeNode(r *timing.Record) {
+	r.Node, _ = os.Hostname() // the record is of use without it
+	if r.Command != cni.Add {
+		return
+	}
+	if runnable, ok := usage.Runnable(); ok {
+		r.Load = math.Round(10*float64(runnable)/float64(usage.CPUs())) / 10
+	}
+	r.CPUPressure = usage.CPUPressure()
+}
+
+// steps collects those of sluice-ovs. It is safe for concurrent use, since a
+// delegate that is stuck is left running.
+type steps struct {
+	mu    sync.Mutex
+	taken []timing.Step
+}
+
+func (s *steps) add(name string, took time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := slices.IndexFunc(s.taken, func(step timing.Step) bool { return step.Name == name })
+	if i < 0 {
+		i, s.taken = len(s.taken), append(s.taken, timing.Step{Name: name})
+	}
+	s.taken[i].Ms = ms(time.Duration(math.Round(s.taken[i].Ms*1000))*time.Microsecond + took)
+}
+
+func (s *steps) list() []timing.Step {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.taken)
 }
 
 // ms rounds down, so that a record's parts never add up to more than its total.

@@ -65,11 +65,18 @@ type call struct {
 	cgroup  string // the pod's, if it was found
 	waits   admission.Waits
 	workers int
+
+	ovsSteps steps
 }
 
 func (c *call) builtins(reached time.Time) map[string]chain.Builtin {
 	ovs := network.Delegate{
 		Began: network.CallBegan(c.Request, reached),
+		Step: func(command, name string, took time.Duration) {
+			if command == c.Request.Command { // and not the DEL of a rollback
+				c.ovsSteps.add(name, took)
+			}
+		},
 		Chained: func(capability string) bool {
 			return slices.ContainsFunc(c.Config.Delegates, func(d metaconfig.Delegate) bool { return d.Type != ovsconfig.Type && d.Capabilities[capability] })
 		},

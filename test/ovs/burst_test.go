@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -175,6 +176,25 @@ func (s *site) churn(giveUp, stop <-chan struct{}, p *rig.Pod) error {
 		case <-stop:
 			return nil
 		default:
+		}
+	}
+}
+
+func TestRecordsHaveTheStepsOfSluiceOVS(t *testing.T) {
+	s := newNode(t, 1).wrapped(nil)
+	pods := s.pods("shop", "pod", 2)
+	s.burst(pods[:1])
+	s.burst(pods[1:])
+	s.delAll(pods[1:])
+	for i, want := range []string{"prepare repair address switch veth", "prepare address switch veth", "prepare address revalidation switch veth"} {
+		r := s.Records()[i]
+		var names []string
+		var sum float64
+		for _, step := range r.Steps {
+			names, sum = append(names, step.Name), sum+step.Ms
+		}
+		if got := strings.Join(names, " "); got != want || sum <= 0 || sum > r.Delegates[0].Ms+0.001 {
+			t.Errorf("want the steps %s within the delegate's time, and the record is %+v", want, r)
 		}
 	}
 }

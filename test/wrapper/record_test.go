@@ -24,9 +24,10 @@ func TestEachCallLeavesOneRecord(t *testing.T) {
 	s, start := n.sandbox("web-0"), time.Now().Truncate(time.Microsecond)
 	good, no := wrap(nil, puppet("a", nil), puppet("b", nil)), fails(42, "no luck")
 	bad := wrap(nil, puppet("a", acts{"ADD": no, "CHECK": no, "DEL": no, "GC": no, "STATUS": no}))
+	host := n.Must("uname", "-n")
 	var want []timing.Record
 	for _, command := range []string{"ADD", "CHECK", "DEL", "GC", "STATUS"} {
-		r, s := timing.Record{V: 1, Command: command, Network: "pods", IfName: "eth0"}, s
+		r, s := timing.Record{V: 1, Command: command, Network: "pods", IfName: "eth0", Node: host}, s
 		if command == "GC" || command == "STATUS" {
 			r.IfName, s = "", sandbox{env: []string{"CNI_IFNAME=", "CNI_ARGS="}}
 		} else {
@@ -54,6 +55,9 @@ func TestEachCallLeavesOneRecord(t *testing.T) {
 	}
 	for _, r := range got {
 		wantPartsWithinTotal(t, r)
+		if overloaded := r.Load > 9; overloaded != (r.Command == "ADD") {
+			t.Errorf("with 9999 threads runnable, the load is %v in the record of %s", r.Load, r.Command)
+		}
 		if r.Time.Before(start) || r.Time.After(time.Now()) || (r.Error == "") != (r.Outcome == timing.OK) {
 			t.Errorf("the time or the error is wrong in %+v", r)
 		}

@@ -99,6 +99,7 @@ func (a *addition) retryAfterRepair() error {
 		if _, ok := errors.AsType[fault](err); !ok || attempts == maxAttempts || a.ctx.Err() != nil {
 			return err
 		}
+		a.stopwatch.begin(stepRepair)
 		a.ovs.Close()
 		done, err := a.caller.repairUnlessDone(a.ctx, a.repairs)
 		if err != nil {
@@ -111,6 +112,7 @@ func (a *addition) retryAfterRepair() error {
 // findBridge connects to the switch first, so that its greeting overlaps the work to come.
 // In a burst that would cost the switch a pass, and is left until the batch goes.
 func (a *addition) findBridge() (err error) {
+	a.stopwatch.begin(stepPrepare)
 	if err = a.ovs.DialDB(); err == nil && !a.inBurst {
 		err = a.ovs.DialFlows()
 	}
@@ -135,6 +137,8 @@ func (a *addition) undo(cause error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(a.ctx), undoLimit)
 	defer cancel()
 	a.ctx = ctx
+	a.stopwatch.begin(stepUndo)
+	a.stopwatch.held = true
 	a.giveUpIfHung()
 	a.reservations.Close() // its lease keeps the slot for as long as that is needed
 	if err := a.removeOwn(a.req); err != nil {

@@ -24,6 +24,7 @@ func (a *addition) hasIPv6() bool { return slices.ContainsFunc(a.pod.Addrs(), ne
 
 // checkNode looks at what the pod needs of the node's kernel, and learns the pod's MTU and offloads.
 func (a *addition) checkNode() error {
+	a.stopwatch.begin(stepPrepare)
 	mtu := a.gateway.MTU()
 	for _, addr := range a.pod.Addrs() {
 		routeMTU, err := a.gateway.PodMTU(addr)
@@ -60,6 +61,7 @@ func (a *addition) forgetLastOwner() error {
 	if !a.reused {
 		return nil
 	}
+	a.stopwatch.begin(stepConntrack)
 	if err := links.ForgetConnections(a.pod.Addrs()); err != nil {
 		return err
 	}
@@ -76,6 +78,7 @@ func (a *addition) forgetLastOwner() error {
 // its ports for each batch of work, so its part is sent ahead and the answers
 // are collected at the end: the whole then takes one or two of those passes.
 func (a *addition) attach() error {
+	a.stopwatch.begin(stepSwitch)
 	if a.returning {
 		// The switch must have dropped the old port of this name, or it would take the new for the same and keep the dead veth.
 		if err := a.ovs.Sync(); err != nil {
@@ -85,6 +88,7 @@ func (a *addition) attach() error {
 	}
 	part := description.OfPod(a.shared(), a.id, a.pod, a.Config.TenantOf(a.pod.Namespace))
 	awaitFlows := a.sendFlows(part.Flows)
+	a.stopwatch.begin(stepVeth)
 	if err := a.connect(); err != nil {
 		return err
 	}
@@ -93,6 +97,7 @@ func (a *addition) attach() error {
 			return fault{err}
 		}
 	}
+	a.stopwatch.begin(stepSwitch)
 	// An IPv6 stack sends packets unasked. If one reached the port before the flows,
 	// the datapath would cache a drop, and drop the pod's first real packet too.
 	if a.hasIPv6() {

@@ -16,6 +16,7 @@ const (
 func (a *addition) joinBatch() error {
 	if a.inBurst {
 		a.inBurst = false
+		a.stopwatch.begin(stepBatch)
 		a.reservations.AwaitBatch(a.ctx, batchGap, min(batchLeast+time.Duration(a.leases)*batchPerPod, batchMost))
 	}
 	return asFault(a.ovs.DialFlows())

@@ -17,6 +17,7 @@ const flushLimit = 100 * time.Millisecond
 
 // flush keeps the datapath from sending anything more to a pod, while its port is still its own.
 func (s *session) flush(id model.ID) {
+	s.stopwatch.begin(stepRevalidation)
 	ctx, cancel := context.WithTimeout(s.ctx, flushLimit)
 	defer cancel()
 	ovs := bridge.NewClient(ctx, s.Config.OVSRunDir, s.Config.Bridge)
@@ -38,6 +39,7 @@ func (a *addition) outwaitCache() error {
 	if mustWait := a.cachedDrops || (lately && (!left.Flushed || a.mayFollowAnother)); !mustWait {
 		return nil
 	}
+	a.stopwatch.begin(stepRevalidation)
 	err := a.ovs.Revalidate()
 	if err == nil {
 		a.store.NoteFlush(left)

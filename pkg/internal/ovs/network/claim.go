@@ -26,6 +26,7 @@ func (s shortage) Unwrap() error { return s.error }
 
 // claim gives the pod its slot and addresses, and stores its record.
 func (a *addition) claim() (err error) {
+	a.stopwatch.begin(stepAddress)
 	if a.hasSlot() {
 		return a.withTable(a.keepSlot)
 	}

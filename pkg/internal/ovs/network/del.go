@@ -81,6 +81,7 @@ func (s *session) removeOwn(req *cni.Request) error {
 // or the zero Pod, once it is off the bridge. The lease goes last, so that nobody
 // gets the address or port number while anything of this pod remains.
 func (s *session) remove(id model.ID, finish func(model.Pod) error) error {
+	s.stopwatch.begin(stepAddress)
 	cutOff := time.AfterFunc(cutOffAfter, func() { _ = links.Delete(id.Name()) }) // detach reports a failure
 	table, unlock, err := s.store.LockTable(s.ctx)
 	cutOff.Stop()
@@ -99,6 +100,7 @@ func (s *session) remove(id model.ID, finish func(model.Pod) error) error {
 		s.flush(id)
 	}
 	pod, err := s.detach(id, held)
+	s.stopwatch.begin(stepAddress)
 	if err == nil {
 		err = finish(pod)
 	}
@@ -127,8 +129,11 @@ func (s *session) remove(id model.ID, finish func(model.Pod) error) error {
 
 // detach removes the veth, port and flows side by side, and as many as it can. It returns the pod's record.
 func (s *session) detach(id model.ID, leased bool) (model.Pod, error) {
+	s.stopwatch.begin(stepSwitch)
 	await := s.ovs.SendRemoval(id.Name(), pipeline.PodCookie(id))
+	s.stopwatch.begin(stepVeth)
 	vethErr := links.Delete(id.Name())
+	s.stopwatch.begin(stepSwitch)
 	inFolder, readErr := s.store.PodText(id)
 	inOVSDB, err := await()
 	if vethErr != nil {

@@ -57,6 +57,8 @@ type Delegate struct {
 	Began time.Time
 	// Chained reports whether another plugin of the chain takes a capability. It is nil if the chain cannot be seen.
 	Chained func(capability string) bool
+	// Step, if set, is told the time of each step of an ADD or DEL.
+	Step func(command, name string, took time.Duration)
 }
 
 // Serve answers the call. Only ADD has a result.
@@ -76,6 +78,11 @@ func (d Delegate) Serve(ctx context.Context, req *cni.Request, caller invoke.Cal
 	}
 	s := n.open(ctx)
 	defer s.close()
+	if d.Step != nil && (req.Command == cni.Add || req.Command == cni.Del) {
+		s.stopwatch = stopwatch{report: func(name string, took time.Duration) { d.Step(req.Command, name, took) }}
+		s.stopwatch.begin(stepPrepare)
+		defer s.stopwatch.stop()
+	}
 	switch req.Command {
 	case cni.Add:
 		return s.add(req, d.Chained)

@@ -28,6 +28,7 @@ type session struct {
 
 	ovsCtx       context.Context // that of ovs
 	stopWatchdog context.CancelFunc
+	stopwatch    stopwatch
 }
 
 func (n *Network) open(ctx context.Context) *session {

@@ -2,6 +2,7 @@ package usage
 
 import (
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -37,4 +38,13 @@ func Runnable() (int, bool) {
 	runnable, _, _ := strings.Cut(fields[3], "/")
 	n, ok := number(runnable)
 	return int(n), ok
+}
+
+// CPUPressure returns the percentage of the last ten seconds in which some thread waited for
+// a CPU. Many kernels are booted without that figure, and then it is zero.
+func CPUPressure() float64 {
+	_, rest, _ := strings.Cut(read("/proc/pressure/cpu"), "some avg10=")
+	word, _, _ := strings.Cut(rest, " ")
+	percent, _ := strconv.ParseFloat(word, 64)
+	return percent
 }
