@@ -49,6 +49,9 @@ if [ ! -e "$old/containerd" ]; then
 		unpack containerd "$old" containerd ctr containerd-shim-runc-v2 || true
 	fi
 fi
+if [ -n "$(absent prometheus)" ]; then
+	unpack prometheus "$dir" prometheus || true
+fi
 if [ -n "$(absent promtool)" ]; then
 	unpack prometheus "$dir" promtool || unpack promtool "$dir" promtool || true
 fi
@@ -59,8 +62,8 @@ if [ -n "$missing" ]; then
 	echo "Missing: $missing. Put them on PATH, or put micromamba there and run this again." >&2
 	status=1
 fi
-if [ -n "$(absent promtool)" ]; then
-	echo "Missing: promtool. It comes with Prometheus; put it on PATH." >&2
+if [ -n "$(absent prometheus promtool)" ]; then
+	echo "Missing: prometheus or promtool. Both come with Prometheus; put them on PATH." >&2
 	status=1
 fi
 if [ ! -e "$old/containerd" ]; then

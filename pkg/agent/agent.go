@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/sluice-cni/sluice/pkg/agent/internal/metrics"
+	"github.com/sluice-cni/sluice/pkg/agent/internal/traces"
 	"github.com/sluice-cni/sluice/pkg/internal/kube"
 	"github.com/sluice-cni/sluice/pkg/internal/kube/events"
 	"github.com/sluice-cni/sluice/pkg/internal/kube/nodes"
@@ -29,6 +30,7 @@ type agent struct {
 	health      health
 	metrics     *metrics.Metrics
 	differences metrics.Differences
+	traces      *traces.Sender // nil unless the environment says where to
 	config      atomic.Pointer[config]
 
 	tailMu   sync.Mutex
@@ -56,6 +58,13 @@ func run(ctx context.Context, o options, listener net.Listener, log *slog.Logger
 	}
 	if err := a.connect(); err != nil {
 		return err
+	}
+	// Traces are not worth a node without its agent.
+	var err error
+	if a.traces, err = traces.New(ctx, o.nodeName, log); err != nil {
+		log.Error("no traces are sent", "err", err)
+	} else if a.traces != nil {
+		defer a.traces.Close(ctx)
 	}
 	log.Info("started", "metrics", listener.Addr().String(), "confDir", o.confDir)
 

@@ -48,6 +48,9 @@ func (a *agent) drainLog() {
 
 func (a *agent) observe(r timing.Record) {
 	a.metrics.Observe(r)
+	if a.traces != nil {
+		a.traces.Observe(r)
+	}
 	if a.events != nil {
 		a.events.Observe(r)
 	}

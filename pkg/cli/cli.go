@@ -72,8 +72,11 @@ func newRootCommand() *cobra.Command {
   # Is it healthy? Who is running, and who is waiting?
   sudo sluicectl status
 
-  # Is the network why my pods are slow?
-  sluicectl report --since 1h
+  # Why are my pods slow?
+  sluicectl report --cluster
+
+  # How long does a burst of pods take on one node?
+  sluicectl density
 
   # Why can't one pod reach another?
   sluicectl why shop/web bank/db:5432`,
@@ -90,6 +93,8 @@ func newRootCommand() *cobra.Command {
 		newUninstallCommand(),
 		newStatusCommand(),
 		newReportCommand(),
+		newRecordsCommand(),
+		newDensityCommand(),
 		newWhyCommand(),
 		newTraceCommand(),
 		newBenchCommand(),
@@ -123,6 +128,14 @@ func watchStart(root *cobra.Command) *bool {
 
 // errShown fails a command whose output already says what is wrong.
 var errShown = errors.New("failed")
+
+// orInterrupted words the error of work that a signal has ended.
+func orInterrupted(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return errors.New("interrupted")
+	}
+	return err
+}
 
 type usageError struct{ error }
 

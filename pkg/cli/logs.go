@@ -33,7 +33,7 @@ func openLogs(paths []string, confDir string, stdin io.Reader) (logFiles, error)
 	if len(paths) == 0 {
 		paths = []string{nodeLog(confDir)}
 		if len(timinglog.Files(paths[0])) == 0 {
-			return nil, fmt.Errorf("there is no timing log at %s: it appears with the first pod after \"sluicectl install\"; to read another, name it, or - for standard input", paths[0])
+			return nil, fmt.Errorf("there is no timing log at %s: it appears with the first pod after \"sluicectl install\"; to read another, name it, or - for standard input; for a whole cluster, pass --cluster", paths[0])
 		}
 	}
 	var logs logFiles
@@ -42,10 +42,7 @@ func openLogs(paths []string, confDir string, stdin io.Reader) (logFiles, error)
 			logs = append(logs, logFile{name: "standard input", ReadCloser: io.NopCloser(stdin)})
 			continue
 		}
-		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			path = filepath.Join(path, filepath.Base(metaconfig.DefaultLogFile))
-		}
-		names := timinglog.Files(path)
+		names := filesOf(path)
 		if len(names) == 0 {
 			return logs, fmt.Errorf("there is no timing log at %s: check the name", path)
 		}
@@ -56,6 +53,29 @@ func openLogs(paths []string, confDir string, stdin io.Reader) (logFiles, error)
 		}
 	}
 	return logs, nil
+}
+
+// filesOf returns the files of a log, or of every log in a folder.
+func filesOf(path string) (names []string) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return timinglog.Files(path)
+	}
+	if names = timinglog.Files(filepath.Join(path, filepath.Base(metaconfig.DefaultLogFile))); len(names) > 0 {
+		return names
+	}
+	entries, _ := os.ReadDir(path) // the caller reports that there is no log
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) == ".jsonl" {
+			names = append(names, timinglog.Files(filepath.Join(path, entry.Name()))...)
+		}
+	}
+	return names
+}
+
+// underMultus reports whether the node's runtime calls Multus.
+func underMultus(confDir string) bool {
+	folder, err := conflist.Read(confDir)
+	return err == nil && folder.Multus() != nil
 }
 
 func (logs *logFiles) open(name string) error {

@@ -106,7 +106,7 @@ func (h *host) command(args ...string) *exec.Cmd {
 		switch args[0] {
 		case "install", "uninstall", "status":
 			args = append([]string{args[0], "--conf-dir", h.confDir, "--bin-dir", h.binDir}, args[1:]...)
-		case "report":
+		case "report", "records":
 			args = append([]string{args[0], "--conf-dir", h.confDir}, args[1:]...)
 		}
 	}

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -30,20 +29,23 @@ type burst struct {
 // burst starts a load on an empty node, checks its pods, and leaves the node empty again.
 func (d *density) burst(t *testing.T, l load, a arm) burst {
 	d.bursts++
-	namespace := fmt.Sprint("burst", d.bursts)
-	createNamespaces(t, d.Cluster, namespace)
+	neighbours := fmt.Sprint("neighbours", d.bursts)
+	createNamespaces(t, d.Cluster, neighbours)
 	before := remains(t, d.node)
 
-	spinning := 0
 	if l.spinning > 0 {
-		d.watchPods(t, namespace, "spin", func() { d.deploy(t, namespace, "spin", l.spinning, `"args": ["spin"]`, "") }, func(corev1.Pod) bool {
-			spinning++
-			return spinning < l.spinning
-		})
+		d.deploy(t, neighbours, "spin", l.spinning, `"args": ["spin"]`, "")
+		d.Kubectl(t, "rollout", "status", "-n", neighbours, "deployment/spin", "--timeout=4m")
 	}
-	b, ips := d.measure(t, l, namespace)
-	d.checkAddresses(t, ips)
+	b, namespace := d.measure(t, l, neighbours)
+	d.checkAddresses(t, namespace)
+	for _, p := range d.pods(t, neighbours) {
+		if p.Labels["app"] != "spin" && p.Status.Phase == corev1.PodRunning {
+			t.Errorf("%s is Running, and was meant never to start", p.Name)
+		}
+	}
 	d.emptyNamespace(t, namespace)
+	d.emptyNamespace(t, neighbours)
 	await(t, "the node to be as it was", func() error {
 		if diff := cmp.Diff(before, remains(t, d.node)); diff != "" {
 			return errors.New(diff)
@@ -67,54 +69,37 @@ func (d *density) deploy(t *testing.T, namespace, name string, replicas int, con
 		name, replicas, spec, container)))
 }
 
-// watchPods calls begin, and then running once for each of the app's pods as it turns Running, until that returns false.
-func (d *density) watchPods(t *testing.T, namespace, app string, begin func(), running func(corev1.Pod) bool) {
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
-	defer cancel()
-	seen := map[string]bool{}
-	must(t, cluster.Watch(ctx, d.Cluster, "/api/v1/namespaces/"+namespace+"/pods", begin, func(p corev1.Pod) bool {
-		if p.Status.Phase != corev1.PodRunning || p.Status.PodIP == "" || seen[p.Name] {
-			return true
-		}
-		if strings.HasPrefix(p.Labels["app"], "no-") {
-			t.Errorf("%s is Running, and was meant never to start", p.Name)
-		}
-		seen[p.Name] = true
-		return p.Labels["app"] != app || running(p)
-	}))
+func (d *density) pods(t *testing.T, namespace string) []corev1.Pod {
+	list, err := cluster.Get[corev1.PodList](d.Cluster, "/api/v1/namespaces/"+namespace+"/pods")
+	must(t, err)
+	return list.Items
 }
 
-func (d *density) measure(t *testing.T, l load, namespace string) (b burst, ips map[string]string) {
-	args := `"args": ["serve"]`
+// measure runs "sluicectl density", and returns the namespace in which that has left its pods.
+func (d *density) measure(t *testing.T, l load, neighbours string) (b burst, namespace string) {
+	args := []string{"serve"}
 	if l.warmUp > 0 {
-		args = fmt.Sprintf(`"args": ["warm", %q, %q]`, l.warmUp, d.warmed.addr)
+		args = []string{"warm", l.warmUp.String(), d.warmed.addr}
 	}
-	var start time.Time
-	running, ips := map[string]time.Time{}, map[string]string{}
 	cpu, idle := machineCPU(t)
-	d.watchPods(t, namespace, "web", func() {
-		start = time.Now()
-		if l.stuck > 0 {
-			// The first kind gets a sandbox and no container. The second gets its network, and then no sandbox.
-			d.deploy(t, namespace, "no-image", l.stuck/2, `"image": "localhost/absent:latest"`, "")
-			d.deploy(t, namespace, "no-sandbox", l.stuck/2, args, `"securityContext": {"sysctls": [{"name": "net.ipv4.ip_local_port_range", "value": "9 1"}]},`)
-		}
-		d.deploy(t, namespace, "web", l.replicas, args, "")
-	}, func(p corev1.Pod) bool {
-		running[p.Name], ips[p.Name] = time.Now(), p.Status.PodIP
-		return len(ips) < l.replicas
-	})
-	for name, at := range running {
-		serving := at.Sub(start)
+	if l.stuck > 0 {
+		// The first kind gets a sandbox and no container. The second gets its network, and then no sandbox.
+		d.deploy(t, neighbours, "no-image", l.stuck/2, `"image": "localhost/absent:latest"`, "")
+		d.deploy(t, neighbours, "no-sandbox", l.stuck/2, `"args": ["serve"]`, `"securityContext": {"sysctls": [{"name": "net.ipv4.ip_local_port_range", "value": "9 1"}]},`)
+	}
+	stdout, _ := sluicectl(t, d.Cluster, 0, append([]string{"density", "--json", "--keep", "--pods", fmt.Sprint(l.replicas), "--image", cluster.WorkloadImage, "--"}, args...)...)
+	r := decode[densityResult](t, stdout)
+	for _, p := range r.Pods {
+		serving := time.Duration(p.RunningMs * float64(time.Millisecond))
 		if l.warmUp > 0 {
-			serving = max(serving, d.warmed.await(t, name).Sub(start))
+			serving = max(serving, d.warmed.await(t, p.Name).Sub(r.Start))
 		}
 		b.serving = append(b.serving, serving)
 	}
 	slices.Sort(b.serving)
 	b.cpu, b.idle = machineCPU(t)
 	b.cpu, b.idle = b.cpu-cpu, b.idle-idle
-	return b, ips
+	return b, r.Plan.Namespace
 }
 
 func machineCPU(t *testing.T) (used, idle time.Duration) {
@@ -126,8 +111,9 @@ func machineCPU(t *testing.T) (used, idle time.Duration) {
 	return time.Duration((c.User + c.Nice + c.System + c.IRQ + c.SoftIRQ) * 1e9), time.Duration((c.Idle + c.Iowait) * 1e9)
 }
 
-func (d *density) checkAddresses(t *testing.T, ips map[string]string) {
-	for name, ip := range ips {
+func (d *density) checkAddresses(t *testing.T, namespace string) {
+	for _, p := range d.pods(t, namespace) {
+		name, ip := p.Name, p.Status.PodIP
 		await(t, name+" to answer", func() error {
 			got, err := greeting(d.node, ip+":8080")
 			if err == nil && !strings.HasPrefix(got, name+" ") {
@@ -155,7 +141,7 @@ func (d *density) checkRecords(t *testing.T, l load, a arm, namespace string) (a
 		if r.Outcome != timing.OK {
 			t.Errorf("a call failed: %+v", r)
 		}
-		if r.Command == "ADD" && strings.HasPrefix(r.PodName, "web-") {
+		if r.Command == "ADD" {
 			adds = append(adds, r)
 		}
 	}

@@ -3,13 +3,9 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
-	"os/exec"
 	"strings"
 	"testing"
-
-	"github.com/sluice-cni/sluice/test/e2e/cluster"
 )
 
 // These stay for all later steps, which show that they hold through each outage. They leave other nodes' own probes alone.
@@ -71,25 +67,12 @@ func (c *ovsCluster) policiesHold() error {
 	return nil
 }
 
-// sluicectl runs it beside the control plane, with nothing but a kubeconfig.
-func sluicectl(c *cluster.Cluster, args ...string) (string, int) {
-	cmd := exec.Command(cluster.Path("bin/sluicectl"), append([]string{args[0], "--kubeconfig", c.Kubeconfig()}, args[1:]...)...)
-	out, err := cmd.CombinedOutput()
-	if _, exited := errors.AsType[*exec.ExitError](err); err != nil && !exited {
-		return err.Error(), -1
-	}
-	return string(out), cmd.ProcessState.ExitCode()
-}
-
 func (c *ovsCluster) wantWhy(t *testing.T, question string, status int, phrases ...string) {
 	t.Helper()
-	out, got := sluicectl(c.Cluster, strings.Fields("why "+question)...)
+	stdout, stderr := sluicectl(t, c.Cluster, status, strings.Fields("why "+question)...)
+	out := stdout + stderr
 	t.Logf("why %s\n%s", question, out)
-	for _, phrase := range phrases {
-		if got != status || !strings.Contains(strings.Join(strings.Fields(out), " "), phrase) {
-			t.Errorf("why %s: got the status %d; want %d, and %q", question, got, status, phrase)
-		}
-	}
+	wantWords(t, strings.Join(strings.Fields(out), " "), phrases...)
 }
 
 func (c *ovsCluster) why(t *testing.T) {

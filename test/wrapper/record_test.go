@@ -24,7 +24,7 @@ func TestEachCallLeavesOneRecord(t *testing.T) {
 	s, start := n.sandbox("web-0"), time.Now().Truncate(time.Microsecond)
 	good, no := wrap(nil, puppet("a", nil), puppet("b", nil)), fails(42, "no luck")
 	bad := wrap(nil, puppet("a", acts{"ADD": no, "CHECK": no, "DEL": no, "GC": no, "STATUS": no}))
-	host := n.Must("uname", "-n")
+	host := strings.TrimSpace(n.Must("uname", "-n"))
 	var want []timing.Record
 	for _, command := range []string{"ADD", "CHECK", "DEL", "GC", "STATUS"} {
 		r, s := timing.Record{V: 1, Command: command, Network: "pods", IfName: "eth0", Node: host}, s

@@ -31,7 +31,7 @@ type mark struct {
 	Label string
 }
 
-// WriteHTML writes one self-contained page, with pods ready over time for each arm.
+// WriteHTML writes one self-contained page, with pods with a network over time for each arm.
 func (r *Result) WriteHTML(w io.Writer) error {
 	page, err := template.New("").Parse(pageSource)
 	if err != nil {

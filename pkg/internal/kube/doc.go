@@ -10,6 +10,8 @@
 //	policies  follows Pods, Namespaces and NetworkPolicies, for this node to enforce
 //	events    puts an Event on a pod whose set-up was slow or failed, and on a policy that cannot be compiled
 //	why       says whether a connection would pass, for sluicectl
+//	starts    gathers each pod's start from the API server and the nodes, for sluicectl
+//	density   starts a burst of pods on one node and times it, for sluicectl
 //
 // # Locks
 //

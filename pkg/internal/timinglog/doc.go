@@ -3,7 +3,8 @@
 // and rotates it, and a [Tail] follows it. The packages below it only read:
 //
 //	report     sums up a log, and says whether the network is why pods are slow
-//	waterfall  draws a report as one HTML page
+//	timeline   joins records with the rest of each pod's start, and says why pods are slow
+//	waterfall  draws either as one HTML page
 //
 // The log must never fail a pod or hold it up for long. A writer that cannot get the
 // lock appends without it, and readers skip damaged lines.

@@ -105,27 +105,3 @@ func (c *Cluster) AwaitNamespace(t *testing.T, name string) {
 		return errors.Join(c.api.do("GET", base+"/serviceaccounts/default", nil, nil), c.api.do("GET", base+"/configmaps/kube-root-ca.crt", nil, nil))
 	})
 }
-
-// Watch calls f with each version of each object at an API path, from now until
-// f returns false. It calls begin once no change can be missed.
-func Watch[T any](ctx context.Context, c *Cluster, path string, begin func(), f func(T) bool) error {
-	resp, err := c.api.send(ctx, "GET", path+"?watch=true&resourceVersion=0", nil)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = resp.Body.Close() }()
-	begin()
-	for events := json.NewDecoder(resp.Body); ; {
-		var event struct {
-			Type   string
-			Object json.RawMessage
-		}
-		var object T
-		if err := events.Decode(&event); err != nil || event.Type == "ERROR" {
-			return errors.Join(err, fmt.Errorf("the watch of %s ended: %s", path, event.Object))
-		}
-		if err := json.Unmarshal(event.Object, &object); err != nil || !f(object) {
-			return err
-		}
-	}
-}

@@ -56,6 +56,13 @@ func (w *Writer) Clear() {
 	}
 }
 
+// Progress replaces a terminal's last line, and with "" erases it. Elsewhere it prints nothing.
+func (w *Writer) Progress(line string) {
+	if w.Terminal && w.err == nil {
+		_, w.err = io.WriteString(w.w, "\r\x1b[K"+line)
+	}
+}
+
 // Height returns how many lines fit on a terminal's screen. Anything else has no limit.
 func (w *Writer) Height() int {
 	if f, ok := w.w.(*os.File); ok {

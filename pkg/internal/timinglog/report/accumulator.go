@@ -11,12 +11,17 @@ import (
 
 var verbs = []string{cni.Add, cni.Del, cni.Check, cni.GC}
 
+const maxNodes = 100
+
 // An Accumulator sums up records, which may come in any order. It keeps about
 // 60 bytes for each. It is not safe for concurrent use.
 type Accumulator struct {
 	// Top is how many of the slowest ADDs to keep. Set it before the first Add.
 	Top int
+	// Multus says that the node runs networks outside Sluice, of which there are no records.
+	Multus bool
 
+	nodes     []string
 	from, to  time.Time
 	tallies   map[string]*tally
 	failures  failures
@@ -38,6 +43,9 @@ func (a *Accumulator) Add(r timing.Record) {
 	}
 	if end := End(&r); end.After(a.to) {
 		a.to = end
+	}
+	if r.Node != "" && len(a.nodes) < maxNodes && !slices.Contains(a.nodes, r.Node) {
+		a.nodes = append(a.nodes, r.Node)
 	}
 	t := a.tallies[r.Command]
 	if t == nil {
@@ -88,6 +96,10 @@ func (a *Accumulator) Report() Report {
 	if workers := a.workers; workers.Max > 0 {
 		r.Workers = &workers
 	}
-	r.conclude(a.tallies[cni.Add])
+	if adds := a.tallies[cni.Add]; adds != nil {
+		r.Steps, r.CPU = adds.withShares(adds.steps), adds.cpu.Sum()
+	}
+	r.Nodes = slices.Sorted(slices.Values(a.nodes))
+	r.conclude(a.tallies[cni.Add], a.Multus)
 	return r
 }

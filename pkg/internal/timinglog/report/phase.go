@@ -25,6 +25,8 @@ type series struct {
 // A tally sums up the calls of one verb.
 type tally struct {
 	series       []*series
+	steps        []*series
+	cpu, slowCPU CPUTally // of all calls, and of the slow ones
 	total        series
 	unpaced      series // the total apart from pacing, by which a call is slow or not
 	failed, slow int
@@ -35,7 +37,10 @@ func (t *tally) add(r *timing.Record) {
 	slow := r.UnpacedMs() >= slowMs
 	if slow {
 		t.slow++
+		t.slowCPU.Add(r)
 	}
+	t.cpu.Add(r)
+	t.addSteps(r, slow)
 	if r.Outcome != timing.OK {
 		t.failed++
 	}
@@ -44,6 +49,17 @@ func (t *tally) add(r *timing.Record) {
 	t.parts = AppendParts(t.parts[:0], r)
 	for _, part := range t.parts {
 		t.find(part).add(part.Ms, slow)
+	}
+}
+
+func (t *tally) addSteps(r *timing.Record, slow bool) {
+	for _, step := range r.Steps {
+		if i := slices.IndexFunc(t.steps, func(s *series) bool { return s.name == step.Name }); i >= 0 {
+			t.steps[i].add(step.Ms, slow)
+		} else if len(t.steps) < maxSeries {
+			t.steps = append(t.steps, &series{kind: Step, name: step.Name})
+			t.steps[len(t.steps)-1].add(step.Ms, slow)
+		}
 	}
 }
 
@@ -67,8 +83,11 @@ func (t *tally) phases() []Phase {
 		return cmp.Compare(slices.Index(order, a.kind), slices.Index(order, b.kind))
 	})
 	t.total.kind, t.total.name = Total, string(Total)
-	var phases []Phase
-	for _, s := range append(slices.Clone(t.series), &t.total) {
+	return t.withShares(append(slices.Clone(t.series), &t.total))
+}
+
+func (t *tally) withShares(all []*series) (phases []Phase) {
+	for _, s := range all {
 		p := s.phase()
 		if t.total.sum > 0 {
 			p.Share = math.Round(s.sum/t.total.sum*1e4) / 1e4
@@ -76,6 +95,15 @@ func (t *tally) phases() []Phase {
 		phases = append(phases, p)
 	}
 	return phases
+}
+
+// Spread returns the phase that took these times, of which there must be one, out of totalMs.
+func Spread(kind Kind, name string, ms []float64, totalMs float64) Phase {
+	s, t := &series{kind: kind, name: name}, tally{total: series{sum: totalMs}}
+	for _, one := range ms {
+		s.add(one, false)
+	}
+	return t.withShares([]*series{s})[0]
 }
 
 // phase leaves out the share.

@@ -69,7 +69,8 @@ func sound(r *timing.Record) bool {
 	return r.V == timing.Version && year >= 1970 && year < 9000 && slices.Contains(verbs, r.Command) &&
 		(r.Outcome == timing.OK || r.Outcome == timing.Error || r.Outcome == timing.Timeout) &&
 		!absurd(r.LockMs) && !absurd(r.QueueMs) && r.PaceMs >= 0 && r.PaceMs <= r.QueueMs && !absurd(r.RollbackMs) && !absurd(r.TotalMs) &&
-		!slices.ContainsFunc(r.Delegates, func(d timing.Delegate) bool { return absurd(d.Ms) })
+		!slices.ContainsFunc(r.Delegates, func(d timing.Delegate) bool { return absurd(d.Ms) }) &&
+		!slices.ContainsFunc(r.Steps, func(s timing.Step) bool { return absurd(s.Ms) }) && !absurd(r.Load) && !absurd(r.CPUPressure)
 }
 
 // A Filter selects records. The zero Filter selects all.

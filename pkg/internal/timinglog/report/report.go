@@ -30,6 +30,9 @@ type Report struct {
 	Slowest    []timing.Record `json:"slowest"`  // ADDs, slowest first, apart from pacing
 	BurstCount int             `json:"burstCount"`
 	Bursts     []Burst         `json:"bursts"`            // the largest thousand, in order of time
+	Steps      []Phase         `json:"steps,omitempty"`   // of the ADDs within sluice-ovs
+	CPU        *CPU            `json:"cpu,omitempty"`     // absent if no ADD recorded its node's load
+	Nodes      []string        `json:"nodes,omitempty"`   // the first hundred that the records name
 	Workers    *Workers        `json:"workers,omitempty"` // absent if no ADD recorded its pool's size
 }
 
@@ -60,6 +63,7 @@ const (
 	Rollback Kind = "rollback"
 	Other    Kind = "other" // what the rest leave of the total: the meta-plugin's own work
 	Total    Kind = "total"
+	Step     Kind = "step" // a part of a delegate's time
 )
 
 // A Phase is the spread of one part of a call. A percentile is a time that

@@ -128,13 +128,17 @@ func TestAdviceFollowsFromTheFigures(t *testing.T) {
 	fast := added("p", 0, 0, 1, 20)
 	starved, undone, del := fast, fast, failed(fast, 999, "no daemon")
 	starved.TotalMs, undone.RollbackMs, undone.TotalMs, del.Command = 5000, 3000, 3021, "DEL"
+	ovs := added("p", 0, 0, 0, 3000)
+	ovs.Delegates[0].Type, ovs.Steps, ovs.Load = "sluice-ovs", []timing.Step{{Name: "veth", Ms: 100}, {Name: "switch", Ms: 2900}}, 1
+	busy, throttled := ovs, ovs
+	busy.Load, throttled.Load, throttled.CPUPressure = 12, 0.2, 95
 	for _, tc := range []struct {
 		odd                     timing.Record
 		count                   int // of 200
 		verdict, answer, advice string
 	}{
-		{fast, 0, "no", "99% of 200 ADDs took 21.0 ms or less", "Look elsewhere"},
-		{added("p", 0, 0, 9000, 20), 2, "no", "slowest 9.02 s", "Look elsewhere"},
+		{fast, 0, "no", "99% of 200 ADDs took 21.0 ms or less", "only for the networks that go through Sluice"},
+		{added("p", 0, 0, 9000, 20), 2, "no", "slowest 9.02 s", "report --cluster"},
 		{added("p", 0, 0, 9000, 20), 3, "partly", "3 of 200 ADDs took a second or more", "raise workers"},
 		{added("p", 0, 0, 3000, 1000), 150, "yes", "150 of 200", "75% of their time waiting for a worker"},
 		{added("p", 0, 0, 100, 3000), 150, "yes", "150 of 200", "in bridge"},
@@ -142,6 +146,9 @@ func TestAdviceFollowsFromTheFigures(t *testing.T) {
 		{paced(fast, 30_000), 190, "no", "21.0 ms or less, apart from pacing", "Pacing held 190 pods for up to 30.0 s"},
 		{paced(added("p", 0, 0, 1000, 3000), 30_000), 150, "yes", "a second or more, apart from pacing", "75% of their time in bridge"},
 		{starved, 10, "partly", "10 of 200", "short of CPU"},
+		{ovs, 150, "yes", "150 of 200", "in sluice-ovs. Most of that was waiting for Open vSwitch"},
+		{busy, 150, "yes", "150 of 200", "short of CPU, with 12.0 threads ready to run for each CPU"},
+		{throttled, 150, "yes", "150 of 200", "waiting for Open vSwitch"},
 		{undone, 10, "partly", "10 of 200", "undoing failures"},
 		{failed(fast, 999, "no address"), 120, "yes", "120 of 200 ADDs failed", "(120 ADDs): no address"},
 		{del, 5, "no", "195 ADDs", "5 failed DELs: no daemon"},
@@ -154,6 +161,23 @@ func TestAdviceFollowsFromTheFigures(t *testing.T) {
 		if r := sum(records...); r.Verdict != tc.verdict || !strings.Contains(r.Answer, tc.answer) || !strings.Contains(r.Advice, tc.advice) {
 			t.Errorf("got %q, %q, %q; want %q, %q, %q", r.Verdict, r.Answer, r.Advice, tc.verdict, tc.answer, tc.advice)
 		}
+	}
+}
+
+func TestTheReasonForYesHoldsForMostADDs(t *testing.T) {
+	slow := added("p", 0, 0, 0, 3000)
+	r := sum(slow, slow, slow, slow, failed(added("p", 0, 0, 0, 1), 1, "no luck"))
+	if !strings.HasPrefix(r.Answer, "Yes: 4 of 5 ADDs took a second or more") || !strings.Contains(r.Answer, "Also, 1 of 5 ADDs failed") {
+		t.Error(r.Answer)
+	}
+}
+
+func TestTheNetworkIsNotClearedUnderMultus(t *testing.T) {
+	a := New()
+	a.Multus = true
+	a.Add(added("p", 0, 0, 0, 40))
+	if r := a.Report(); r.Verdict != "unknown" || !strings.Contains(r.Advice, "Multus") {
+		t.Errorf("got %q, %q, %q", r.Verdict, r.Answer, r.Advice)
 	}
 }
 

@@ -23,6 +23,12 @@ type Table struct {
 	Rows   [][]string
 }
 
+// Write prints the table after an empty line.
+func (t Table) Write(out *console.Writer) {
+	out.Linef("\n%s", console.Text(t.Title))
+	out.Table(t.Align, t.Header, t.Rows)
+}
+
 // Write prints the report for a terminal, with at most top failures and bursts.
 func (r *Report) Write(out *console.Writer, top int) {
 	style := map[string]console.Style{"yes": console.Red, "no": console.Green}[r.Verdict]
@@ -32,8 +38,7 @@ func (r *Report) Write(out *console.Writer, top int) {
 		out.Linef("%s", out.Paint(console.Yellow, console.Text(skipped)))
 	}
 	for _, t := range r.Tables(top) {
-		out.Linef("\n%s", t.Title)
-		out.Table(t.Align, t.Header, t.Rows)
+		t.Write(out)
 	}
 	out.Linef("")
 	for _, note := range r.Notes() {
@@ -43,7 +48,7 @@ func (r *Report) Write(out *console.Writer, top int) {
 
 // WritePhases prints a table of percentiles.
 func WritePhases(out *console.Writer, phases []Phase) {
-	t := phaseTable("", phases)
+	t := PhaseTable("", "PHASE", phases)
 	out.Table(t.Align, t.Header, t.Rows)
 }
 
@@ -51,14 +56,14 @@ func WritePhases(out *console.Writer, phases []Phase) {
 func (r *Report) Tables(top int) []Table {
 	var adds, others []Table
 	for _, c := range r.Commands {
-		t := phaseTable(fmt.Sprintf("%s: %s, %s failed", c.Command, console.Count(c.Calls, "call"), console.Number(c.Failed)), c.Phases)
+		t := PhaseTable(fmt.Sprintf("%s: %s, %s failed", c.Command, console.Count(c.Calls, "call"), console.Number(c.Failed)), "PHASE", c.Phases)
 		if c.Command == cni.Add {
 			adds = append(adds, t)
 		} else {
 			others = append(others, t)
 		}
 	}
-	tables := slices.Concat(adds, []Table{r.failureTable(top), r.slowestTable(), r.burstTable(top)}, others)
+	tables := slices.Concat(adds, []Table{PhaseTable("ADD: within sluice-ovs", "STEP", r.Steps), r.failureTable(top), r.slowestTable(), r.burstTable(top)}, others)
 	return slices.DeleteFunc(tables, func(t Table) bool { return len(t.Rows) == 0 })
 }
 
@@ -70,8 +75,14 @@ func (r *Report) Notes() []string {
 		read += fmt.Sprintf("; the filters kept %s", console.Number(r.Calls))
 	}
 	notes := []string{read + "."}
-	if r.Calls > 0 {
-		notes = append(notes, fmt.Sprintf("The calls ran from %s to %s. Times are in UTC.", Stamp(r.From), Stamp(r.To)))
+	if where := ""; r.Calls > 0 {
+		if len(r.Nodes) > 0 {
+			where = " on " + console.List(r.Nodes, 5)
+		}
+		notes = append(notes, fmt.Sprintf("The calls ran%s from %s to %s. Times are in UTC.", where, Stamp(r.From), Stamp(r.To)))
+	}
+	if r.CPU != nil {
+		notes = append(notes, fmt.Sprintf("As ADDs ended there were on average %v.", r.CPU))
 	}
 	if w := r.Workers; w != nil {
 		note := fmt.Sprintf("The pool had %s at the latest ADD", console.Count(w.Latest, "worker"))
@@ -98,8 +109,9 @@ func (r *Report) Skipped() (notes []string) {
 // Stamp writes a time as reports do, and as --since and --until read it.
 func Stamp(t time.Time) string { return t.UTC().Format(time.DateTime) }
 
-func phaseTable(title string, phases []Phase) Table {
-	t := Table{Title: title, Align: "lrrrrr", Header: []string{"PHASE", "P50", "P90", "P99", "MAX", "SHARE"}}
+// PhaseTable returns a table of percentiles. column heads the phases' names.
+func PhaseTable(title, column string, phases []Phase) Table {
+	t := Table{Title: title, Align: "lrrrrr", Header: []string{column, "P50", "P90", "P99", "MAX", "SHARE"}}
 	for _, p := range phases {
 		t.Rows = append(t.Rows, []string{
 			p.Name, console.Ms(p.P50Ms), console.Ms(p.P90Ms), console.Ms(p.P99Ms), console.Ms(p.MaxMs), fmt.Sprintf("%.0f%%", 100*p.Share),
@@ -137,7 +149,7 @@ func (r *Report) slowestTable() Table {
 }
 
 func (r *Report) burstTable(top int) Table {
-	t := Table{Title: "Bursts", Align: "lrrlrlr", Header: []string{"STARTED", "ADDS", "FAILED", "FIRST POD", "AFTER", "LAST POD", "AFTER"}}
+	t := Table{Title: "Bursts", Align: "lrrlrlr", Header: []string{"STARTED", "ADDS", "FAILED", "FIRST TO RETURN", "AFTER", "LAST TO RETURN", "AFTER"}}
 	if r.BurstCount > top {
 		t.Title += fmt.Sprintf(" (the %d largest of %s)", min(top, len(r.Bursts)), console.Number(r.BurstCount))
 	}

@@ -1,21 +1,20 @@
 package waterfall
 
 import (
+	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
-	"github.com/sluice-cni/sluice/pkg/timing"
 )
 
 // namedRows is how many bars fit on a screen with their names.
 const namedRows = 32
 
-// A chart is a waterfall and its curve of pods ready. Lengths are percentages of an axis.
+// A chart is a waterfall and its curve of pods that are done. Lengths are percentages of an axis.
 type chart struct {
 	Title   string
 	Aligned bool // each bar starts at zero
@@ -24,10 +23,11 @@ type chart struct {
 	Bars    []bar
 	Axis    axis
 
-	Curve     string // an SVG path
-	CurveAxis axis
-	CountAxis axis
-	Summary   string
+	CurveTitle string
+	Curve      string // an SVG path
+	CurveAxis  axis
+	CountAxis  axis
+	Summary    string
 }
 
 type bar struct {
@@ -43,70 +43,107 @@ type segment struct {
 
 type swatch struct{ Class, Name string }
 
-// A palette gives each phase its CSS class.
-type palette []report.Phase
-
-func newPalette(phases []report.Phase) palette {
-	return slices.DeleteFunc(slices.Clone(phases), func(p report.Phase) bool { return p.Kind != report.Delegate })
+// A row is what one bar shows: an ADD, or a pod's whole start.
+type row struct {
+	pod     string
+	start   time.Time
+	totalMs float64
+	parts   []report.Part
+	done    bool   // it counts in the curve
+	open    bool   // it is still going on, and does not stretch the axis
+	mark    string // what the red mark at its end stands for, if it has one
+	problem string
 }
 
-func (p palette) class(part report.Part) string {
+// A style is what the charts of one page share.
+type style struct {
+	phases     []report.Phase // in the order of the legend
+	curveTitle string
+}
+
+// class gives a phase its CSS class.
+func (s style) class(part report.Part) string {
 	const colours = 6 // d0 to d5 in page.css
 	if part.Kind != report.Delegate {
 		return string(part.Kind)
 	}
-	return fmt.Sprint("d", max(0, slices.IndexFunc(p, func(d report.Phase) bool { return d.Name == part.Name }))%colours)
+	first := slices.IndexFunc(s.phases, func(p report.Phase) bool { return p.Kind == report.Delegate })
+	return fmt.Sprint("d", max(0, s.place(part)-first)%colours)
 }
 
-// newChart draws ADDs that are sorted by their start.
-func newChart(adds []timing.Record, colours palette, aligned bool) chart {
-	c := chart{Aligned: aligned, Named: len(adds) <= namedRows}
-	since := func(t time.Time) float64 { return float64(t.UnixMicro()-adds[0].Time.UnixMicro()) / 1000 }
-	var ready []float64
-	var span, longest float64
-	for _, r := range adds {
-		end := since(report.End(&r))
-		span, longest = max(span, end), max(longest, r.TotalMs)
-		if r.Outcome == timing.OK {
-			ready = append(ready, end)
+func (s style) place(part report.Part) int {
+	return slices.IndexFunc(s.phases, func(p report.Phase) bool { return p.Kind == part.Kind && p.Name == part.Name })
+}
+
+// newChart draws rows that are sorted by their start.
+func newChart(rows []row, s style, aligned bool) chart {
+	c := chart{Aligned: aligned, Named: len(rows) <= namedRows, CurveTitle: s.curveTitle}
+	since := func(r row) float64 { return float64(r.start.UnixMicro()-rows[0].start.UnixMicro()) / 1000 }
+	var done []float64
+	var span, longest, longestEnded float64
+	for _, r := range rows {
+		if longest = max(longest, r.totalMs); !r.open {
+			longestEnded = max(longestEnded, r.totalMs)
+		}
+	}
+	if longestEnded > 0 {
+		longest = min(longest, 3*longestEnded)
+	}
+	for _, r := range rows {
+		if span = max(span, since(r)+min(r.totalMs, longest)); r.done {
+			done = append(done, since(r)+r.totalMs)
 		}
 	}
 	c.CurveAxis = timeAxis(span)
 	if c.Axis = c.CurveAxis; aligned {
 		c.Axis = timeAxis(longest)
 	}
-	for _, r := range adds {
-		start := since(r.Time)
+	for _, r := range rows {
+		start := since(r)
 		if aligned {
 			start = 0
 		}
-		c.addBar(&r, start, colours)
+		c.addBar(r, start, s)
 	}
-	if len(ready) < len(adds) {
-		c.Legend = append(c.Legend, swatch{"failed", "failed"})
-	}
-	c.drawCurve(ready, len(adds))
+	c.addLegend(rows, s)
+	c.drawCurve(done, len(rows))
 	return c
 }
 
-func (c *chart) addBar(r *timing.Record, at float64, colours palette) {
-	b := bar{Pod: console.Text(report.Pod(r)), Total: console.Ms(r.TotalMs), Failed: r.Outcome != timing.OK}
+func (c *chart) addLegend(rows []row, s style) {
+	var parts []report.Part
+	var mark string
+	for _, r := range rows {
+		mark = cmp.Or(mark, r.mark)
+		for _, part := range r.parts {
+			if part.Ms = 0; !slices.Contains(parts, part) {
+				parts = append(parts, part)
+			}
+		}
+	}
+	slices.SortStableFunc(parts, func(a, b report.Part) int { return cmp.Compare(s.place(a), s.place(b)) })
+	for _, part := range parts {
+		c.Legend = append(c.Legend, swatch{s.class(part), console.Text(part.Name)})
+	}
+	if mark != "" {
+		c.Legend = append(c.Legend, swatch{"failed", mark})
+	}
+}
+
+func (c *chart) addBar(r row, at float64, s style) {
+	b := bar{Pod: console.Text(r.pod), Total: console.Ms(r.totalMs), Failed: r.mark != ""}
 	tip := []string{b.Pod + ": " + b.Total}
-	for _, part := range report.AppendParts(nil, r) {
-		s := swatch{colours.class(part), console.Text(part.Name)}
-		if !slices.Contains(c.Legend, s) {
-			c.Legend = append(c.Legend, s)
+	for _, part := range r.parts {
+		if width := c.Axis.percent(min(part.Ms, c.Axis.end-at)); width > 0 {
+			b.Segments = append(b.Segments, segment{s.class(part), c.Axis.percent(at), width})
 		}
-		if width := c.Axis.percent(part.Ms); width > 0 {
-			b.Segments = append(b.Segments, segment{s.Class, c.Axis.percent(at), width})
-		}
-		tip = append(tip, s.Name+" "+console.Ms(part.Ms))
+		tip = append(tip, console.Text(part.Name)+" "+console.Ms(part.Ms))
 		at += part.Ms
 	}
 	if b.Failed {
 		const mark = 0.8
 		b.Segments = append(b.Segments, segment{"failed", min(c.Axis.percent(at), 100-mark), mark})
-		tip = append(tip, "failed: "+console.Text(r.Error))
+		tip = append(tip, strings.TrimSuffix(r.mark+": "+console.Text(r.problem), ": "))
 	}
 	b.Tip = strings.Join(tip, "\n")
 	c.Bars = append(c.Bars, b)
@@ -121,48 +158,8 @@ func (c *chart) drawCurve(ready []float64, adds int) {
 		fmt.Fprintf(&path, "H%gV%g", c.CurveAxis.percent(ms), c.CountAxis.percent(c.CountAxis.end-float64(i+1)))
 	}
 	c.Curve = path.String() + "H100"
-	c.Summary = "none became ready"
+	c.Summary = "none"
 	if n := len(ready); n > 0 {
 		c.Summary = fmt.Sprintf("first after %s, half after %s, last after %s", console.Ms(ready[0]), console.Ms(ready[(n-1)/2]), console.Ms(ready[n-1]))
 	}
 }
-
-type axis struct {
-	end   float64
-	Ticks []tick
-}
-
-type tick struct {
-	At    float64
-	Label string
-}
-
-// newAxis reaches to at least end in a few steps of 1, 2 or 5 times a power of ten times unit.
-func newAxis(end, unit float64, label func(float64) string) axis {
-	const mostSteps = 9
-	step := unit
-	for i := 0; step*mostSteps < end; i++ {
-		step *= []float64{2, 2.5, 2}[i%3]
-	}
-	steps := max(1, int(math.Ceil(end/step)))
-	a := axis{end: step * float64(steps)}
-	for i := range steps + 1 {
-		a.Ticks = append(a.Ticks, tick{a.percent(step * float64(i)), label(step * float64(i))})
-	}
-	return a
-}
-
-func timeAxis(ms float64) axis {
-	step, size, name := 1.0, 1.0, "ms"
-	switch {
-	case ms > 3*3600e3:
-		step, size, name = 3600e3, 3600e3, "h"
-	case ms > 300e3:
-		step, size, name = 60e3, 60e3, "min"
-	case ms > 1000:
-		size, name = 1000, "s"
-	}
-	return newAxis(ms, step, func(ms float64) string { return fmt.Sprintf("%g %s", ms/size, name) })
-}
-
-func (a axis) percent(value float64) float64 { return math.Round(value/a.end*1e5) / 1000 }

@@ -1,0 +1,197 @@
+package timeline
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
+	"github.com/sluice-cni/sluice/pkg/timing"
+)
+
+// A builder adds a pod's stages in order. Its times are by the API server's clock.
+type builder struct {
+	Facts
+	pod   Pod
+	skew  time.Duration
+	at    time.Time // where the last stage ended
+	limit time.Time // no whole second is taken to be later than this
+	now   time.Time
+}
+
+// Build returns a pod's timeline. adds are its ADDs, in any order. skew is how far its
+// node's clock is ahead of the API server's, which says now.
+func Build(f Facts, adds []timing.Record, skew time.Duration, now time.Time) Pod {
+	b := builder{Facts: f, skew: skew, now: now, limit: now}
+	b.pod = Pod{Namespace: f.Namespace, Name: f.Name, Node: f.Node, Created: f.Created.UTC(), State: Unknown, Stages: []Stage{}}
+	adds = f.startingADDs(adds)
+	if len(adds) > 0 {
+		b.limit = adds[0].Time.Add(-skew)
+	}
+	b.at = b.middle(f.Created)
+	if b.beforeNetwork() && b.network(adds) && b.afterNetwork() {
+		b.pod.State = Ready
+	}
+	return b.pod
+}
+
+// startingADDs leaves out those of a sandbox that was made again after the pod had started.
+func (f Facts) startingADDs(adds []timing.Record) []timing.Record {
+	end := cmp.Or(f.SandboxRan, f.Started)
+	adds = slices.DeleteFunc(slices.Clone(adds), func(r timing.Record) bool { return !end.IsZero() && r.Time.After(end.Add(time.Second)) })
+	slices.SortFunc(adds, func(a, b timing.Record) int { return a.Time.Compare(b.Time) })
+	return adds
+}
+
+// middle returns the likeliest instant within a whole second.
+func (b *builder) middle(second time.Time) time.Time {
+	if t := second.Add(time.Second / 2); t.Before(b.limit) {
+		return t
+	}
+	return b.limit
+}
+
+// onNode converts a whole second of the node's clock.
+func (b *builder) onNode(second time.Time) time.Time {
+	if second.IsZero() {
+		return second
+	}
+	return b.middle(second.Add(-b.skew))
+}
+
+// until adds the stage that ended at a time, and reports whether it has. If not, and the
+// pod is still starting, that stage is its last.
+func (b *builder) until(end time.Time, kind report.Kind, name string) (ended bool) {
+	if ended = !end.IsZero(); !ended {
+		if b.Over {
+			return false
+		}
+		end, b.pod.State = b.now, Starting
+	}
+	if took := max(0, end.Sub(b.at)); took > 0 || !ended {
+		b.add(Stage{Kind: kind, Name: cmp.Or(name, string(kind)), Ms: float64(took.Microseconds()) / 1000, Problem: b.problem(kind)})
+		b.at = b.at.Add(took)
+	}
+	return ended
+}
+
+func (b *builder) problem(kind report.Kind) string {
+	if kind == Unseen {
+		kind = Sandbox
+	}
+	return b.Problems[kind]
+}
+
+func (b *builder) add(s Stage) {
+	b.pod.Stages = append(b.pod.Stages, s)
+	b.pod.TotalMs = float64(int64((b.pod.TotalMs+s.Ms)*1000+0.5)) / 1000
+}
+
+func (b *builder) beforeNetwork() bool {
+	var scheduled time.Time
+	pickedUp := b.onNode(b.PickedUp)
+	if b.Node != "" {
+		scheduled = b.middle(cmp.Or(b.Scheduled, b.Created)) // a pod may be created with its node
+	}
+	if pickedUp.IsZero() && b.limit.Before(b.now) { // it has an ADD, and the kubelet has yet to report
+		pickedUp = scheduled
+	} else if !pickedUp.IsZero() && pickedUp.Before(scheduled) {
+		scheduled = pickedUp
+	}
+	return b.until(scheduled, Scheduling, "") && b.until(pickedUp, Kubelet, "")
+}
+
+// network adds the stages up to a running sandbox.
+func (b *builder) network(adds []timing.Record) bool {
+	b.limit = b.now
+	// The stage that the pod is in, until its next ADD or its sandbox.
+	kind, name := Unseen, unrecorded
+	switch {
+	case len(adds) > 0, b.Problems[Volumes] != "" && b.Problems[Sandbox] == "" && b.SandboxRan.IsZero() && b.Started.IsZero():
+		kind, name = Volumes, ""
+	case b.HostNetwork:
+		kind, name = Sandbox, ""
+	}
+	var failure string
+	for _, r := range adds {
+		b.gap(r.Time.Add(-b.skew), kind, name, failure)
+		b.call(&r)
+		switch kind, name, failure = Sandbox, "", r.Error; {
+		case r.Outcome != timing.OK:
+			kind = Retry
+		case b.OtherNetworks:
+			kind, name = Unseen, otherNetworks
+		}
+	}
+
+	switch ran := b.onNode(b.SandboxRan); {
+	case !ran.IsZero() && name == otherNetworks && !b.Attached.IsZero():
+		return b.until(b.onNode(b.Attached), kind, name) && b.until(ran, Sandbox, "")
+	case !ran.IsZero() || (b.Started.IsZero() && b.Waiting == ""):
+		return b.gap(ran, kind, name, failure)
+	case b.Started.IsZero():
+		return true // all the time since is taken to be what its containers wait for
+	case kind == Sandbox:
+		name = afterADD
+	}
+	return b.gap(b.onNode(b.Started), kind, name, failure)
+}
+
+// gap is until for a stage that may follow an ADD's failure.
+func (b *builder) gap(end time.Time, kind report.Kind, name, failure string) bool {
+	before := len(b.pod.Stages)
+	ended := b.until(end, kind, name)
+	if kind == Retry && len(b.pod.Stages) > before {
+		b.pod.Stages[before].Problem = failure
+	}
+	return ended
+}
+
+// call adds the phases of an ADD.
+func (b *builder) call(r *timing.Record) {
+	b.pod.cpu.Add(r)
+	if len(r.Steps) > 0 {
+		b.pod.step = slices.MaxFunc(r.Steps, func(x, y timing.Step) int { return cmp.Compare(x.Ms, y.Ms) }).Name
+	}
+	end := report.End(r).Add(-b.skew)
+	// Of calls that overlap, as for a pod's two networks, each instant counts once.
+	overlap := float64(b.at.Sub(r.Time.Add(-b.skew)).Microseconds()) / 1000
+	parts := report.AppendParts(nil, r)
+	culprit := len(parts) - 1
+	for i, part := range parts {
+		if part.Kind == report.Delegate || (part.Kind == report.Queue && len(r.Delegates) == 0) {
+			culprit = i
+		}
+	}
+	for i, part := range parts {
+		s := Stage{Kind: part.Kind, Name: part.Name, Ms: part.Ms - max(0, overlap), Exact: true}
+		if overlap -= part.Ms; part.Kind == report.Other {
+			s.Name = sluiceOverhead
+		}
+		if i == culprit {
+			s.Problem = r.Error
+		}
+		if s.Ms > 0 {
+			b.add(s)
+		}
+	}
+	if end.After(b.at) {
+		b.at = end
+	}
+}
+
+func (b *builder) afterNetwork() bool {
+	for _, pull := range b.Pulls {
+		if pull.To.IsZero() && !b.Started.IsZero() {
+			continue // the Event is lost
+		}
+		if b.until(b.onNode(pull.From), Containers, ""); !b.until(b.onNode(pull.To), Image, "") {
+			return false
+		}
+	}
+	kind := Containers
+	if b.Started.IsZero() {
+		kind = cmp.Or(b.Waiting, kind)
+	}
+	return b.until(b.onNode(b.Started), kind, "") && b.until(b.onNode(b.Ready), Readiness, "")
+}

@@ -1,0 +1,168 @@
+package timeline
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
+	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
+)
+
+// A Cause is what held up some of the slow pods.
+type Cause struct {
+	Kind     report.Kind `json:"kind"`
+	Name     string      `json:"name"`
+	Pods     int         `json:"pods"`
+	Nodes    []string    `json:"nodes"`    // those with the most of these pods first
+	MedianMs float64     `json:"medianMs"` // that it cost them
+	Example  string      `json:"example"`  // one of the pods
+	Problem  string      `json:"problem,omitempty"`
+	Advice   string      `json:"advice"`
+}
+
+// longest returns the stage to blame, with the time of all that have its name: the one
+// that the pod is stuck in, or else the longest.
+func (p *Pod) longest() (worst Stage) {
+	sums := map[[2]string]Stage{}
+	for i, s := range p.Stages {
+		key := [2]string{string(s.Kind), s.Name}
+		stuck := p.State == Starting && i == len(p.Stages)-1 && s.Problem != ""
+		s.Ms, s.Problem = s.Ms+sums[key].Ms, cmp.Or(s.Problem, sums[key].Problem)
+		if sums[key] = s; s.Ms >= worst.Ms || stuck {
+			worst = s
+		}
+	}
+	return worst
+}
+
+// needsOnlyCPU has the stages that are nothing but work on the node, unless there is a complaint about them.
+var needsOnlyCPU = []report.Kind{Kubelet, Volumes, report.Queue, report.Other, Sandbox, Containers}
+
+// blame returns the pod's longest stage, or CPU if the lack of that made it long.
+func (p *Pod) blame() Stage {
+	s := p.longest()
+	// A lack of CPU slows every stage, so it does not explain a delegate that took most of the time.
+	explained := slices.Contains(needsOnlyCPU, s.Kind) || (s.Kind == report.Delegate && 2*s.Ms < p.TotalMs)
+	if s.Kind != report.Pace && (!explained || s.Problem != "" || !p.cpu.Short()) {
+		return s
+	}
+	cpu := Stage{Kind: CPU, Name: "CPU"}
+	for _, s := range p.Stages {
+		if s.Kind == report.Pace || s.Kind == report.Delegate || slices.Contains(needsOnlyCPU, s.Kind) {
+			cpu.Ms += s.Ms
+		}
+	}
+	return cpu
+}
+
+// causesOf returns those of the slow pods, which come slowest first. The one that held up the most is first.
+func causesOf(slow []Pod) []Cause {
+	type key struct {
+		kind report.Kind
+		name string
+	}
+	groups := map[key][]*Pod{}
+	for i := range slow {
+		s := slow[i].blame()
+		groups[key{s.Kind, s.Name}] = append(groups[key{s.Kind, s.Name}], &slow[i])
+	}
+	causes := []Cause{}
+	for _, pods := range groups {
+		causes = append(causes, causeOf(pods))
+	}
+	slices.SortFunc(causes, func(a, b Cause) int {
+		return cmp.Or(cmp.Compare(b.Pods, a.Pods), cmp.Compare(b.MedianMs, a.MedianMs), cmp.Compare(a.Name, b.Name))
+	})
+	return causes
+}
+
+func causeOf(pods []*Pod) Cause {
+	example := pods[max(0, slices.IndexFunc(pods, func(p *Pod) bool { return p.blame().Problem != "" }))]
+	stage, onNode := example.blame(), map[string]int{}
+	var ms []float64
+	for _, p := range pods {
+		if ms = append(ms, p.blame().Ms); p.Node != "" && stage.Kind != Scheduling {
+			onNode[p.Node]++
+		}
+	}
+	c := Cause{
+		Kind: stage.Kind, Name: stage.Name, Pods: len(pods), Nodes: slices.AppendSeq([]string{}, maps.Keys(onNode)),
+		MedianMs: report.Spread("", "", ms, 0).P50Ms, Example: example.ID(), Problem: stage.Problem,
+	}
+	slices.SortFunc(c.Nodes, func(a, b string) int { return cmp.Or(cmp.Compare(onNode[b], onNode[a]), cmp.Compare(a, b)) })
+	if c.Advice = advice(stage, example); stage.Kind != CPU && stage.Kind != Scheduling && stage.Problem == "" && example.cpu.Short() {
+		c.Advice += fmt.Sprintf(" The node was short of CPU too, with %v.", example.cpu.Sum())
+	}
+	return c
+}
+
+// sentence says what happened to the cause's pods.
+func (c Cause) sentence() string {
+	what := map[report.Kind]string{
+		Scheduling:      "waiting for the scheduler to find a node",
+		Kubelet:         "waiting for the kubelet to pick them up",
+		Volumes:         "on volumes, and the rest of what comes before the network",
+		report.Lock:     "behind another CNI call for the same sandbox",
+		report.Queue:    "waiting for one of Sluice's workers",
+		report.Delegate: "in the network, in the delegate " + c.Name,
+		report.Rollback: "undoing an ADD that failed",
+		report.Other:    "in Sluice itself",
+		Retry:           "waiting to try again after their network failed",
+		Unseen:          "on their " + c.Name + ", which Sluice did not see",
+		Sandbox:         "after their ADD, on the " + c.Name,
+		Image:           "waiting for an image",
+		Containers:      "starting their containers",
+		Readiness:       "running, but waiting for their readiness probe",
+		CPU:             "starting on a node that was short of CPU",
+	}[c.Kind]
+	where := ""
+	if len(c.Nodes) > 0 {
+		where = " on the node " + c.Nodes[0]
+	}
+	if len(c.Nodes) > 1 {
+		where = " on the nodes " + console.List(c.Nodes, 3)
+	}
+	return fmt.Sprintf("%s%s spent a median of %s %s.", console.Count(c.Pods, "pod"), where, console.Ms(c.MedianMs), what)
+}
+
+func advice(s Stage, p *Pod) string {
+	describe := fmt.Sprintf("kubectl -n %s describe pod %s", p.Namespace, p.Name)
+	switch s.Kind {
+	case Scheduling:
+		return "Add room to the cluster, or change what the pods ask for; " + describe + " has the scheduler's reasons."
+	case Kubelet:
+		return "See that the node is Ready, and look at its kubelet's log, CPU and kubeAPIQPS."
+	case Volumes:
+		return "Look for a volume that is slow to attach or mount (" + describe + "), and at the kubelet's CPU."
+	case report.Lock:
+		return "Look for a hung DEL or a retried ADD with sluicectl status on the node."
+	case report.Queue:
+		return "Raise workers if it is set, or let the pool size itself; sluicectl status on the node shows what holds them."
+	case report.Delegate:
+		return report.DelegateAdvice(s.Name, p.step)
+	case Retry, report.Rollback:
+		return "Fix that failure; sluicectl report on the node lists them all by cause."
+	case Unseen:
+		if s.Name == otherNetworks {
+			return "Multus runs those outside Sluice, so look at their plugins and in Multus's log, or wrap them in Sluice too."
+		}
+		return "The network may be the cause, and so may the runtime or a lack of CPU. If Sluice is on the node, sluicectl status there shows calls that have not ended; if not, install it to tell these apart."
+	case Sandbox:
+		return "Look in the runtime's log, and at any network that runs outside Sluice, which counts here too."
+	case Image:
+		return "Check the image's name and pull secret, or put it on the node ahead of time; " + describe + " has each pull."
+	case Containers:
+		return "Look at their init containers and postStart hooks, and at " + describe + "."
+	case Readiness:
+		return "Look at how long the program takes to serve, and at the probe's initialDelaySeconds and periodSeconds."
+	case CPU:
+		load := ""
+		if p.cpu.Short() {
+			load = fmt.Sprintf("It had %v. ", p.cpu.Sum())
+		}
+		return load + "Spread the pods over more nodes, free CPU there, or reserve more for the kubelet and the runtime."
+	}
+	return "Look for a node that is short of CPU or memory."
+}
