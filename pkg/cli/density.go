@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/signal"
 	"strings"
 	"syscall"
@@ -91,8 +92,12 @@ func (f *densityFlags) run(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	// A closed terminal or pipe must not leave the pods behind either.
-	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP, syscall.SIGPIPE)
+	// A closed pipe or terminal must not leave the pods behind, and nor must a second
+	// Ctrl-C. Once SIGPIPE is asked for, a write to a closed pipe only fails.
+	pipes := make(chan os.Signal, 1)
+	signal.Notify(pipes, syscall.SIGPIPE)
+	defer signal.Stop(pipes)
+	ctx, stop := signal.NotifyContext(cmd.Context(), endingSignals()...)
 	defer stop()
 	test, err := density.New(ctx, session, f.plan)
 	if err != nil {
@@ -126,9 +131,17 @@ func (f *densityFlags) run(cmd *cobra.Command, args []string) (err error) {
 	return f.show(cmd, result)
 }
 
+// endingSignals leaves out a hang-up that nohup has said to ignore.
+func endingSignals() []os.Signal {
+	if signal.Ignored(syscall.SIGHUP) {
+		return []os.Signal{syscall.SIGINT, syscall.SIGTERM}
+	}
+	return []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP}
+}
+
 // awaitRemoval ends at the next signal, whether or not there has been one.
 func awaitRemoval(ctx context.Context, test *density.Test, limit time.Duration) error {
-	ctx, stop := signal.NotifyContext(context.WithoutCancel(ctx), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := signal.NotifyContext(context.WithoutCancel(ctx), endingSignals()...)
 	defer stop()
 	return orInterrupted(test.AwaitRemoval(ctx, limit))
 }

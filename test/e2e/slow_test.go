@@ -193,7 +193,7 @@ func (c slowCluster) missingRights(t *testing.T) {
 	r := c.report(t, "--as", "reader", "-n", "delegate,probe")
 	t.Log(r.Answer, r.Warnings)
 	wantWords(t, r.Answer+r.Advice+strings.Join(r.Warnings, "\n"),
-		"sandbox and network", "The network may be the cause", "may not list the pods of probe", "Without Events", "No log from b", "to exec in them")
+		"sandbox, network, image and containers", "The network may be the cause", "may not list the pods of probe", "Without Events", "No log from b", "to exec in them")
 
 	for _, command := range [][]string{{"report", "--cluster"}, {"density", "--node", "a", "--image", cluster.WorkloadImage}} {
 		_, stderr := sluicectl(t, c.Cluster, 1, append(command, "--as", "nobody")...)

@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"os"
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sluice-cni/sluice/pkg/node"
 	"github.com/sluice-cni/sluice/test/internal/rig"
@@ -197,4 +200,22 @@ func TestRecordsHaveTheStepsOfSluiceOVS(t *testing.T) {
 			t.Errorf("want the steps %s within the delegate's time, and the record is %+v", want, r)
 		}
 	}
+}
+
+// An ADD of a burst takes its address before it connects to the switch.
+func TestAnADDOfABurstLeavesNothingWhenTheSwitchIsDown(t *testing.T) {
+	s := newNode(t, 1).unwrapped(nil)
+	first, p := s.Pod("shop", "first"), s.Pod("shop", "late")
+	s.burst([]*rig.Pod{first})
+	locks, err := os.OpenFile(s.Path("/run/openvswitch/sluice0.sluice-locks.v1"), os.O_RDWR, 0)
+	must(t, err)
+	defer func() { _ = locks.Close() }()
+	for slot := range int64(3) { // as other ADDs under way hold them
+		must(t, unix.FcntlFlock(locks.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Start: 2 * (1<<16 + 100 + slot), Len: 1}))
+	}
+	s.kill(node.VSwitchd)
+	if err := s.Add(rig.Context(t), p); rig.Code(err) != 11 || strings.Contains(err.Error(), "a DEL must") {
+		t.Errorf("the ADD gave %v", err)
+	}
+	must(t, s.Del(rig.Context(t), p))
 }

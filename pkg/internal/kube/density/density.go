@@ -116,8 +116,15 @@ func (t *Test) Remove(ctx context.Context) error {
 // AwaitRemoval returns once the namespace is gone.
 func (t *Test) AwaitRemoval(ctx context.Context, limit time.Duration) error {
 	err := wait.PollUntilContextTimeout(ctx, 500*time.Millisecond, limit, true, func(ctx context.Context) (bool, error) {
-		return apierrors.IsNotFound(t.do(ctx, t.session.Core.Get().Resource("namespaces").Name(t.Namespace)).Error()), nil
+		err := t.do(ctx, t.session.Core.Get().Resource("namespaces").Name(t.Namespace)).Error()
+		if apierrors.IsForbidden(err) {
+			return false, err
+		}
+		return apierrors.IsNotFound(err), nil
 	})
+	if apierrors.IsForbidden(err) {
+		return t.session.Explain("the namespace is deleted; seeing that it is gone", err)
+	}
 	if err != nil && ctx.Err() == nil {
 		return fmt.Errorf("the namespace %s is deleted, but not seen to be gone after %v: see kubectl describe namespace %[1]s", t.Namespace, limit)
 	}

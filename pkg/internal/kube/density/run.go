@@ -9,11 +9,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/kube"
 	"github.com/sluice-cni/sluice/pkg/internal/kube/starts"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/timeline"
@@ -89,22 +89,29 @@ func (t *Test) Run(ctx context.Context, limit time.Duration, progress func(Count
 		Filter: report.Filter{Since: t.session.Now().Add(-time.Since(k.start) - time.Minute), Namespaces: cni.Globs{t.Namespace}},
 		Node:   t.Node, Slow: timeline.DefaultSlow, Progress: func(string) {},
 	})
+	if err != nil && ctx.Err() == nil { // the times stand without it
+		r.Timeline = timeline.Sum(nil, nil, timeline.DefaultSlow)
+		r.Timeline.Warnings, err = []string{fmt.Sprintf("There is no timeline: %v.", err)}, nil
+	}
 	return r, err
 }
 
 // watch returns once no change can be missed. After stop the tracker is told no more.
 func (t *Test) watch(ctx context.Context, k *tracker) (stop func(), err error) {
-	// An informer would try for ever without the right.
-	if err := kube.List(ctx, t.session, kube.Query{Resource: "pods", Namespace: t.Namespace}, func(*corev1.PodList) {}); err != nil {
-		return nil, t.session.Explain("listing pods", err)
+	// Without the right to watch, an informer would make do with listing now and then.
+	pods := cache.NewListWatchFromClient(t.session.Core, "pods", t.Namespace, fields.Everything())
+	trial, err := pods.WatchWithContext(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, t.session.Explain("watching pods", err)
 	}
+	trial.Stop()
 	see := func(object any) {
 		if p, ok := object.(*corev1.Pod); ok {
 			k.see(p)
 		}
 	}
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(t.session.Core, "pods", t.Namespace, fields.Everything()), ObjectType: &corev1.Pod{},
+		ListerWatcher: pods, ObjectType: &corev1.Pod{},
 		Handler: cache.ResourceEventHandlerFuncs{AddFunc: see, UpdateFunc: func(_, object any) { see(object) }},
 	})
 	watching, cancel := context.WithCancel(ctx)
@@ -118,7 +125,7 @@ func (t *Test) watch(ctx context.Context, k *tracker) (stop func(), err error) {
 	defer endSyncing()
 	if !cache.WaitForCacheSync(syncing.Done(), informer.HasSynced) {
 		stop()
-		return nil, errors.Join(ctx.Err(), fmt.Errorf("the pods of %s cannot be watched: see that you have that right", t.Namespace))
+		return nil, errors.Join(ctx.Err(), fmt.Errorf("the pods of %s cannot be listed: see that you have that right", t.Namespace))
 	}
 	return stop, nil
 }

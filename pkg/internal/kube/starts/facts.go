@@ -25,8 +25,9 @@ const maxProblem = 1024
 // imageTrouble has the reasons for which a container waits for its image.
 var imageTrouble = []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError", "RegistryUnavailable"}
 
-func factsOf(p *corev1.Pod) timeline.Facts {
+func podOf(p *corev1.Pod) *pod {
 	f := timeline.Facts{
+		Gated: len(p.Spec.SchedulingGates) > 0, Probed: isProbed(p),
 		Namespace: p.Namespace, Name: p.Name, UID: string(p.UID), Node: p.Spec.NodeName, Created: p.CreationTimestamp.Time,
 		HostNetwork: p.Spec.HostNetwork, OtherNetworks: !p.Spec.HostNetwork && p.Annotations[multusNetworks] != "",
 		Over: p.DeletionTimestamp != nil || p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed,
@@ -43,7 +44,7 @@ func factsOf(p *corev1.Pod) timeline.Facts {
 		case c.Type == corev1.PodScheduled:
 			complain(&f, timeline.Scheduling, cmp.Or(c.Message, c.Reason))
 		case c.Type == corev1.PodReady && is:
-			if f.Over = true; !restarted && (isProbed(p) || changed.Sub(f.Started) < unprobedLimit) {
+			if f.Over = true; !restarted && (f.Probed || changed.Sub(f.Started) < unprobedLimit) {
 				f.Ready = changed
 			}
 		case c.Type == corev1.PodReady && !f.PickedUp.IsZero() && changed.Sub(f.PickedUp) > time.Second && !changed.Before(f.Started):
@@ -53,7 +54,7 @@ func factsOf(p *corev1.Pod) timeline.Facts {
 	if restarted && f.Over {
 		f.Started = time.Time{} // the status has only the latest
 	}
-	return f
+	return &pod{Facts: f, restarted: restarted}
 }
 
 func isProbed(p *corev1.Pod) bool {
@@ -111,7 +112,10 @@ var complaints = map[string]report.Kind{
 func (p *pod) observe(e *corev1.Event) {
 	first := cmp.Or(e.FirstTimestamp.Time, e.EventTime.Time).Truncate(time.Second)
 	last := cmp.Or(e.LastTimestamp.Time, first)
-	if stage, ok := complaints[e.Reason]; ok && !strings.HasPrefix(e.Message, "Liveness") {
+	if stage, ok := complaints[e.Reason]; ok && !isNoise(e) {
+		if stage == timeline.Sandbox {
+			earliest(&p.SandboxFailed, first)
+		}
 		if earlier, ok := p.complained[stage]; p.Problems[stage] == "" || (ok && last.After(earlier)) {
 			if complain(&p.Facts, stage, e.Message); p.complained == nil {
 				p.complained = map[report.Kind]time.Time{}
@@ -137,6 +141,11 @@ func (p *pod) observe(e *corev1.Event) {
 		earliest(&p.pull(container).To, first)
 		earliest(&p.SandboxRan, first)
 	}
+}
+
+// isNoise is true of a complaint that holds up no start. A kubelet's cache is often late once in a burst.
+func isNoise(e *corev1.Event) bool {
+	return strings.HasPrefix(e.Message, "Liveness") || (e.Reason == "FailedMount" && e.Count <= 1 && strings.Contains(e.Message, "failed to sync"))
 }
 
 func earliest(t *time.Time, other time.Time) {
@@ -165,7 +174,7 @@ func (p *pod) facts() timeline.Facts {
 	}
 	slices.SortFunc(f.Pulls, func(a, b timeline.Pull) int { return a.From.Compare(b.From) })
 	// The Events of its first start may have expired, and left those of a restart.
-	if restarted := f.Over && f.Started.IsZero(); (restarted && !p.scheduledEvent) || (!f.Started.IsZero() && f.SandboxRan.After(f.Started)) {
+	if (p.restarted && !p.scheduledEvent) || (!f.Started.IsZero() && f.SandboxRan.After(f.Started)) {
 		f.SandboxRan, f.Pulls = time.Time{}, nil
 	}
 	if f.Attached.After(f.SandboxRan) {

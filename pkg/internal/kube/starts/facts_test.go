@@ -36,7 +36,7 @@ func TestWhatThePodAndItsEventsSay(t *testing.T) {
 		"ready":                     {func(*corev1.Pod) {}, present, "ready: sandbox and network 1, containers 1, readiness 1"},
 		"never ready":               {func(p *corev1.Pod) { ready(p, corev1.ConditionFalse, 0) }, append(present, event(9, "Unhealthy", "late"), event(5, "Unhealthy", "early")), "starting: sandbox and network 1, containers 1, readiness 997.5 (late)"},
 		"ready no more":             {func(p *corev1.Pod) { ready(p, corev1.ConditionFalse, 500) }, present, "unknown: sandbox and network 1, containers 1"},
-		"ready again with no probe": {func(p *corev1.Pod) { ready(p, corev1.ConditionTrue, 500) }, present, "unknown: sandbox and network 1, containers 1"},
+		"ready again with no probe": {func(p *corev1.Pod) { p.Spec.ReadinessGates = nil; ready(p, corev1.ConditionTrue, 500) }, present, "unknown: sandbox and network 1, containers 1"},
 		"restarted": {func(p *corev1.Pod) {
 			ready(p, corev1.ConditionTrue, 501)
 			p.Status.ContainerStatuses[0].RestartCount, p.Status.ContainerStatuses[0].State.Running.StartedAt = 1, at(500)
@@ -50,12 +50,12 @@ func TestWhatThePodAndItsEventsSay(t *testing.T) {
 		"no image":  {func(p *corev1.Pod) { waiting(p, "ImagePullBackOff") }, []corev1.Event{event(1, "Pulling", "")}, "starting: sandbox and network 1, image 998.5 (ImagePullBackOff)"},
 		"no secret": {func(p *corev1.Pod) { waiting(p, "ContainerCreating") }, []corev1.Event{event(1, "FailedMount", "no secret")}, "starting: volumes 999.5 (no secret)"},
 	} {
-		object := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: at(0)}, Spec: corev1.PodSpec{NodeName: "a"}, Status: corev1.PodStatus{
+		object := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: at(0)}, Spec: corev1.PodSpec{NodeName: "a", ReadinessGates: []corev1.PodReadinessGate{{}}}, Status: corev1.PodStatus{
 			StartTime: new(at(0)), ContainerStatuses: []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: at(2)}}}},
 		}}
 		ready(object, corev1.ConditionTrue, 3)
 		tc.change(object)
-		p := pod{Facts: factsOf(object)}
+		p := podOf(object)
 		for _, e := range tc.events {
 			p.observe(&e)
 		}

@@ -40,6 +40,7 @@ type pod struct {
 	pulls map[string]*timeline.Pull // by container
 	// complained has the time of each of Facts.Problems that came from an Event.
 	complained     map[report.Kind]time.Time
+	restarted      bool
 	scheduledEvent bool // is still there, and so are all later ones
 	adds           []timing.Record
 }
@@ -148,12 +149,12 @@ func (g *gathering) listPods(ctx context.Context, namespace string) error {
 			if _, mirror := page.Items[i].Annotations[corev1.MirrorPodAnnotationKey]; mirror {
 				continue
 			}
-			f := factsOf(&page.Items[i])
+			f := podOf(&page.Items[i])
 			if filter.Since = g.since(); g.Filter.Since.IsZero() && !f.Over {
 				filter.Since = time.Time{}
 			}
 			if filter.Match(&timing.Record{Time: f.Created, PodNamespace: f.Namespace, PodName: f.Name}) {
-				g.pods[f.Namespace+"/"+f.Name] = &pod{Facts: f}
+				g.pods[f.Namespace+"/"+f.Name] = f
 				if oldest, ok := g.oldest[f.Node]; !ok || f.Created.Before(oldest) {
 					g.oldest[f.Node] = f.Created
 				}

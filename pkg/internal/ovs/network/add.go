@@ -28,12 +28,13 @@ type addition struct {
 	sandbox *links.Sandbox
 	before  links.Routing // what the pod has from other networks
 
-	repairs uint64 // the table's count of them when this ADD last looked
-	inBurst bool   // and has yet to wait for a batch
-	leases  int    // the node had, if inBurst
-	begun   bool   // there may be something to undo
-	gateway links.Gateway
-	rules   int // in the nftables table
+	repairs   uint64 // the table's count of them when this ADD last looked
+	inBurst   bool   // and has yet to wait for a batch
+	leases    int    // the node had, if inBurst
+	attaching bool   // the switch may have something of the pod
+	begun     bool   // there may be something to undo
+	gateway   links.Gateway
+	rules     int // in the nftables table
 
 	given ipam.Allocation // by an IPAM plugin
 	pod   model.Pod       // which has addresses once it has a slot
@@ -141,6 +142,7 @@ func (a *addition) undo(cause error) error {
 	a.stopwatch.held = true
 	a.giveUpIfHung()
 	a.reservations.Close() // its lease keeps the slot for as long as that is needed
+	a.unattached = a.hasSlot() && !a.attaching
 	if err := a.removeOwn(a.req); err != nil {
 		return fmt.Errorf("%w; a DEL must remove the rest", cause)
 	}

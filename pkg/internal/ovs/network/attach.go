@@ -78,6 +78,7 @@ func (a *addition) forgetLastOwner() error {
 // its ports for each batch of work, so its part is sent ahead and the answers
 // are collected at the end: the whole then takes one or two of those passes.
 func (a *addition) attach() error {
+	a.attaching = true
 	a.stopwatch.begin(stepSwitch)
 	if a.returning {
 		// The switch must have dropped the old port of this name, or it would take the new for the same and keep the dead veth.

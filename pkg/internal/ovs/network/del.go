@@ -99,7 +99,7 @@ func (s *session) remove(id model.ID, finish func(model.Pod) error) error {
 	if flushes {
 		s.flush(id)
 	}
-	pod, err := s.detach(id, held)
+	pod, err := s.detach(id, held && !s.unattached)
 	s.stopwatch.begin(stepAddress)
 	if err == nil {
 		err = finish(pod)

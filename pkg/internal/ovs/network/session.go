@@ -29,6 +29,9 @@ type session struct {
 	ovsCtx       context.Context // that of ovs
 	stopWatchdog context.CancelFunc
 	stopwatch    stopwatch
+
+	// unattached is true while an ADD is undone that has sent the switch nothing, and so does not need it.
+	unattached bool
 }
 
 func (n *Network) open(ctx context.Context) *session {

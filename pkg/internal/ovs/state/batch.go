@@ -54,5 +54,5 @@ func (r *Reservations) AwaitBatch(ctx context.Context, gap, limit time.Duration)
 	}
 	// In this order, whoever found the lock held has read the futex before it changes.
 	r.file.Unlock(batchLock)
-	ended.Wake(batch + 1)
+	ended.Wake(rand.Uint32())
 }

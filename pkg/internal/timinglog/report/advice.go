@@ -87,8 +87,7 @@ func (t *tally) slowAdvice() string {
 	worst := slices.MaxFunc(unpaced, func(a, b *series) int { return cmp.Compare(a.slowSum, b.slowSum) })
 	spent := fmt.Sprintf("The slow ADDs spent %.0f%% of their time", 100*worst.slowSum/t.unpaced.slowSum)
 	if t.slowCPU.Short() && worst.kind != Lock && worst.kind != Rollback {
-		return fmt.Sprintf("%s in %s, while the node was short of CPU, with %v. Free CPU there, or start fewer pods at once; if ADDs stay slow, ask again.",
-			spent, worst.name, t.slowCPU.Sum())
+		spent = fmt.Sprintf("The node was short of CPU, with %v, so free some there or start fewer pods at once. %s", t.slowCPU.Sum(), spent)
 	}
 	switch worst.kind {
 	case Lock:
@@ -118,19 +117,19 @@ func (t *tally) slowAdvice() string {
 // DelegateAdvice says what to do about a slow delegate. step is the longest within sluice-ovs, if that is known.
 func DelegateAdvice(delegate, step string) string {
 	if delegate != "sluice-ovs" {
-		return "Look at that plugin's logs, if it keeps any, and at what it waits for; more workers will not help."
+		return "Look at what it waits for, and in its logs if it keeps any; more workers will not help."
 	}
 	switch step {
 	case "switch", "revalidation", "batch":
-		return "Most of that was waiting for Open vSwitch: look in ovs-vswitchd's log, and at the CPU that it gets."
+		return "Its longest step was waiting for Open vSwitch: look in ovs-vswitchd's log, and at the CPU that it gets."
 	case "address":
-		return "Most of that was getting an address: look at the IPAM plugin if there is one, and for a long repair in the agent's log."
+		return "Its longest step was getting an address: look at the IPAM plugin if there is one, and for a long repair in the agent's log."
 	case "veth", "prepare":
-		return "Most of that was in the kernel: look for a program that keeps changing the node's links or firewall."
+		return "Its longest step was in the kernel: look for a program that keeps changing the node's links or firewall."
 	case "conntrack":
-		return "Most of that was going over tracked connections: a larger subnet makes pods reuse addresses less often."
+		return "Its longest step was going over tracked connections: a larger subnet makes pods reuse addresses less often."
 	case "repair":
-		return "Most of that was repairing the bridge: sluicectl status and the agent's log say what differs."
+		return "Its longest step was repairing the bridge: sluicectl status and the agent's log say what differs."
 	}
 	return "Run sluicectl status on the node, and look in ovs-vswitchd's log."
 }

@@ -146,7 +146,7 @@ func TestAdviceFollowsFromTheFigures(t *testing.T) {
 		{paced(fast, 30_000), 190, "no", "21.0 ms or less, apart from pacing", "Pacing held 190 pods for up to 30.0 s"},
 		{paced(added("p", 0, 0, 1000, 3000), 30_000), 150, "yes", "a second or more, apart from pacing", "75% of their time in bridge"},
 		{starved, 10, "partly", "10 of 200", "short of CPU"},
-		{ovs, 150, "yes", "150 of 200", "in sluice-ovs. Most of that was waiting for Open vSwitch"},
+		{ovs, 150, "yes", "150 of 200", "in sluice-ovs. Its longest step was waiting for Open vSwitch"},
 		{busy, 150, "yes", "150 of 200", "short of CPU, with 12.0 threads ready to run for each CPU"},
 		{throttled, 150, "yes", "150 of 200", "waiting for Open vSwitch"},
 		{undone, 10, "partly", "10 of 200", "undoing failures"},

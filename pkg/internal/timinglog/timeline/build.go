@@ -32,6 +32,9 @@ func Build(f Facts, adds []timing.Record, skew time.Duration, now time.Time) Pod
 	if b.beforeNetwork() && b.network(adds) && b.afterNetwork() {
 		b.pod.State = Ready
 	}
+	if b.pod.cutShort = b.pod.State == Unknown && f.Started.IsZero(); b.pod.cutShort {
+		b.pod.complaint = cmp.Or(f.Problems[Containers], f.Problems[Image], f.Problems[Sandbox], f.Problems[Volumes], f.Problems[Scheduling])
+	}
 	return b.pod
 }
 
@@ -83,7 +86,11 @@ func (b *builder) problem(kind report.Kind) string {
 }
 
 func (b *builder) add(s Stage) {
-	b.pod.Stages = append(b.pod.Stages, s)
+	if last := len(b.pod.Stages) - 1; last >= 0 && s.Kind == Containers && b.pod.Stages[last].Kind == Containers {
+		b.pod.Stages[last].Ms += s.Ms
+	} else {
+		b.pod.Stages = append(b.pod.Stages, s)
+	}
 	b.pod.TotalMs = float64(int64((b.pod.TotalMs+s.Ms)*1000+0.5)) / 1000
 }
 
@@ -98,7 +105,11 @@ func (b *builder) beforeNetwork() bool {
 	} else if !pickedUp.IsZero() && pickedUp.Before(scheduled) {
 		scheduled = pickedUp
 	}
-	return b.until(scheduled, Scheduling, "") && b.until(pickedUp, Kubelet, "")
+	name := ""
+	if b.Gated {
+		name = gates
+	}
+	return b.until(scheduled, Scheduling, name) && b.until(pickedUp, Kubelet, "")
 }
 
 // network adds the stages up to a running sandbox.
@@ -107,6 +118,7 @@ func (b *builder) network(adds []timing.Record) bool {
 	// The stage that the pod is in, until its next ADD or its sandbox.
 	kind, name := Unseen, unrecorded
 	switch {
+	case len(adds) > 0 && !b.SandboxFailed.IsZero() && b.SandboxFailed.Add(time.Second).Before(adds[0].Time): // before Sluice was called
 	case len(adds) > 0, b.Problems[Volumes] != "" && b.Problems[Sandbox] == "" && b.SandboxRan.IsZero() && b.Started.IsZero():
 		kind, name = Volumes, ""
 	case b.HostNetwork:
@@ -133,6 +145,8 @@ func (b *builder) network(adds []timing.Record) bool {
 		return true // all the time since is taken to be what its containers wait for
 	case kind == Sandbox:
 		name = afterADD
+	case kind == Unseen:
+		name = afterPickUp
 	}
 	return b.gap(b.onNode(b.Started), kind, name, failure)
 }
@@ -150,8 +164,11 @@ func (b *builder) gap(end time.Time, kind report.Kind, name, failure string) boo
 // call adds the phases of an ADD.
 func (b *builder) call(r *timing.Record) {
 	b.pod.cpu.Add(r)
-	if len(r.Steps) > 0 {
-		b.pod.step = slices.MaxFunc(r.Steps, func(x, y timing.Step) int { return cmp.Compare(x.Ms, y.Ms) }).Name
+	for _, step := range r.Steps {
+		if b.pod.steps == nil {
+			b.pod.steps = map[string]float64{}
+		}
+		b.pod.steps[step.Name] += step.Ms
 	}
 	end := report.End(r).Add(-b.skew)
 	// Of calls that overlap, as for a pod's two networks, each instant counts once.
@@ -193,5 +210,9 @@ func (b *builder) afterNetwork() bool {
 	if b.Started.IsZero() {
 		kind = cmp.Or(b.Waiting, kind)
 	}
-	return b.until(b.onNode(b.Started), kind, "") && b.until(b.onNode(b.Ready), Readiness, "")
+	last := Containers // without a probe that is a postStart hook, or a kubelet that lags
+	if b.Probed {
+		last = Readiness
+	}
+	return b.until(b.onNode(b.Started), kind, "") && b.until(b.onNode(b.Ready), last, "")
 }

@@ -117,6 +117,9 @@ func (c Cause) sentence() string {
 		Readiness:       "running, but waiting for their readiness probe",
 		CPU:             "starting on a node that was short of CPU",
 	}[c.Kind]
+	if c.Name == gates {
+		what = "behind their scheduling gates"
+	}
 	where := ""
 	if len(c.Nodes) > 0 {
 		where = " on the node " + c.Nodes[0]
@@ -131,6 +134,9 @@ func advice(s Stage, p *Pod) string {
 	describe := fmt.Sprintf("kubectl -n %s describe pod %s", p.Namespace, p.Name)
 	switch s.Kind {
 	case Scheduling:
+		if s.Name == gates {
+			return "Look at the controller that lifts them; " + describe + " names each gate."
+		}
 		return "Add room to the cluster, or change what the pods ask for; " + describe + " has the scheduler's reasons."
 	case Kubelet:
 		return "See that the node is Ready, and look at its kubelet's log, CPU and kubeAPIQPS."
@@ -141,12 +147,21 @@ func advice(s Stage, p *Pod) string {
 	case report.Queue:
 		return "Raise workers if it is set, or let the pool size itself; sluicectl status on the node shows what holds them."
 	case report.Delegate:
-		return report.DelegateAdvice(s.Name, p.step)
+		var longest string
+		for _, step := range slices.Sorted(maps.Keys(p.steps)) {
+			if p.steps[step] > p.steps[longest] {
+				longest = step
+			}
+		}
+		return report.DelegateAdvice(s.Name, longest)
 	case Retry, report.Rollback:
 		return "Fix that failure; sluicectl report on the node lists them all by cause."
 	case Unseen:
 		if s.Name == otherNetworks {
 			return "Multus runs those outside Sluice, so look at their plugins and in Multus's log, or wrap them in Sluice too."
+		}
+		if s.Name == afterPickUp {
+			return "The network may be the cause, and so may an image. Only the pods' Events tell those apart, so ask within an hour of a start."
 		}
 		return "The network may be the cause, and so may the runtime or a lack of CPU. If Sluice is on the node, sluicectl status there shows calls that have not ended; if not, install it to tell these apart."
 	case Sandbox:

@@ -154,7 +154,7 @@ func (r *Report) compareNodes() {
 func (r *Report) conclude() {
 	pods, slow := console.Count(len(r.Pods), "pod"), len(r.slow(r.Pods))
 	limit := time.Duration(r.SlowMs) * time.Millisecond
-	ready := slices.DeleteFunc(slices.Clone(r.Pods), func(p Pod) bool { return p.State == Starting })
+	ready := slices.DeleteFunc(slices.Clone(r.Pods), func(p Pod) bool { return p.State == Starting || p.cutShort })
 	switch {
 	case slow > 0:
 		c := r.Causes[0]
@@ -166,14 +166,11 @@ func (r *Report) conclude() {
 	case len(r.Pods) == 0:
 		r.Verdict, r.Answer, r.Advice = CannotSay, "There is no pod's start to judge by.", "Start some pods, or widen --since and the other filters."
 	case len(ready) == 0:
-		r.Verdict, r.Answer, r.Advice = CannotSay, fmt.Sprintf("It is too early to say, with %s starting for less than %v.", pods, limit), "Ask again in a moment."
+		r.Verdict, r.Answer, r.Advice = CannotSay, "No pod's start is known to its end."+r.unjudged(), "Ask again once a pod has started."
 	default:
-		r.Verdict, r.Advice = Healthy, "There is nothing to do."
+		r.Verdict, r.Advice = Healthy, "There is nothing to do about their speed."
 		r.Answer = fmt.Sprintf("They are not: %s started in less than %v (median %s, slowest %s).",
-			console.Count(len(ready), "pod"), limit, console.Ms(ready[len(ready)/2].TotalMs), console.Ms(ready[0].TotalMs))
-		if starting := len(r.Pods) - len(ready); starting > 0 {
-			r.Answer += fmt.Sprintf(" Still starting: %s.", console.Number(starting))
-		}
+			console.Count(len(ready), "pod"), limit, console.Ms(ready[len(ready)/2].TotalMs), console.Ms(ready[0].TotalMs)) + r.unjudged()
 	}
 	// The nodes' logs also have the pods that are gone.
 	for _, n := range r.Nodes {
@@ -182,4 +179,26 @@ func (r *Report) conclude() {
 			break
 		}
 	}
+}
+
+// unjudged names the pods that are neither slow nor known to have started.
+func (r *Report) unjudged() (text string) {
+	var starting, cutShort []string
+	var complaint string
+	for _, p := range r.Pods {
+		if p.State == Starting {
+			starting = append(starting, p.ID())
+		} else if p.cutShort {
+			if cutShort = append(cutShort, p.ID()); complaint == "" && p.complaint != "" {
+				complaint = fmt.Sprintf(" For %s the complaint is %q.", p.ID(), brief(p.complaint))
+			}
+		}
+	}
+	if len(starting) > 0 {
+		text += fmt.Sprintf(" Still starting: %s.", console.List(starting, 3))
+	}
+	if len(cutShort) > 0 {
+		text += fmt.Sprintf(" Ended or restarted, so not judged: %s.%s", console.List(cutShort, 3), complaint)
+	}
+	return text
 }

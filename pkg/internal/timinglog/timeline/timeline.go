@@ -34,6 +34,8 @@ const (
 	otherNetworks  = "other networks"
 	unrecorded     = "sandbox and network"
 	afterADD       = "sandbox, image and containers" // without Events to tell them apart
+	afterPickUp    = "sandbox, network, image and containers"
+	gates          = "scheduling gates"
 	sluiceOverhead = "sluice"
 )
 
@@ -44,9 +46,12 @@ type Facts struct {
 
 	HostNetwork   bool
 	OtherNetworks bool // Multus gives it more than one
+	Gated         bool // it may not be scheduled yet
+	Probed        bool // it has a probe or a gate for its readiness
 
 	Created, Scheduled time.Time // by the API server's clock; the rest are by the node's
 	PickedUp           time.Time
+	SandboxFailed      time.Time // for the first time
 	Attached           time.Time // its last other network
 	SandboxRan         time.Time
 	Pulls              []Pull // in order
@@ -80,8 +85,11 @@ type Pod struct {
 	TotalMs   float64   `json:"totalMs"`
 	Stages    []Stage   `json:"stages"`
 
-	cpu  report.CPUTally
-	step string // the longest within sluice-ovs
+	cpu   report.CPUTally
+	steps map[string]float64 // within sluice-ovs
+	// cutShort is true if its timeline stops before its containers had started. complaint may say why.
+	cutShort  bool
+	complaint string
 }
 
 // A Stage is one part of a start.

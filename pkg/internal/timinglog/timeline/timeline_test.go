@@ -23,7 +23,7 @@ func added(start, delegateMs float64) timing.Record {
 
 // pod has been picked up by the kubelet of node a within the second of its creation.
 func pod(change func(*Facts)) Facts {
-	f := Facts{Namespace: "shop", Name: "web", Node: "a", Created: at(0), Scheduled: at(0), PickedUp: at(0)}
+	f := Facts{Namespace: "shop", Name: "web", Node: "a", Probed: true, Created: at(0), Scheduled: at(0), PickedUp: at(0)}
 	change(&f)
 	return f
 }
@@ -84,6 +84,17 @@ func TestEachCauseIsNamed(t *testing.T) {
 			"starting: sandbox and network 59.5", Unseen, "The network may be the cause"},
 		"no Events": {func(f *Facts) { ran(0, 9, 9)(f); f.SandboxRan = time.Time{} }, []timing.Record{added(1, 100)},
 			"ready: volumes 0.5, bridge 0.1, sandbox, image and containers 8.4", Sandbox, "outside Sluice"},
+		"no network at first": {func(f *Facts) {
+			ran(41, 41, 41)(f)
+			f.SandboxFailed, f.Problems = at(0), problem(Sandbox, "cni plugin not initialized")
+		},
+			[]timing.Record{added(41, 100)}, "ready: sandbox and network 40.5, bridge 0.1, sandbox 0.4", Unseen, "not initialized"},
+		"no Events under Multus": {func(f *Facts) { ran(0, 41, 41)(f); f.SandboxRan, f.OtherNetworks = time.Time{}, true }, []timing.Record{added(1, 100)},
+			"ready: volumes 0.5, bridge 0.1, sandbox, network, image and containers 40.4", Unseen, "and so may an image"},
+		"no probe": {func(f *Facts) { ran(1, 2, 21)(f); f.Probed = false }, []timing.Record{added(1, 100)}, "ready: volumes 0.5, bridge 0.1, sandbox 0.4, containers 20", Containers, "postStart"},
+		"gated":    {func(f *Facts) { *f = Facts{Created: at(0), Gated: true} }, nil, "starting: scheduling gates 59.5", Scheduling, "controller that lifts"},
+		"a job that never started": {func(f *Facts) { f.Over, f.Problems = true, problem(Image, "not found") }, nil, "unknown: ", "",
+			`No pod's start is known to its end. Ended or restarted, so not judged: shop/web. For shop/web the complaint is "not found"`},
 		"a sandbox made again later": {ran(1, 1, 1), []timing.Record{added(1, 100), added(40, 9000)}, "ready: volumes 0.5, bridge 0.1, sandbox 0.4", "", "They are not"},
 		"a finished job":             {func(f *Facts) { ran(1, 1, 1)(f); f.Ready = time.Time{} }, nil, "unknown: sandbox and network 1", "", "They are not"},
 	} {
