@@ -181,7 +181,7 @@ func TestReportOfNodesThatMisbehave(t *testing.T) {
 
 	page := filepath.Join(t.TempDir(), "report.html")
 	text := h.ctl(0, append(args, "--html", page)...).stdout
-	contains(t, text, `1 pod on the node ahead spent a median of 7.00 s in the network, in the delegate <script>\x1b[2J`, "clocks differ from the API server's: ahead (",
+	contains(t, text, `The pod shop/<script>\x1b[2J on the node ahead spent 7.00 s in the network, in the delegate <script>\x1b[2J`, "clocks differ from the API server's: ahead (",
 		"No log from cut", "cut short",
 		"No log from silent", "silent for 5s", "No log from garbled", `No log from <script>\x1b[2J`)
 	html, err := os.ReadFile(page)

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/sluice-cni/sluice/test/e2e/cluster"
@@ -22,7 +23,8 @@ import (
 
 const prometheusAddr = "127.0.0.1:9090"
 
-// scrapeConfig does for the PodMonitor's few keys what the Prometheus Operator would.
+// scrapeConfig does for the PodMonitor's few keys what the Prometheus Operator would. Debian's
+// Prometheus cannot discover pods, so it is given every port of each, with the labels that it would have found.
 func scrapeConfig(t *testing.T, c *cluster.Cluster) string {
 	var monitor struct {
 		APIVersion, Kind string
@@ -43,18 +45,34 @@ func scrapeConfig(t *testing.T, c *cluster.Cluster) string {
 	endpoint := monitor.Spec.PodMetricsEndpoints[0]
 	rules := []string{fmt.Sprintf("{action: keep, source_labels: [__meta_kubernetes_pod_container_port_name], regex: %q}", endpoint.Port)}
 	for key, value := range monitor.Spec.Selector.MatchLabels {
-		rules = append(rules, fmt.Sprintf("{action: keep, source_labels: [__meta_kubernetes_pod_label_%s], regex: %q}", regexp.MustCompile(`\W`).ReplaceAllString(key, "_"), value))
+		rules = append(rules, fmt.Sprintf("{action: keep, source_labels: [__meta_kubernetes_pod_label_%s], regex: %q}", labelName(key), value))
 	}
 	for _, r := range endpoint.Relabelings {
 		rules = append(rules, fmt.Sprintf("{action: %s, source_labels: [%s], target_label: %s}", r.Action, strings.Join(r.SourceLabels, ", "), r.TargetLabel))
 	}
-	return fmt.Sprintf(`scrape_configs: [{job_name: sluice, scrape_interval: 2s, relabel_configs: [%s],
-  kubernetes_sd_configs: [{role: pod, kubeconfig_file: %q, namespaces: {names: [%s]}}]}]`, strings.Join(rules, ", "), c.Kubeconfig(), monitor.Metadata.Namespace)
+	pods, err := cluster.Get[corev1.PodList](c, "/api/v1/namespaces/"+monitor.Metadata.Namespace+"/pods")
+	must(t, err)
+	var targets []string
+	for _, p := range pods.Items {
+		labels := "__meta_kubernetes_pod_node_name: " + p.Spec.NodeName
+		for key, value := range p.Labels {
+			labels += fmt.Sprintf(", __meta_kubernetes_pod_label_%s: %q", labelName(key), value)
+		}
+		for _, port := range p.Spec.Containers[0].Ports {
+			targets = append(targets, fmt.Sprintf(`{targets: ["%s:%d"], labels: {%s, __meta_kubernetes_pod_container_port_name: %q}}`, p.Status.PodIP, port.ContainerPort, labels, port.Name))
+		}
+	}
+	return fmt.Sprintf("scrape_configs: [{job_name: sluice, scrape_interval: 2s, relabel_configs: [%s], static_configs: [%s]}]", strings.Join(rules, ", "), strings.Join(targets, ", "))
 }
+
+func labelName(key string) string { return regexp.MustCompile(`\W`).ReplaceAllString(key, "_") }
 
 func startPrometheus(t *testing.T, config string) {
 	dir := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(dir, "prometheus.yaml"), []byte(config), 0o644))
+	if promtool(t, "", "check", "config", filepath.Join(dir, "prometheus.yaml")); t.Failed() {
+		t.FailNow()
+	}
 	cmd := exec.Command("prometheus", "--config.file", "prometheus.yaml", "--storage.tsdb.path", "data", "--web.listen-address", prometheusAddr, "--log.level", "warn")
 	cmd.Dir, cmd.Stderr = dir, t.Output()
 	must(t, cmd.Start())
@@ -80,8 +98,10 @@ func hasData(query, legend string) error {
 			}
 		}
 	}
-	if err := json.NewDecoder(resp.Body).Decode(&answer); err != nil || len(answer.Data.Result) == 0 {
-		return fmt.Errorf("no series: %v %s", err, answer.Error) //nolint:errorlint // it may be nil
+	if err := json.NewDecoder(resp.Body).Decode(&answer); err != nil {
+		return err
+	} else if len(answer.Data.Result) == 0 {
+		return fmt.Errorf("no series: %s", answer.Error)
 	}
 	first := answer.Data.Result[0]
 	for _, label := range regexp.MustCompile(`{{(\w+)}}`).FindAllStringSubmatch(legend, -1) {

@@ -117,7 +117,7 @@ func (t *tally) slowAdvice() string {
 // DelegateAdvice says what to do about a slow delegate. step is the longest within sluice-ovs, if that is known.
 func DelegateAdvice(delegate, step string) string {
 	if delegate != "sluice-ovs" {
-		return "Look at what it waits for, and in its logs if it keeps any; more workers will not help."
+		return "Look at what that plugin waits for, and in its logs if it keeps any; more workers will not help."
 	}
 	switch step {
 	case "switch", "revalidation", "batch":

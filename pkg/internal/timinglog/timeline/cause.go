@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
@@ -127,6 +128,9 @@ func (c Cause) sentence() string {
 	if len(c.Nodes) > 1 {
 		where = " on the nodes " + console.List(c.Nodes, 3)
 	}
+	if c.Pods == 1 {
+		return fmt.Sprintf("The pod %s%s spent %s %s.", c.Example, where, console.Ms(c.MedianMs), strings.NewReplacer(" their ", " its ", " them ", " it ").Replace(what))
+	}
 	return fmt.Sprintf("%s%s spent a median of %s %s.", console.Count(c.Pods, "pod"), where, console.Ms(c.MedianMs), what)
 }
 
@@ -169,7 +173,7 @@ func advice(s Stage, p *Pod) string {
 	case Image:
 		return "Check the image's name and pull secret, or put it on the node ahead of time; " + describe + " has each pull."
 	case Containers:
-		return "Look at their init containers and postStart hooks, and at " + describe + "."
+		return "Look at any init containers and postStart hooks, and at " + describe + "."
 	case Readiness:
 		return "Look at how long the program takes to serve, and at the probe's initialDelaySeconds and periodSeconds."
 	case CPU:

@@ -58,7 +58,7 @@ func TestEachCauseIsNamed(t *testing.T) {
 	}{
 		"healthy": {ran(1, 2, 2), []timing.Record{added(1, 100)}, "ready: volumes 0.5, bridge 0.1, sandbox 0.4, containers 1", "", "They are not"},
 		"a slow delegate": {ran(9, 9, 9), []timing.Record{added(1, 8000)}, "ready: volumes 0.5, bridge 8, sandbox 0.5", report.Delegate,
-			"1 pod on the node a spent a median of 8.00 s in the network, in the delegate bridge"},
+			"The pod shop/web on the node a spent 8.00 s in the network, in the delegate bridge"},
 		"a slow delegate on a busy node": {ran(9, 9, 9), []timing.Record{asleep}, "ready: volumes 0.5, bridge 8, sandbox 0.5", report.Delegate, "short of CPU too"},
 		"no CPU":                         {ran(9, 12, 12), []timing.Record{starved}, "ready: volumes 3.5, bridge 1, sandbox 4.5, containers 3", CPU, "20.0 threads"},
 		"paced":                          {ran(10, 10, 10), []timing.Record{held}, "ready: volumes 0.5, pace 9, bridge 0.1, sandbox 0.4", CPU, "Spread the pods"},

@@ -87,7 +87,7 @@ func newChart(rows []row, s style, aligned bool) chart {
 		}
 	}
 	if longestEnded > 0 {
-		longest = min(longest, 3*longestEnded)
+		longest = min(longest, 1.5*longestEnded)
 	}
 	for _, r := range rows {
 		if span = max(span, since(r)+min(r.totalMs, longest)); r.done {
@@ -149,17 +149,20 @@ func (c *chart) addBar(r row, at float64, s style) {
 	c.Bars = append(c.Bars, b)
 }
 
-func (c *chart) drawCurve(ready []float64, adds int) {
-	slices.Sort(ready)
-	c.CountAxis = newAxis(float64(adds), 1, func(n float64) string { return console.Number(int(n)) })
+func (c *chart) drawCurve(done []float64, all int) {
+	slices.Sort(done)
+	c.CountAxis = newAxis(float64(all), 1, func(n float64) string { return console.Number(int(n)) })
 	var path strings.Builder
 	path.WriteString("M0 100")
-	for i, ms := range ready {
+	for i, ms := range done {
 		fmt.Fprintf(&path, "H%gV%g", c.CurveAxis.percent(ms), c.CountAxis.percent(c.CountAxis.end-float64(i+1)))
 	}
 	c.Curve = path.String() + "H100"
 	c.Summary = "none"
-	if n := len(ready); n > 0 {
-		c.Summary = fmt.Sprintf("first after %s, half after %s, last after %s", console.Ms(ready[0]), console.Ms(ready[(n-1)/2]), console.Ms(ready[n-1]))
+	if n := len(done); n > 0 {
+		c.Summary = fmt.Sprintf("first after %s, half after %s, last after %s", console.Ms(done[0]), console.Ms(done[(n-1)/2]), console.Ms(done[n-1]))
+		if n < all {
+			c.Summary = fmt.Sprintf("%s of %s; of those, %s", console.Number(n), console.Number(all), c.Summary)
+		}
 	}
 }
