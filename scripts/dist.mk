@@ -15,7 +15,7 @@ install: $(if $(shell command -v go),build) ## install the programs under PREFIX
 uninstall: ## remove what make install installed
 	scripts/layout.sh uninstall
 
-dist: ## build tarballs, debs, rpms and checksums into dist/, for ARCHES (amd64 arm64)
+dist: ## build tarballs, debs, rpms, the Helm chart and checksums into dist/, for ARCHES (amd64 arm64)
 	CGO_ENABLED=0 go build -C tools/dist -o ../../bin/dist/ tool
 	for arch in $(ARCHES); do GOOS=linux GOARCH=$$arch $(GOBUILD) -o bin/dist/$$arch/ ./plugins/... ./cmd/... || exit; done
 	scripts/dist.sh '$(VERSION)' $(ARCHES)

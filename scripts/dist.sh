@@ -32,6 +32,11 @@ rm -rf "$work"
 mkdir -p "$work/out"
 trap 'rm -rf "$work"' EXIT
 
+# pack PARENT FOLDER ARCHIVE
+pack() {
+	tar -C "$1" --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" -cf - "$2" | gzip -n >"$work/out/$3"
+}
+
 for arch in "$@"; do
 	stage=$work/$arch
 	DESTDIR=$stage PREFIX=/usr scripts/layout.sh install "bin/dist/$arch"
@@ -44,12 +49,17 @@ for arch in "$@"; do
 	mkdir "$stage/$name"
 	cp -r "$stage"/usr/{lib/sluice,lib/systemd/system,share/doc/sluice}/* "$stage/$name/"
 	ln -s sluicectl "$stage/$name/kubectl-sluice"
-	tar -C "$stage" --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" -cf - "$name" |
-		gzip -n >"$work/out/$name.tar.gz"
+	pack "$stage" "$name" "$name.tar.gz"
 done
+
+# Helm wants a semantic version, which marks a release candidate with a hyphen.
+chart_version=${PACKAGE_VERSION/\~/-}
+cp -rL deploy/helm/sluice "$work/sluice"
+sed -i "s/^version: .*/version: $chart_version/" "$work/sluice/Chart.yaml"
+pack "$work" sluice "sluice-$chart_version.tgz"
 
 (cd "$work/out" && sha256sum sluice* >SHA256SUMS)
 mkdir -p dist
-rm -f dist/sluice*.{deb,rpm,tar.gz}
+rm -f dist/sluice*.{deb,rpm,tar.gz,tgz}
 mv "$work"/out/* dist/
 cat dist/SHA256SUMS

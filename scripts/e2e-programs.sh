@@ -34,6 +34,12 @@ if [ -n "$(absent "${kubernetes[@]}")" ] && command -v micromamba >/dev/null; th
 		kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd runc
 fi
 
+if [ -n "$(absent helm)" ] && command -v micromamba >/dev/null; then
+	echo "Installing Helm from conda-forge into $dir/conda-helm."
+	micromamba create -y -q -p "$dir/conda-helm" --override-channels -c conda-forge kubernetes-helm
+	ln -sf conda-helm/bin/helm "$dir/helm"
+fi
+
 # The tests need one containerd that passes the pod's cgroup to CNI, and one that does not.
 version=$(containerd --version 2>/dev/null || true)
 if [[ $version != *" v2."* && $version != *" 2."* && ! -x $dir/containerd ]]; then
@@ -57,7 +63,7 @@ if [ -n "$(absent promtool)" ]; then
 fi
 
 status=0
-missing=$(absent "${kubernetes[@]}" | xargs)
+missing=$(absent "${kubernetes[@]}" helm | xargs)
 if [ -n "$missing" ]; then
 	echo "Missing: $missing. Put them on PATH, or put micromamba there and run this again." >&2
 	status=1

@@ -36,6 +36,11 @@ func (h *host) useRelease(sluicectl string) {
 
 func TestDistFiles(t *testing.T) {
 	sums := outside(t, distDir, "sha256sum", "--check", "--strict", "SHA256SUMS")
+	chart, unpacked := only(t, distDir+"/sluice-*.tgz"), t.TempDir()
+	contains(t, sums, filepath.Base(chart))
+	outside(t, unpacked, "tar", "-xf", chart)
+	contains(t, outside(t, unpacked, "cat", "sluice/files/sluice.rules.yaml", "sluice/Chart.yaml"),
+		"SluiceAddsFailing", "version: "+strings.TrimSuffix(strings.TrimPrefix(filepath.Base(chart), "sluice-"), ".tgz"))
 	for arch, want := range map[string]struct {
 		rpm     string
 		machine elf.Machine

@@ -103,7 +103,14 @@ func TestMultusStaysFirst(t *testing.T) {
 	// The other kind of Multus keeps a copy of the config.
 	h.write("00-multus.conf", `{"cniVersion": "0.3.1", "name": "multus", "type": "multus", "delegates": [`+h.read(ourConfig)+`]}`)
 	h.wantCheck("config", "ok", "under Multus")
-	h.unchanged(func() { h.ctl(0, "install") })
+	h.unchanged(func() { equal(t, "warnings", "", h.ctl(0, "install").stderr) })
+	contains(t, h.ctl(0, "install", "--workers", "3").stderr, "Restart its pod")
+	h.wantCheck("config", "failed", "an earlier copy", "restart")
+	// As it restarts it encodes the config anew, with the keys in another order.
+	copied, err := json.Marshal(decode[map[string]any](t, h.read(ourConfig)))
+	h.must(err)
+	h.write("00-multus.conf", `{"cniVersion": "0.3.1", "name": "multus", "type": "multus", "delegates": [`+string(copied)+`]}`)
+	h.wantCheck("config", "ok", "under Multus")
 	h.refuses([]string{"uninstall", "--purge"}, "00-multus.conf")
 	contains(t, h.ctl(0, "uninstall").stderr, "Restart its pod")
 

@@ -73,7 +73,7 @@ func (p *plan) configure(list conflist.List, chain []conflist.Plugin, marker con
 			p.warnf("The plugin %q is not in %s. If the runtime keeps its plugins elsewhere, it will not find ours: install again with that folder as --bin-dir.", plugin.Type, p.BinDir)
 		}
 	}
-	if multus := p.folder.Multus(); multus != nil && !multus.List.Adopts(&conflist.List{Path: p.Config, Name: list.Name}) {
+	if multus := p.folder.Multus(); multus != nil && (!multus.List.Adopts(&conflist.List{Path: p.Config, Name: list.Name}) || multus.List.HoldsOtherCopy(entry)) {
 		p.warnf("Multus (%s) stays first. Restart its pod on this node, so that it adopts %s as its default network; if Multus is gone, remove that file.", multus.Name(), p.Config)
 	}
 	return nil

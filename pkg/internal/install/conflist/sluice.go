@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -115,21 +114,6 @@ func Programs(chain []Plugin) (names []string) {
 
 // OVS returns the list's sluice-ovs entry, wrapped or not, or nil.
 func (l *List) OVS() json.RawMessage { return (&List{Plugins: l.Chain()}).Entry(ovsconfig.Type) }
-
-// IsMultus reports whether the list runs Multus.
-func (l *List) IsMultus() bool { return l.Has("multus", "multus-shim") }
-
-// Adopts reports whether this Multus config has inner, a config with a sluice
-// entry, as its default network. Multus refers to that network by path or
-// name, or holds a copy of it.
-func (l *List) Adopts(inner *List) bool {
-	return slices.ContainsFunc(l.Plugins, func(p Plugin) bool {
-		var multus struct{ ClusterNetwork string }
-		_ = json.Unmarshal(p.JSON, &multus) // a key of another shape refers to nothing
-		ref := multus.ClusterNetwork
-		return Names(p.JSON, metaconfig.Type) || ref == inner.Name || filepath.Base(ref) == filepath.Base(inner.Path)
-	})
-}
 
 // Names reports whether a config has a plugin of one of the types at any
 // depth, since many plugins run others that are configured within them.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/install"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 )
 
 const reinstall = `run "sluicectl install"`
@@ -80,6 +81,8 @@ func inForce(folder *conflist.Folder, file *conflist.File) (through string, err 
 		return "", fmt.Errorf("%s is not in force, because %s sorts before it: %s to wrap that one", file.Path, picked.Name(), reinstall)
 	case !picked.List.Adopts(file.List):
 		return "", fmt.Errorf("%s is not in force, because Multus (%s) has another default network: restart Multus's pod on this node", file.Path, picked.Name())
+	case picked.List.HoldsOtherCopy(file.List.Entry(metaconfig.Type)):
+		return "", fmt.Errorf("%s is not in force, because Multus (%s) still has an earlier copy of it: restart Multus's pod on this node", file.Path, picked.Name())
 	}
 	return " under Multus", nil
 }

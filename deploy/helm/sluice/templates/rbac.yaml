@@ -1,0 +1,51 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: sluice-agent
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "sluice.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-agent
+  labels: {{- include "sluice.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if eq .Values.mode "wrap" }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  {{- else }}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces, pods], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sluice-agent
+  labels: {{- include "sluice.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sluice-agent}
+subjects:
+  - {kind: ServiceAccount, name: sluice-agent, namespace: {{ .Release.Namespace }}}
+{{- if eq .Values.mode "wrap" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sluice-agent
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "sluice.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [sluice-agent], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sluice-agent
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "sluice.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sluice-agent}
+subjects:
+  - {kind: ServiceAccount, name: sluice-agent, namespace: {{ .Release.Namespace }}}
+{{- end }}
