@@ -44,7 +44,7 @@ type Figures struct {
 	LastMs   float64 `json:"lastMs,omitempty"`
 }
 
-// A Pod's times are zero if it did not come so far.
+// A Pod has zero for a state that it did not reach.
 type Pod struct {
 	Name      string  `json:"name"`
 	RunningMs float64 `json:"runningMs,omitempty"`
