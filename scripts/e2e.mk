@@ -1,6 +1,6 @@
 IMAGE ?= localhost/sluice:latest
 
-.PHONY: image e2e e2e-images e2e-next cyclonus
+.PHONY: image e2e e2e-images e2e-next cluster cyclonus
 
 image: ## build the agent's image into dist/sluice-image.tar, with no Docker engine; takes IMAGE and GOARCH
 	@scripts/need.sh buildah
@@ -24,7 +24,14 @@ e2e-images: build tools released e2e-next
 	@scripts/image.sh test/e2e/workload/Containerfile bin/e2e/workload localhost/workload:latest bin/e2e/workload.tar
 
 e2e: e2e-images ## run the tests on real Kubernetes clusters in namespaces; pass go test flags in E2E
-	$(E2E_TEST) -timeout 90m -skip Cyclonus $(E2E)
+	$(E2E_TEST) -timeout 90m -skip 'Cyclonus|Shell' $(E2E)
+
+# The recipe reads this from the environment, where no character in it is special.
+cluster: export SLUICE_RUN := $(value RUN)
+unexport RUN
+cluster: e2e-images ## open a shell on a throwaway two-node cluster with Sluice, or run the command in RUN there
+	go test -tags e2e -c -o bin/e2e/e2e.test ./test/e2e
+	@cd test/e2e && $(if $(SUDO),$(SUDO) env "PATH=$$PATH") ../../bin/e2e/e2e.test -test.run '^TestShell$$' -command "$$SLUICE_RUN"
 
 cyclonus: e2e-images ## run the NetworkPolicy conformance suite cyclonus on a two-node cluster; pass its flags in CYCLONUS
 	CGO_ENABLED=0 go build -C tools/cyclonus -ldflags '-s -w' -o ../../bin/e2e/ tool

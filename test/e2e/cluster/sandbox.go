@@ -89,7 +89,7 @@ func supervise() (err error) {
 	runtime.LockOSThread() // the death signal follows the thread that forked
 	tests := exec.Command("/proc/self/exe", os.Args[1:]...)
 	tests.Env = append(os.Environ(), cgroupsVar+"="+strings.Join(dirs, "\n"))
-	tests.Stdout, tests.Stderr = os.Stdout, os.Stderr
+	tests.Stdin, tests.Stdout, tests.Stderr = os.Stdin, os.Stdout, os.Stderr
 	tests.SysProcAttr = &syscall.SysProcAttr{Cloneflags: namespaces, Pdeathsig: unix.SIGKILL}
 	return tests.Run()
 }
