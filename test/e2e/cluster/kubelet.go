@@ -36,6 +36,7 @@ containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 staticPodPath: /run/manifests
 volumePluginDir: /var/lib/kubelet/volume-plugins
 resolvConf: ""
+clusterDNS: [` + controlPlane + `]
 cgroupDriver: cgroupfs
 failCgroupV1: false
 failSwapOn: false
