@@ -24,7 +24,7 @@ unpack() (
 	scratch=$(mktemp -d)
 	trap 'rm -rf "$scratch"' EXIT
 	cd "$scratch" && apt-get download -qq "$package" 2>/dev/null && dpkg-deb -x ./*.deb . || exit 1
-	mkdir -p "$into" && cd usr/bin && mv "$@" "$into"
+	mkdir -p "$into" && { cd usr/bin 2>/dev/null || cd bin; } && mv "$@" "$into"
 )
 
 kubernetes=(etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl runc)
@@ -61,6 +61,9 @@ fi
 if [ -n "$(absent promtool)" ]; then
 	unpack prometheus "$dir" promtool || unpack promtool "$dir" promtool || true
 fi
+if [ ! -e "$dir/busybox/busybox" ]; then
+	unpack busybox-static "$dir/busybox" busybox || true
+fi
 
 status=0
 missing=$(absent "${kubernetes[@]}" helm | xargs)
@@ -74,6 +77,10 @@ if [ -n "$(absent prometheus promtool)" ]; then
 fi
 if [ ! -e "$old/containerd" ]; then
 	echo "Missing: containerd 1.6. Put its containerd, ctr and containerd-shim-runc-v2 in $old." >&2
+	status=1
+fi
+if [ ! -e "$dir/busybox/busybox" ]; then
+	echo "Missing: a static busybox. Put one in $dir/busybox." >&2
 	status=1
 fi
 exit $status

@@ -1,6 +1,6 @@
 IMAGE ?= localhost/sluice:latest
 
-.PHONY: image e2e e2e-images e2e-next cluster cyclonus
+.PHONY: image e2e e2e-images e2e-neighbours e2e-next cluster cyclonus
 
 image: ## build the agent's image into dist/sluice-image.tar, with no Docker engine; takes IMAGE and GOARCH
 	@scripts/need.sh buildah
@@ -23,8 +23,16 @@ e2e-images: build tools released e2e-next
 	$(GOBUILD) -o bin/e2e/workload/ ./test/e2e/workload
 	@scripts/image.sh test/e2e/workload/Containerfile bin/e2e/workload localhost/workload:latest bin/e2e/workload.tar
 
-e2e: e2e-images ## run the tests on real Kubernetes clusters in namespaces; pass go test flags in E2E
-	$(E2E_TEST) -timeout 90m -skip 'Cyclonus|Shell' $(E2E)
+# Others' programs that Sluice is tested with.
+e2e-neighbours: e2e-images
+	@scripts/need.sh podman
+	CGO_ENABLED=0 go test -C tools/critest -c -ldflags '-s -w' -o ../../bin/e2e/critest sigs.k8s.io/cri-tools/cmd/critest
+	@scripts/image.sh test/e2e/busybox.Containerfile bin/e2e/busybox localhost/busybox:latest bin/e2e/busybox.tar
+	CGO_ENABLED=0 go build -C tools/descheduler -ldflags '-s -w' -o ../../bin/e2e/descheduler/ tool
+	@scripts/image.sh test/e2e/descheduler.Containerfile bin/e2e/descheduler localhost/descheduler:latest bin/e2e/descheduler.tar
+
+e2e: e2e-neighbours ## run the tests on real Kubernetes clusters in namespaces; pass go test flags in E2E
+	$(E2E_TEST) -timeout 3h -skip 'Cyclonus|Shell' $(E2E)
 
 # The recipe reads this from the environment, where no character in it is special.
 cluster: export SLUICE_RUN := $(value RUN)

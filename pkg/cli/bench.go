@@ -76,7 +76,7 @@ Arms:` + list.String(),
 func (f *benchFlags) addCommon(cmd *cobra.Command) {
 	flags, s := cmd.Flags(), &f.settings
 	flags.IntVar(&s.Rounds, "rounds", 3, "run each arm `N` times, and give the medians")
-	flags.StringArrayVar(&s.CNIPath, "cni-path", nil, "look for plugins in `DIR` first, then beside sluicectl, then in "+install.DefaultBinDir+" and /usr/lib/cni; repeatable")
+	flags.StringArrayVar(&s.CNIPath, "cni-path", nil, "look for plugins in `DIR` first, then beside sluicectl, then in "+install.DefaultBinDir+" and "+install.DebianBinDir+"; repeatable")
 	flags.StringVar(&s.Datapath, "datapath", ovsconfig.Userspace, "Open vSwitch's datapath: `netdev`, or system for the kernel's")
 	flags.BoolVar(&f.asJSON, "json", false, "print JSON")
 	suggest(cmd, "datapath", ovsconfig.Userspace, ovsconfig.Kernel)
@@ -140,7 +140,7 @@ func (f *benchFlags) prepare() error {
 		s.CNIPath[i], err = filepath.Abs(dir)
 		errs = append(errs, missing, err)
 	}
-	s.CNIPath = append(s.CNIPath, own, install.DefaultBinDir, "/usr/lib/cni")
+	s.CNIPath = append(s.CNIPath, own, install.DefaultBinDir, install.DebianBinDir)
 	if s.LogDir != "" {
 		errs = append(errs, os.MkdirAll(s.LogDir, 0o755))
 	}

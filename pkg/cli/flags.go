@@ -19,7 +19,7 @@ func addConfDirFlag(cmd *cobra.Command, dir *string) {
 // addNodeFlags adds the flags of a command that takes no arguments and works on the node's folders.
 func addNodeFlags(cmd *cobra.Command, confDir, binDir *string, asJSON *bool) {
 	addConfDirFlag(cmd, confDir)
-	cmd.Flags().StringVar(binDir, "bin-dir", install.DefaultBinDir, "the `DIR` in which the runtime looks for plugins; of several, joined by ':', ours go in the first")
+	cmd.Flags().StringVar(binDir, "bin-dir", install.UsualBinDirs(), "the `DIR` in which the runtime looks for plugins; of several, joined by ':', ours go in the first")
 	_ = cmd.MarkFlagDirname("bin-dir") // fails only for an unknown flag
 	cmd.Flags().BoolVar(asJSON, "json", false, "print JSON")
 	cmd.ValidArgsFunction = cobra.NoFileCompletions

@@ -66,11 +66,15 @@ func showResult(cmd *cobra.Command, r install.Result, failure error, dryRun, asJ
 	}
 	out := console.New(cmd.OutOrStdout())
 	for _, c := range r.Changes {
+		what := c.Path
+		if c.To != "" {
+			what += " to " + c.To
+		}
 		if dryRun {
-			out.Linef("would %s %s", c.Action, console.Text(c.Path))
+			out.Linef("would %s %s", c.Action, console.Text(what))
 			showDiff(out, c.Diff)
 		} else {
-			out.Linef("%sd %s", c.Action, console.Text(c.Path))
+			out.Linef("%sd %s", c.Action, console.Text(what))
 		}
 	}
 	if failure != nil {

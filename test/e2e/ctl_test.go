@@ -31,6 +31,16 @@ func sluicectl(t *testing.T, c *cluster.Cluster, status int, args ...string) (st
 	return out.String(), said.String()
 }
 
+// sluicectlOn runs it on a node, where it must succeed, and returns all that it said.
+func sluicectlOn(t *testing.T, n *cluster.Node, args ...string) string {
+	t.Helper()
+	out, err := n.TrySh(`"$@" 2>&1`, append([]string{cluster.Path("bin/sluicectl")}, args...)...)
+	if t.Log(out); err != nil {
+		t.Fatal(err)
+	}
+	return out
+}
+
 func decode[T any](t *testing.T, text string) (value T) {
 	t.Helper()
 	must(t, json.Unmarshal([]byte(text), &value))

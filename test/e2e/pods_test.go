@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"net"
 	"strings"
 	"testing"
 
@@ -82,7 +83,7 @@ func (p *pod) delete(t *testing.T) {
 	p.cluster.Kubectl(t, "delete", "pod", "-n", p.namespace, p.name, "--timeout=4m")
 }
 
-func (p *pod) addr() string { return p.ip + ":8080" }
+func (p *pod) addr() string { return net.JoinHostPort(p.ip, "8080") }
 
 // get connects from the pod, and returns the server's name and the client address that it saw.
 func (p *pod) get(addr string) (string, error) {
@@ -105,11 +106,15 @@ func (p *pod) reaches(t *testing.T, addr string, server *pod) {
 func (p *pod) expose(t *testing.T, nodes ...*cluster.Node) string {
 	t.Helper()
 	services := "/api/v1/namespaces/" + p.namespace + "/services"
-	must(t, p.cluster.Create(services, fmt.Sprintf(`{"metadata": {"name": %q}, "spec": {"selector": {"name": %[1]q}, "ports": [
-		{"name": "tcp", "port": 80, "targetPort": 8080}, {"name": "udp", "port": 80, "targetPort": 8080, "protocol": "UDP"}]}}`, p.name)))
+	family := corev1.IPv4Protocol
+	if strings.Contains(p.ip, ":") {
+		family = corev1.IPv6Protocol
+	}
+	must(t, p.cluster.Create(services, fmt.Sprintf(`{"metadata": {"name": %q}, "spec": {"selector": {"name": %[1]q}, "ipFamilies": [%q], "ports": [
+		{"name": "tcp", "port": 80, "targetPort": 8080}, {"name": "udp", "port": 80, "targetPort": 8080, "protocol": "UDP"}]}}`, p.name, family)))
 	service, err := cluster.Get[corev1.Service](p.cluster, services+"/"+p.name)
 	must(t, err)
-	addr := service.Spec.ClusterIP + ":80"
+	addr := net.JoinHostPort(service.Spec.ClusterIP, "80")
 	for _, n := range nodes {
 		await(t, "the Service of "+p.name+" on "+n.Name, func() error {
 			_, err := getFromNode(n, addr)

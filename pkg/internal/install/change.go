@@ -26,12 +26,14 @@ const (
 	Create Action = "create"
 	Update Action = "update"
 	Remove Action = "remove"
+	Rename Action = "rename"
 )
 
 // A Change is one step of an operation.
 type Change struct {
 	Action Action `json:"action"`
 	Path   string `json:"path"`
+	To     string `json:"to,omitempty"`   // the new path, of a rename
 	Diff   string `json:"diff,omitempty"` // of a config, unified, with secrets hidden
 
 	data []byte
@@ -112,18 +114,26 @@ func (p *plan) apply(ctx context.Context) error {
 			return fmt.Errorf("stopped part of the way (%w): run it again to finish", context.Cause(ctx))
 		}
 		c := &p.Changes[p.made]
-		var err error
-		if c.Action == Remove {
-			err = atomicfile.Remove(c.Path)
-		} else if err = os.MkdirAll(filepath.Dir(c.Path), 0o755); err == nil {
-			err = atomicfile.Write(c.Path, c.data, c.mode)
-		}
-		if err != nil {
+		if err := c.make(); err != nil {
 			return fmt.Errorf("cannot %s %s: %w", c.Action, c.Path, err)
 		}
 		c.data = nil
 	}
 	return nil
+}
+
+func (c *Change) make() error {
+	switch c.Action {
+	case Remove:
+		return atomicfile.Remove(c.Path)
+	case Rename:
+		return atomicfile.Rename(c.Path, c.To)
+	default:
+		if err := os.MkdirAll(filepath.Dir(c.Path), 0o755); err != nil {
+			return err
+		}
+		return atomicfile.Write(c.Path, c.data, c.mode)
+	}
 }
 
 // secret matches the keys under which networks keep credentials, such as

@@ -103,13 +103,15 @@ func (p *plan) configName() string {
 }
 
 // removeConfigs plans to remove every config that install wrote, except keep.
+// First it puts back what they replaced, unless keep still wraps that.
 func (p *plan) removeConfigs(keep string) {
+	p.putBack(p.Source)
 	for _, file := range p.folder.Files {
 		if file.Ours && file.Path != keep {
 			p.remove(file.Path)
 		}
 	}
-	for _, path := range p.folder.SetAside {
+	for _, path := range p.folder.CiliumRenamed {
 		if conflist.LooksOurs(path) {
 			p.remove(path)
 		}

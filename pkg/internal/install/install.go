@@ -22,6 +22,18 @@ import (
 // DefaultBinDir is where runtimes look for plugins unless they are told otherwise.
 const DefaultBinDir = "/opt/cni/bin"
 
+// DebianBinDir is where Debian's package has the reference plugins.
+const DebianBinDir = "/usr/lib/cni"
+
+// UsualBinDirs returns [DefaultBinDir], followed by [DebianBinDir] on a machine that has the reference plugins only
+// there. podman looks in both. containerd looks in one, and works only if that has loopback.
+func UsualBinDirs() string {
+	if FindPlugin(DefaultBinDir, "loopback") == "" && FindPlugin(DebianBinDir, "loopback") != "" {
+		return DefaultBinDir + ":" + DebianBinDir
+	}
+	return DefaultBinDir
+}
+
 // Plugins returns the names of our programs that go in the plugin folder.
 func Plugins() []string { return []string{ovsconfig.Type, metaconfig.Type} }
 
@@ -93,6 +105,7 @@ func run(ctx context.Context, o Options, prepare func(*plan) error) (Result, err
 		return p.Result, fmt.Errorf("reading the config folder: %w", err)
 	}
 	p.removeTemporaryFiles()
+	p.warnOfOrphans()
 	if err = prepare(p); err == nil {
 		err = p.apply(ctx)
 	}

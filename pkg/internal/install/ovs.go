@@ -123,6 +123,9 @@ func (p *plan) ovsChain(config *ovsconfig.Config, kept conflist.List) ([]conflis
 		case FindPlugin(p.BinDir, c.plugin) == "":
 			p.warnf("Pods get no %s, because the CNI project's %s plugin is not in %s. Put it there and install again.", c.feature, c.plugin, p.BinDir)
 		default:
+			if dir := filepath.Dir(FindPlugin(p.BinDir, c.plugin)); dir == DebianBinDir && dir != p.binDir() {
+				p.warnf("The chain has plugins from %s. podman looks there, but another runtime must be told to.", dir)
+			}
 			rest.Plugins = append(rest.Plugins, conflist.Plugin{Type: c.plugin, Capabilities: map[string]bool{c.capability: true}, JSON: c.entry()})
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/containernetworking/cni/libcni"
@@ -78,7 +79,8 @@ func (p *plan) unconfigure(cacheDir string) error {
 	}
 	if source := ours.List.Marker.Source; source != "" {
 		p.Source = filepath.Join(p.ConfDir, source)
-		if _, err := conflist.Load(p.Source); err != nil {
+		putBack := slices.ContainsFunc(p.folder.Files, func(f conflist.File) bool { return f.Path == p.Source && f.Aside && f.Err == nil })
+		if _, err := conflist.Load(p.Source); err != nil && !putBack {
 			p.warnf("The config that was wrapped is unusable, and containerd needs it to delete running pods: %v.", err)
 		}
 		return nil

@@ -12,7 +12,7 @@ import (
 )
 
 // Wrap installs the plugins, and a config that sorts first and runs the node's
-// network through the meta-plugin. It never edits that network's own config.
+// network through the meta-plugin. It never edits that network's own config, though it renames podman's.
 // Call it again whenever the folder changes. On an error our config stays as
 // it was, so after [ErrNoSource] a caller that follows the source calls [Uninstall].
 //
@@ -59,7 +59,16 @@ func (p *plan) wrap(ctx context.Context, source conflist.List) error {
 		source.Keys[conflist.OnlyInlinedKey] = json.RawMessage("true")
 		p.warnf("The chain includes the files in %s, which older runtimes, such as containerd 1.6, ignored until now.", filepath.Dir(source.DropIns[0]))
 	}
-	return p.configure(source, source.Plugins, marker)
+	if p.folder.PodmanMayUse(&source) {
+		fitPodman(&source)
+	}
+	if err := p.configure(source, source.Plugins, marker); err != nil {
+		return err
+	}
+	if p.folder.PodmanOwns(&source) {
+		p.setAside(source.Path)
+	}
+	return nil
 }
 
 // copyPluginsOnly is for a config that runs the meta-plugin already.
@@ -85,9 +94,9 @@ func (p *plan) checkCilium() error {
 	if source == nil || source.Err != nil || !source.List.Has("cilium-cni") || p.folder.Ours() != nil {
 		return nil
 	}
-	if len(p.folder.SetAside) > 0 && !p.Force {
+	if len(p.folder.CiliumRenamed) > 0 && !p.Force {
 		return fmt.Errorf("%w, as it did to %s, and would do so to ours: %s; then remove the renamed files, or install with --force",
-			ErrCiliumExclusive, p.folder.SetAside[0], CiliumAdvice)
+			ErrCiliumExclusive, p.folder.CiliumRenamed[0], CiliumAdvice)
 	}
 	p.warnf("In exclusive mode, which is its default, Cilium renames this config away. If status says so, %s.", CiliumAdvice)
 	return nil

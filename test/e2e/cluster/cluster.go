@@ -30,6 +30,17 @@ import (
 // PodCIDR holds every node's pod subnet.
 const PodCIDR = "10.128.0.0/16"
 
+// OutsideIPv6 is the tests' own address in a dual-stack cluster.
+const OutsideIPv6 = "2001:db8::1"
+
+// ranges are a cluster's addresses, as its daemons' flags take them.
+type ranges struct{ pods, services string }
+
+var (
+	ipv4      = ranges{PodCIDR, "10.96.0.0/16"}
+	dualStack = ranges{ipv4.pods + ",fd00:128::/56", ipv4.services + ",fd00:96::/112"}
+)
+
 const (
 	controlPlane = "192.0.2.1"
 	server       = "https://" + controlPlane + ":6443"
@@ -45,23 +56,35 @@ type Cluster struct {
 	api       api
 	apiServer *exec.Cmd
 	nodes     int
+	ranges    ranges
 }
 
 // Start starts a whole control plane, with no node.
-func Start(t *testing.T) *Cluster {
-	c := StartAPI(t)
+func Start(t *testing.T) *Cluster { return start(t, ipv4) }
+
+// StartDualStack is [Start] for a cluster whose nodes, pods and Services have IPv6 too.
+func StartDualStack(t *testing.T) *Cluster {
+	_, err := output(exec.Command("ip", "address", "replace", OutsideIPv6+"/64", "dev", "lan", "nodad"))
+	Must(t, err)
+	return start(t, dualStack)
+}
+
+func start(t *testing.T, r ranges) *Cluster {
+	c := startAPI(t, r)
 	common := []string{"--kubeconfig", c.Kubeconfig(), "--leader-elect=false", "--secure-port=0"}
 	c.daemon("scheduler", exec.Command("kube-scheduler", common...))
 	c.daemon("controller-manager", exec.Command("kube-controller-manager", append(common,
-		"--allocate-node-cidrs", "--cluster-cidr", PodCIDR, "--flex-volume-plugin-dir", c.dir,
+		"--allocate-node-cidrs", "--cluster-cidr", r.pods, "--flex-volume-plugin-dir", c.dir,
 		"--root-ca-file", c.file("tls.crt"), "--service-account-private-key-file", c.file("tls.key"))...))
 	c.AwaitNamespace(t, "default")
 	return c
 }
 
 // StartAPI starts only etcd and the API server.
-func StartAPI(t *testing.T) *Cluster {
-	c := &Cluster{t: t, dir: t.TempDir()}
+func StartAPI(t *testing.T) *Cluster { return startAPI(t, ipv4) }
+
+func startAPI(t *testing.T, r ranges) *Cluster {
+	c := &Cluster{t: t, dir: t.TempDir(), ranges: r}
 	crt, key, err := cert.GenerateSelfSignedCertKey(controlPlane, []net.IP{net.ParseIP("10.96.0.1")}, nil)
 	Must(t, err)
 	c.write("tls.crt", string(crt))
@@ -79,7 +102,7 @@ func StartAPI(t *testing.T) *Cluster {
 func (c *Cluster) StartAPIServer(t *testing.T) {
 	c.apiServer = c.daemon("apiserver", exec.Command("kube-apiserver",
 		"--etcd-servers", "http://127.0.0.1:2379", "--advertise-address", controlPlane,
-		"--service-cluster-ip-range", "10.96.0.0/16", "--authorization-mode", "RBAC", "--token-auth-file", c.file("tokens"),
+		"--service-cluster-ip-range", c.ranges.services, "--authorization-mode", "RBAC", "--token-auth-file", c.file("tokens"),
 		"--tls-cert-file", c.file("tls.crt"), "--tls-private-key-file", c.file("tls.key"),
 		"--service-account-issuer", server, "--service-account-key-file", c.file("tls.key"),
 		"--service-account-signing-key-file", c.file("tls.key"),

@@ -53,7 +53,7 @@ kubeAPIBurst: 500
 	proxyConfig = `apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
 clientConnection: {kubeconfig: %q}
-clusterCIDR: ` + PodCIDR + `
+clusterCIDR: %s
 mode: %s
 oomScoreAdj: 0
 conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
@@ -71,12 +71,14 @@ type NodeOptions struct {
 // network config, and waits until it has registered and been given its subnet.
 func (c *Cluster) AddNode(t *testing.T, name string, options NodeOptions) *Node {
 	t.Helper()
-	n := c.AddHost(t, name)
-	if options.OVS {
-		n.StartOVS(t)
+	n := c.AddRuntime(t, name, options)
+	n.Sh(t, "mkdir /run/manifests")
+	addresses := n.Address
+	if c.ranges == dualStack {
+		ipv6 := fmt.Sprintf("2001:db8::%d", 10+c.nodes)
+		n.Sh(t, `link=$(ip route show default | cut -d ' ' -f 5); ip address add "$1/64" dev "$link" nodad; ip route add ::/0 via "$2"`, ipv6, OutsideIPv6)
+		addresses += "," + ipv6
 	}
-	n.Sh(t, `cd "$1"; cp bridge host-local loopback portmap bandwidth /opt/cni/bin; mkdir /run/manifests`, Path("bin/tools"))
-	n.startContainerd(t, options.OldContainerd)
 
 	var files unix.Rlimit
 	Must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &files))
@@ -85,13 +87,25 @@ func (c *Cluster) AddNode(t *testing.T, name string, options NodeOptions) *Node 
 		mode = "nftables"
 	}
 	n.WriteFile(t, "/run/kubelet.yaml", fmt.Sprintf(kubeletConfig, files.Max))
-	n.WriteFile(t, "/run/kube-proxy.yaml", fmt.Sprintf(proxyConfig, c.Kubeconfig(), mode))
-	n.Daemon("kubelet", "kubelet", "--config", "/run/kubelet.yaml", "--kubeconfig", c.Kubeconfig(), "--node-ip", n.Address)
+	n.WriteFile(t, "/run/kube-proxy.yaml", fmt.Sprintf(proxyConfig, c.Kubeconfig(), c.ranges.pods, mode))
+	n.Daemon("kubelet", "kubelet", "--config", "/run/kubelet.yaml", "--kubeconfig", c.Kubeconfig(), "--node-ip", addresses)
 	Await(t, name+" to register", func() error {
 		_, err := n.Subnet()
 		return err
 	})
 	n.Daemon("kube-proxy", "kube-proxy", "--config", "/run/kube-proxy.yaml")
+	return n
+}
+
+// AddRuntime makes a host that has all of a node but the kubelet and kube-proxy.
+func (c *Cluster) AddRuntime(t *testing.T, name string, options NodeOptions) *Node {
+	t.Helper()
+	n := c.AddHost(t, name)
+	if options.OVS {
+		n.StartOVS(t)
+	}
+	n.Sh(t, `cd "$1"; cp bridge host-local loopback portmap bandwidth /opt/cni/bin`, Path("bin/tools"))
+	n.startContainerd(t, options.OldContainerd)
 	return n
 }
 

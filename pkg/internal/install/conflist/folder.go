@@ -27,6 +27,9 @@ type File struct {
 	List *List
 	Err  error
 	Ours bool // written by install, though it may be damaged since
+
+	// Aside says that the file is really at Path + [AsideSuffix], where no runtime sees it.
+	Aside bool
 }
 
 // A Folder is what a config folder held when it was read.
@@ -34,20 +37,29 @@ type Folder struct {
 	Dir   string
 	Files []File // in the order in which runtimes try them
 
-	// SetAside has the paths of the configs that Cilium has renamed.
-	SetAside []string
+	// CiliumRenamed has the paths of the configs that Cilium has renamed.
+	CiliumRenamed []string
+	// Orphans has the paths of sources that were set aside for a config of ours that is gone.
+	Orphans []string
 }
 
 // Read reads every config in a folder. One that does not exist is empty.
 func Read(dir string) (*Folder, error) {
-	paths, err := libcni.ConfFiles(dir, []string{".conf", ".conflist", ".json", CiliumSuffix})
+	paths, err := libcni.ConfFiles(dir, []string{".conf", ".conflist", ".json", CiliumSuffix, AsideSuffix})
 	if err != nil {
 		return nil, err
 	}
 	f := &Folder{Dir: dir}
+	var aside []string
 	for _, path := range paths {
+		if filepath.Ext(path) == AsideSuffix {
+			if strings.HasSuffix(path, ".conflist"+AsideSuffix) {
+				aside = append(aside, path)
+			}
+			continue
+		}
 		if strings.HasSuffix(path, CiliumSuffix) {
-			f.SetAside = append(f.SetAside, path)
+			f.CiliumRenamed = append(f.CiliumRenamed, path)
 			continue
 		}
 		file := File{Path: path}
@@ -64,6 +76,7 @@ func Read(dir string) (*Folder, error) {
 		}
 		f.Files = append(f.Files, file)
 	}
+	f.addAside(aside)
 	return f, nil
 }
 
@@ -81,7 +94,7 @@ func LooksOurs(path string) bool {
 }
 
 // Picked returns the config that runtimes use, or nil if there is none.
-func (f *Folder) Picked() *File { return f.first(func(File) bool { return true }) }
+func (f *Folder) Picked() *File { return f.first(func(c File) bool { return !c.Aside }) }
 
 // Ours returns the config that install wrote, or nil.
 func (f *Folder) Ours() *File { return f.first(func(c File) bool { return c.Ours }) }

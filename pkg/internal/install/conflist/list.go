@@ -42,8 +42,11 @@ type Plugin struct {
 }
 
 // Load reads a config. If it is one that no runtime could use, the error is a [*DamagedError].
-func Load(path string) (*List, error) {
-	data, mode, err := readJSON(path)
+func Load(path string) (*List, error) { return load(path, path) }
+
+// load reads the config of that path from file.
+func load(path, file string) (*List, error) {
+	data, mode, err := readJSON(file)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +57,7 @@ func Load(path string) (*List, error) {
 		err = l.parseSingle(data)
 	}
 	if err != nil {
-		return nil, damaged(path, err)
+		return nil, damaged(file, err)
 	}
 	return l, nil
 }

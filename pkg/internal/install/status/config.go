@@ -50,9 +50,9 @@ func (s *Status) checkConfig(dir string) *conflist.List {
 
 func whyAbsent(folder *conflist.Folder) string {
 	picked := folder.Picked()
-	switch i := slices.IndexFunc(folder.SetAside, conflist.LooksOurs); {
+	switch i := slices.IndexFunc(folder.CiliumRenamed, conflist.LooksOurs); {
 	case i >= 0:
-		return fmt.Sprintf("Cilium, in exclusive mode, has renamed our config to %s: %s, then install with --force", folder.SetAside[i], install.CiliumAdvice)
+		return fmt.Sprintf("Cilium, in exclusive mode, has renamed our config to %s: %s, then install with --force", folder.CiliumRenamed[i], install.CiliumAdvice)
 	case picked == nil:
 		return fmt.Sprintf("not installed, and %s holds no network config: %s, or name the runtime's folder with --conf-dir", folder.Dir, reinstall)
 	case picked.Err != nil:
@@ -101,6 +101,8 @@ func (s *Status) checkSource(folder *conflist.Folder, list *conflist.List) {
 		s.addf("source", Failed, "%s has come before %s, which is the one wrapped: %s to wrap the new one", source.Name(), name, reinstall)
 	case source.List.Digest() != list.Marker.SHA256:
 		s.addf("source", Failed, "%s has changed since it was wrapped: %s to follow it", name, reinstall)
+	case folder.PodmanOwns(source.List) && !source.Aside:
+		s.addf("source", Warning, "podman warns that %s is a duplicate: %s to set it aside", name, reinstall)
 	default:
 		s.addf("source", OK, "%s is as it was when it was wrapped", name)
 	}

@@ -65,6 +65,9 @@ func (c *Config) CheckCapabilities() error {
 	for _, d := range c.Delegates {
 		for _, name := range slices.Sorted(maps.Keys(d.Capabilities)) {
 			if _, sent := c.runtimeConfig[name]; d.Capabilities[name] && !c.Capabilities[name] && !sent {
+				if len(c.Capabilities) == 1 && c.Capabilities["ips"] {
+					return cni.BadKey("capabilities", "lacks %q, which delegate %q needs: declare both that and \"ips\" in the sluice entry, for podman replaces capabilities that lack \"ips\"", name, d.Type)
+				}
 				return cni.BadKey("capabilities", "lacks %q, which delegate %q needs: add %q: true to the sluice entry's capabilities", name, d.Type, name)
 			}
 		}

@@ -37,6 +37,14 @@ func Remove(path string) error {
 	return syncDir(path)
 }
 
+// Rename gives a file another name in its folder, and that survives a crash.
+func Rename(path, to string) error {
+	if err := os.Rename(path, to); err != nil {
+		return err
+	}
+	return syncDir(to)
+}
+
 // Target reports whether name is that of a temporary file, such as a killed
 // [Write] leaves, and if so the name that it was to take. A temporary file's
 // name starts with a dot and ends in digits, so it has no telling extension.

@@ -1,0 +1,47 @@
+package conflist
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// AsideSuffix is what install appends to the name of a source of podman's while it is wrapped.
+const AsideSuffix = ".wrapped"
+
+const podmanDefaultNetwork = "podman"
+
+// podmanHasRun goes by the lock file that podman leaves in its folder.
+func (f *Folder) podmanHasRun() bool {
+	_, err := os.Stat(filepath.Join(f.Dir, "cni.lock"))
+	return err == nil
+}
+
+// PodmanMayUse reports whether podman may attach containers to a network. It lists every .conflist in its folder.
+func (f *Folder) PodmanMayUse(l *List) bool {
+	return l.Name == podmanDefaultNetwork || f.podmanHasRun()
+}
+
+// PodmanOwns reports whether a config is the default network of a podman that has run, or one that it has made.
+// Unlike a cluster's network, nothing writes such a file again.
+func (f *Folder) PodmanOwns(l *List) bool {
+	name := filepath.Base(l.Path)
+	return f.podmanHasRun() && (name == l.Name+".conflist" || l.Name == podmanDefaultNetwork && filepath.Ext(name) == ".conflist")
+}
+
+// addAside adds the sources that are set aside, under their own names. A newer file of that name counts instead.
+func (f *Folder) addAside(paths []string) {
+	if f.Ours() == nil {
+		f.Orphans = paths
+		return
+	}
+	for _, path := range paths {
+		file := File{Path: strings.TrimSuffix(path, AsideSuffix), Aside: true}
+		at, replaced := slices.BinarySearchFunc(f.Files, file.Path, func(c File, path string) int { return strings.Compare(c.Path, path) })
+		if !replaced {
+			file.List, file.Err = load(file.Path, path)
+			f.Files = slices.Insert(f.Files, at, file)
+		}
+	}
+}

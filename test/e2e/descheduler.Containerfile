@@ -1,0 +1,3 @@
+FROM scratch
+COPY descheduler /bin/
+USER 1000
