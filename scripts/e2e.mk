@@ -26,6 +26,7 @@ e2e-images: build tools released e2e-next
 # Others' programs that Sluice is tested with.
 e2e-neighbours: e2e-images
 	@scripts/need.sh podman
+	$(GOBUILD) -tags e2e -o bin/e2e/ ./test/e2e/multus
 	CGO_ENABLED=0 go test -C tools/critest -c -ldflags '-s -w' -o ../../bin/e2e/critest sigs.k8s.io/cri-tools/cmd/critest
 	@scripts/image.sh test/e2e/busybox.Containerfile bin/e2e/busybox localhost/busybox:latest bin/e2e/busybox.tar
 	CGO_ENABLED=0 go build -C tools/descheduler -ldflags '-s -w' -o ../../bin/e2e/descheduler/ tool
