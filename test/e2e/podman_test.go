@@ -95,6 +95,7 @@ func (h podmanHost) use(t *testing.T, network string) {
 	run("-d --name one --hostname one --ip 10.88.0.50 --mac-address 02:00:00:00:00:50 -p 8050:8080", "serve")
 	run("-d --name two --hostname two --ip 10.88.0.51 --ip6 fd00:88::51 --network-alias second", "serve")
 	serves := func() {
+		h.Sh(t, "ip neighbour flush all") // a reload changes a MAC
 		for addr, name := range map[string]string{"10.88.0.50:8080": "one", h.Address + ":8050": "one", "[fd00:88::51]:8080": "two"} {
 			await(t, addr, func() error {
 				got, err := getFromNode(h.Node, addr)

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"os"
@@ -18,16 +19,16 @@ import (
 	"github.com/sluice-cni/sluice/test/e2e/cluster"
 )
 
-// Each namespace's pods. Those of "other" ask to be evicted, which must not be enough.
 const crowd = `
+---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {namespace: %s, name: web}
+metadata: {namespace: %s, name: web-%d}
 spec:
   replicas: %d
-  selector: {matchLabels: {app: web}}
+  selector: {matchLabels: {crowd: "%[2]d"}}
   template:
-    metadata: {labels: {app: web, crowd: "yes"}, annotations: {descheduler.alpha.kubernetes.io/evict: ""}}
+    metadata: {labels: {crowd: "%[2]d"}, annotations: {%[4]s}}
     spec:
       terminationGracePeriodSeconds: 1
       containers: [{name: main, image: ` + cluster.WorkloadImage + `, imagePullPolicy: Never, args: [serve], resources: {requests: {cpu: 10m}}}]
@@ -37,7 +38,7 @@ const crowdRules = `
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {namespace: budgeted, name: web}
-spec: {maxUnavailable: 0, selector: {matchLabels: {app: web}}}
+spec: {maxUnavailable: 0, selector: {}}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -52,6 +53,7 @@ type rebalancedCluster struct {
 	*cluster.Cluster
 	a, b             *cluster.Node
 	friend, stranger *pod
+	anyAge           bool // pods need not be as old as the policy says
 }
 
 func TestRebalance(t *testing.T) {
@@ -62,13 +64,13 @@ func TestRebalance(t *testing.T) {
 		n.Sh(t, `ctr -n k8s.io images import "$1"`, cluster.Path("bin/e2e/descheduler.tar"))
 	}
 	c.Kubectl(t, "cordon", "b")
-	replicas := map[string]int{"movable": 12, "budgeted": 3, "other": 3}
-	for namespace, count := range replicas {
-		createNamespaces(t, c.Cluster, namespace)
-		_, err := c.TryKubectl(fmt.Sprintf(crowd, namespace, count), "apply", "-f", "-")
-		must(t, err)
+	createNamespaces(t, c.Cluster, "movable", "budgeted", "other")
+	// The pods of "other" ask to be evicted, which must not be enough.
+	objects := crowdRules + fmt.Sprintf(crowd, "budgeted", 0, 3, "") + fmt.Sprintf(crowd, "other", 0, 3, `descheduler.alpha.kubernetes.io/evict: ""`)
+	for i := range 12 {
+		objects += fmt.Sprintf(crowd, "movable", i, 1, "")
 	}
-	_, err := c.TryKubectl(crowdRules, "apply", "-f", "-")
+	_, err := c.TryKubectl(objects, "apply", "-f", "-")
 	must(t, err)
 	c.Kubectl(t, "label", "namespace", "movable", "budgeted", "rebalance=enabled")
 	c.friend, c.stranger = &pod{name: "friend", node: c.a}, &pod{name: "stranger", node: c.a}
@@ -81,11 +83,16 @@ func TestRebalance(t *testing.T) {
 		}
 	}
 
+	t.Run("the pods are too young", func(t *testing.T) {
+		c.runOnce(t)
+		unmoved(t)
+	})
+	c.anyAge = true
 	t.Run("outside the window", func(t *testing.T) {
 		c.setWindow(t, fmt.Sprintf("* %d * * *", (time.Now().UTC().Hour()+12)%24))
 		c.awaitAMinute(t)
-		if jobs := c.Kubectl(t, "get", "jobs", "-n", "kube-system", "-o", "name"); jobs != "" {
-			t.Errorf("there is %s", jobs)
+		if jobs := strings.Fields(c.Kubectl(t, "get", "jobs", "-n", "kube-system", "-o", "name")); len(jobs) > 1 {
+			t.Errorf("there are %s, and only the first was due", jobs)
 		}
 		unmoved(t)
 	})
@@ -163,8 +170,14 @@ func (c *rebalancedCluster) setWindow(t *testing.T, schedule string) {
 	dir := t.TempDir()
 	base, err := filepath.Rel(dir, cluster.Path("deploy/examples/rebalance"))
 	must(t, err)
+	policy, err := os.ReadFile(cluster.Path("deploy/examples/rebalance/policy.yaml"))
+	if must(t, err); c.anyAge {
+		policy = bytes.Replace(policy, []byte("minPodAge: 3h"), []byte("minPodAge: 0s"), 1)
+	}
+	must(t, os.WriteFile(filepath.Join(dir, "policy.yaml"), policy, 0o644))
 	must(t, os.WriteFile(filepath.Join(dir, "kustomization.yaml"), fmt.Appendf(nil, `
 resources: [%q]
+configMapGenerator: [{name: rebalance, namespace: kube-system, behavior: replace, files: [policy.yaml]}]
 patches:
   - target: {kind: CronJob}
     patch: |
@@ -187,8 +200,8 @@ func (c *rebalancedCluster) runOnce(t *testing.T) {
 		return err
 	})
 	log := c.Kubectl(t, "logs", "-n", "kube-system", "job/"+name)
-	if t.Log(log); job.Status.Failed > 0 || strings.Contains(log, "forbidden") {
-		t.Fatal("the descheduler failed")
+	if job.Status.Failed > 0 || strings.Contains(log, "forbidden") {
+		t.Fatalf("the descheduler failed:\n%s", log)
 	}
 }
 

@@ -11,6 +11,8 @@ profiles:
               rebalance: enabled
           # Only if another node has room for the pod, and would take it.
           nodeFit: true
+          # As long as the window, so that a pod which comes back is not evicted again.
+          minPodAge: 3h
       - name: LowNodeUtilization
         args:
           # From nodes above the average to nodes below it, each by this many
