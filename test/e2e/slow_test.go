@@ -15,9 +15,6 @@ import (
 	"github.com/sluice-cni/sluice/test/e2e/cluster"
 )
 
-// On a busy machine a healthy pod can take over the default 5 s. What is planted takes longer than this.
-const slowFrom = "--slow=10s"
-
 // The first is a delegate. The second takes the place of loopback, which the runtime calls
 // outside Sluice, as Multus does a pod's other networks.
 const (
@@ -51,10 +48,14 @@ type clusterReport struct {
 	}
 }
 
-type slowCluster struct{ *wrapCluster }
+type slowCluster struct {
+	*wrapCluster
+	slowFrom string
+}
 
 func TestWhyPodsAreSlow(t *testing.T) {
-	c := slowCluster{&wrapCluster{Cluster: cluster.Start(t)}}
+	// On a busy machine a healthy pod can take over the default 5 s. What is planted takes longer than 10.
+	c := slowCluster{&wrapCluster{Cluster: cluster.Start(t)}, "--slow=10s"}
 	c.a = c.AddNode(t, "a", cluster.NodeOptions{})
 	c.b = c.AddNode(t, "b", cluster.NodeOptions{})
 	writeBridgeConfig(t, c.a, "")
@@ -82,7 +83,7 @@ func TestWhyPodsAreSlow(t *testing.T) {
 
 func (c slowCluster) report(t *testing.T, args ...string) clusterReport {
 	t.Helper()
-	stdout, _ := sluicectl(t, c.Cluster, 0, append([]string{"report", "--cluster", "--json", slowFrom}, args...)...)
+	stdout, _ := sluicectl(t, c.Cluster, 0, append([]string{"report", "--cluster", "--json", c.slowFrom}, args...)...)
 	return decode[clusterReport](t, stdout)
 }
 
@@ -104,7 +105,7 @@ func (c slowCluster) awaitCause(t *testing.T, namespace, state, name, node strin
 		}
 		return nil
 	})
-	text, _ := sluicectl(t, c.Cluster, 0, "report", "--cluster", slowFrom, "-n", namespace)
+	text, _ := sluicectl(t, c.Cluster, 0, "report", "--cluster", c.slowFrom, "-n", namespace)
 	if t.Log(text); r.Causes[0].Name != name || strings.Join(r.Causes[0].Nodes, ",") != node || len(r.Warnings) > 0 {
 		t.Errorf("want the cause %q on the node %q, and no warning", name, node)
 	}
@@ -156,6 +157,7 @@ func (c slowCluster) shortOfCPU(t *testing.T) {
 		}
 		run(t, c.Cluster, pods...)
 	}()
+	c.slowFrom = "--slow=2s" // how long they took depends on the machine
 	c.awaitCause(t, "cpu", "ready", "CPU", "a", "short of CPU", "threads ready to run")
 }
 
