@@ -135,7 +135,7 @@ func (c slowCluster) healthy(t *testing.T) {
 
 func (c slowCluster) slowDelegate(t *testing.T) {
 	c.plant(t, "delegate", c.b, "").awaitRunning(t)
-	c.awaitCause(t, "delegate", "ready", "sleepy", "b", "in the delegate sleepy", "what it waits for")
+	c.awaitCause(t, "delegate", "ready", "sleepy", "b", "in the delegate sleepy", "what that plugin waits for")
 }
 
 // The kubelet and the runtime share their cgroup with the busy processes. The control plane does not.
