@@ -6,7 +6,19 @@
 set -euo pipefail
 pattern=$1 skip=$2
 shift 2
+if [ ! -x /guest/load ]; then
+	echo "This is for the guest: run make test-kernel." >&2
+	exit 2
+fi
 checkout=$PWD log=$(mktemp) status=0
+# The kernel looks for a module named after each link that is asked about and gone, which under emulation stalls the switch.
+cat >/tmp/load <<'SCRIPT'
+#!/guest/sh
+case "$3" in netdev-* | slc*) exit 1 ;; esac
+exec /guest/load "$@"
+SCRIPT
+chmod +x /tmp/load
+echo /tmp/load >/proc/sys/kernel/modprobe
 for package in "$@"; do
 	cd "$checkout/$package"
 	SLUICE_TEST_DATAPATH=system "$checkout/bin/kernel/${package##*/}.test" -test.v -test.timeout 45m -test.run "$pattern" -test.skip "$skip" | tee -a "$log" || status=$?
