@@ -42,10 +42,10 @@ type Plugin struct {
 }
 
 // Load reads a config. If it is one that no runtime could use, the error is a [*DamagedError].
-func Load(path string) (*List, error) { return load(path, path) }
+func Load(path string) (*List, error) { return loadFrom(path, path) }
 
-// load reads the config of that path from file.
-func load(path, file string) (*List, error) {
+// loadFrom reads the config of that path from file.
+func loadFrom(path, file string) (*List, error) {
 	data, mode, err := readJSON(file)
 	if err != nil {
 		return nil, err

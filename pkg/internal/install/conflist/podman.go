@@ -40,7 +40,7 @@ func (f *Folder) addAside(paths []string) {
 		file := File{Path: strings.TrimSuffix(path, AsideSuffix), Aside: true}
 		at, replaced := slices.BinarySearchFunc(f.Files, file.Path, func(c File, path string) int { return strings.Compare(c.Path, path) })
 		if !replaced {
-			file.List, file.Err = load(file.Path, path)
+			file.List, file.Err = loadFrom(file.Path, path)
 			f.Files = slices.Insert(f.Files, at, file)
 		}
 	}
