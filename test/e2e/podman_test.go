@@ -53,7 +53,7 @@ func TestPodman(t *testing.T) {
 			folder := h.Sh(t, listing)
 			h.use(t, network)
 
-			if said := sluicectlOn(t, h.Node, "install"); strings.Contains(said, "arning") {
+			if said := sluicectlOn(t, h.Node, "install"); strings.Contains(said, "Warning") != (network == "shop") {
 				t.Errorf("install said:\n%s", said)
 			}
 			wantWords(t, sluicectlOn(t, h.Node, "install"), "othing")
@@ -72,6 +72,33 @@ func TestPodman(t *testing.T) {
 				t.Errorf("the folder had\n%s\nand has\n%s", folder, got)
 			}
 			h.use(t, network)
+		})
+	}
+}
+
+func TestPodmanOnTheOVSNetwork(t *testing.T) {
+	h := podmanHost{cluster.StartAPI(t).AddHost(t, "a")}
+	h.StartOVS(t)
+	h.WriteFile(t, "/etc/containers/containers.conf", podmanSettings)
+	h.podman(t, "load -q -i "+cluster.Path("bin/e2e/workload.tar"))
+	wantWords(t, sluicectlOn(t, h.Node, "install", "--ovs", "--subnet", "10.128.0.0/24", "--datapath", "netdev"), "plugins from /usr/lib/cni")
+	h.podman(t, "run -d --name one --hostname one --network pods --ip 10.128.0.50 -p 8050:8080 "+cluster.WorkloadImage+" serve")
+	h.podman(t, "network reload one")
+	h.awaitServing(t, map[string]string{"10.128.0.50:8080": "one", h.Address + ":8050": "one"})
+	sluicectlOn(t, h.Node, "status")
+}
+
+// awaitServing takes each address, and the name of the container that is to answer there.
+func (h podmanHost) awaitServing(t *testing.T, containers map[string]string) {
+	t.Helper()
+	h.Sh(t, "ip neighbour flush all") // a reload changes a MAC
+	for addr, name := range containers {
+		await(t, addr, func() error {
+			got, err := getFromNode(h.Node, addr)
+			if err == nil {
+				wantWords(t, got, name+" ")
+			}
+			return err
 		})
 	}
 }
@@ -95,16 +122,7 @@ func (h podmanHost) use(t *testing.T, network string) {
 	run("-d --name one --hostname one --ip 10.88.0.50 --mac-address 02:00:00:00:00:50 -p 8050:8080", "serve")
 	run("-d --name two --hostname two --ip 10.88.0.51 --ip6 fd00:88::51 --network-alias second", "serve")
 	serves := func() {
-		h.Sh(t, "ip neighbour flush all") // a reload changes a MAC
-		for addr, name := range map[string]string{"10.88.0.50:8080": "one", h.Address + ":8050": "one", "[fd00:88::51]:8080": "two"} {
-			await(t, addr, func() error {
-				got, err := getFromNode(h.Node, addr)
-				if err == nil {
-					wantWords(t, got, name+" ")
-				}
-				return err
-			})
-		}
+		h.awaitServing(t, map[string]string{"10.88.0.50:8080": "one", h.Address + ":8050": "one", "[fd00:88::51]:8080": "two"})
 	}
 	serves()
 	h.podman(t, "network reload one two")

@@ -46,9 +46,14 @@ func fitPodman(list *conflist.List) {
 
 // setAside plans to hide a source of podman's, which warns of two files with one network name. Our config is there
 // by then, so the network is never missing.
-func (p *plan) setAside(source string) {
-	if _, err := os.Lstat(source); err == nil {
-		p.Changes = append(p.Changes, Change{Action: Rename, Path: source, To: source + conflist.AsideSuffix})
+func (p *plan) setAside(source *conflist.List) {
+	if _, err := os.Lstat(source.Path); err != nil {
+		return // it is aside already
+	}
+	p.Changes = append(p.Changes, Change{Action: Rename, Path: source.Path, To: source.Path + conflist.AsideSuffix})
+	if source.Name != conflist.PodmanDefaultNetwork {
+		p.warnf("podman does not see the subnets and bridge of a wrapped network, and may give those of %q to a new one. "+
+			"Have a container running on it whenever you run \"podman network create\".", source.Name)
 	}
 }
 

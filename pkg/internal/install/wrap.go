@@ -66,7 +66,7 @@ func (p *plan) wrap(ctx context.Context, source conflist.List) error {
 		return err
 	}
 	if p.folder.PodmanOwns(&source) {
-		p.setAside(source.Path)
+		p.setAside(&source)
 	}
 	return nil
 }

@@ -10,7 +10,8 @@ import (
 // AsideSuffix is what install appends to the name of a source of podman's while it is wrapped.
 const AsideSuffix = ".wrapped"
 
-const podmanDefaultNetwork = "podman"
+// PodmanDefaultNetwork is the network of a container that names none.
+const PodmanDefaultNetwork = "podman"
 
 // podmanHasRun goes by the lock file that podman leaves in its folder.
 func (f *Folder) podmanHasRun() bool {
@@ -20,14 +21,14 @@ func (f *Folder) podmanHasRun() bool {
 
 // PodmanMayUse reports whether podman may attach containers to a network. It lists every .conflist in its folder.
 func (f *Folder) PodmanMayUse(l *List) bool {
-	return l.Name == podmanDefaultNetwork || f.podmanHasRun()
+	return l.Name == PodmanDefaultNetwork || f.podmanHasRun()
 }
 
 // PodmanOwns reports whether a config is the default network of a podman that has run, or one that it has made.
 // Unlike a cluster's network, nothing writes such a file again.
 func (f *Folder) PodmanOwns(l *List) bool {
 	name := filepath.Base(l.Path)
-	return f.podmanHasRun() && (name == l.Name+".conflist" || l.Name == podmanDefaultNetwork && filepath.Ext(name) == ".conflist")
+	return f.podmanHasRun() && (name == l.Name+".conflist" || l.Name == PodmanDefaultNetwork && filepath.Ext(name) == ".conflist")
 }
 
 // addAside adds the sources that are set aside, under their own names. A newer file of that name counts instead.
