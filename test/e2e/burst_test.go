@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/prometheus/procfs"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sluice-cni/sluice/pkg/timing"
@@ -22,7 +21,7 @@ import (
 // A burst is what one run of a load measured.
 type burst struct {
 	serving   []time.Duration // when each replica was Running and warm, from the start, in order
-	cpu, idle time.Duration   // of the machine, until the last served
+	cpu, idle time.Duration   // of the machine, from the start until the last served
 	adds      []timing.Record
 }
 
@@ -81,7 +80,8 @@ func (d *density) measure(t *testing.T, l load, neighbours string) (b burst, nam
 	if l.warmUp > 0 {
 		args = []string{"warm", l.warmUp.String(), d.warmed.addr}
 	}
-	cpu, idle := machineCPU(t)
+	machine := sampleCPU(t) // the command takes seconds to prepare, which are no part of the burst
+	defer machine.stop()
 	if l.stuck > 0 {
 		// The first kind gets a sandbox and no container. The second gets its network, and then no sandbox.
 		d.deploy(t, neighbours, "no-image", l.stuck/2, `"image": "localhost/absent:latest"`, "")
@@ -97,18 +97,8 @@ func (d *density) measure(t *testing.T, l load, neighbours string) (b burst, nam
 		b.serving = append(b.serving, serving)
 	}
 	slices.Sort(b.serving)
-	b.cpu, b.idle = machineCPU(t)
-	b.cpu, b.idle = b.cpu-cpu, b.idle-idle
+	b.cpu, b.idle = machine.between(t, r.Start, r.Start.Add(slices.Max(b.serving)))
 	return b, r.Plan.Namespace
-}
-
-func machineCPU(t *testing.T) (used, idle time.Duration) {
-	proc, err := procfs.NewDefaultFS()
-	must(t, err)
-	stat, err := proc.Stat()
-	must(t, err)
-	c := stat.CPUTotal
-	return time.Duration((c.User + c.Nice + c.System + c.IRQ + c.SoftIRQ) * 1e9), time.Duration((c.Idle + c.Iowait) * 1e9)
 }
 
 func (d *density) checkAddresses(t *testing.T, namespace string) {
