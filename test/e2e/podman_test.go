@@ -53,7 +53,9 @@ func TestPodman(t *testing.T) {
 			folder := h.Sh(t, listing)
 			h.use(t, network)
 
-			if said := sluicectlOn(t, h.Node, "install"); strings.Contains(said, "Warning") != (network == "shop") {
+			said := sluicectlOn(t, h.Node, "install")
+			before, after, warned := strings.Cut(said, "Warning: podman does not see the subnets")
+			if warned != (network == "shop") || strings.Contains(before+after, "arning") {
 				t.Errorf("install said:\n%s", said)
 			}
 			wantWords(t, sluicectlOn(t, h.Node, "install"), "othing")
