@@ -40,12 +40,17 @@ if [ -n "$(absent helm)" ] && command -v micromamba >/dev/null; then
 	ln -sf conda-helm/bin/helm "$dir/helm"
 fi
 
-# The tests need one containerd that passes the pod's cgroup to CNI, and one that does not.
+# build_containerd builds the one that a module of tools pins into a folder.
+build_containerd() {
+	[ ! -x "$2/containerd" ] || return 0
+	echo "Building containerd into $2."
+	CGO_ENABLED=0 go build -C "tools/$1" -tags no_btrfs,no_devmapper,no_zfs -o "$2/" tool
+}
+
+# The tests need a containerd whose containers can wait in a hook, one with NRI whose cannot, and one with no NRI.
 version=$(containerd --version 2>/dev/null || true)
-if [[ $version != *" v2."* && $version != *" 2."* && ! -x $dir/containerd ]]; then
-	echo "Building containerd into $dir."
-	CGO_ENABLED=0 go build -C tools/e2e -tags no_btrfs,no_devmapper,no_zfs -o "$dir/" tool
-fi
+build_containerd e2e "$dir"
+build_containerd containerd-2.2 "$dir/containerd-2.2"
 old=$dir/containerd-1.6
 if [ ! -e "$old/containerd" ]; then
 	if [[ $version == *" 1.6."* || $version == *" v1.6."* ]]; then

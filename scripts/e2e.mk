@@ -1,6 +1,6 @@
 IMAGE ?= localhost/sluice:latest
 
-.PHONY: image e2e e2e-images e2e-neighbours e2e-next cluster cyclonus
+.PHONY: image e2e e2e-images e2e-neighbours e2e-next cluster tomcats cyclonus
 
 image: ## build the agent's image into dist/sluice-image.tar, with no Docker engine; takes IMAGE and GOARCH
 	@scripts/need.sh buildah
@@ -22,6 +22,7 @@ e2e-images: build tools released e2e-next
 	@scripts/image.sh Containerfile bin/released/$(RELEASED) localhost/sluice:released bin/e2e/sluice-released.tar
 	$(GOBUILD) -o bin/e2e/workload/ ./test/e2e/workload
 	@scripts/image.sh test/e2e/workload/Containerfile bin/e2e/workload localhost/workload:latest bin/e2e/workload.tar
+	@scripts/tomcat-image.sh
 
 # Others' programs that Sluice is tested with.
 e2e-neighbours: e2e-images
@@ -33,7 +34,7 @@ e2e-neighbours: e2e-images
 	@scripts/image.sh test/e2e/descheduler.Containerfile bin/e2e/descheduler localhost/descheduler:latest bin/e2e/descheduler.tar
 
 e2e: e2e-neighbours ## run the tests on real Kubernetes clusters in namespaces; pass go test flags in E2E
-	$(E2E_TEST) -timeout 3h -skip 'Cyclonus|Shell' $(E2E)
+	$(E2E_TEST) -timeout 5h -skip 'Cyclonus|Shell|Tomcats' $(E2E)
 
 # The recipe reads this from the environment, where no character in it is special.
 cluster: export SLUICE_RUN := $(value RUN)
@@ -41,6 +42,10 @@ unexport RUN
 cluster: e2e-images ## open a shell on a throwaway two-node cluster with Sluice, or run the command in RUN there
 	go test -tags e2e -c -o bin/e2e/e2e.test ./test/e2e
 	@cd test/e2e && $(if $(SUDO),$(SUDO) env "PATH=$$PATH") ../../bin/e2e/e2e.test -test.run '^TestShell$$' -command "$$SLUICE_RUN"
+
+tomcats: e2e-images ## start 16 Tomcats at once on a throwaway node of two cores, without pacing and with it
+	go test -tags e2e -c -o bin/e2e/e2e.test ./test/e2e
+	@cd test/e2e && $(if $(SUDO),$(SUDO) env "PATH=$$PATH") ../../bin/e2e/e2e.test -test.run '^TestTomcats$$'
 
 cyclonus: e2e-images ## run the NetworkPolicy conformance suite cyclonus on a two-node cluster; pass its flags in CYCLONUS
 	CGO_ENABLED=0 go build -C tools/cyclonus -ldflags '-s -w' -o ../../bin/e2e/ tool

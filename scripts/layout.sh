@@ -16,7 +16,7 @@ fi
 prefix=${prefix%/}
 root=${DESTDIR:-}$prefix
 commands=(sluicectl sluice-agent)
-programs=(sluice sluice-ovs sluice-standin "${commands[@]}")
+programs=(sluice sluice-ovs sluice-nri sluice-standin "${commands[@]}")
 unit=lib/systemd/system/sluice-agent.service
 
 if [ "${1:-}" = uninstall ]; then

@@ -79,10 +79,8 @@ spec:
               mountPath: /opt/cni/bin
             - name: run
               mountPath: /run/sluice
-              readOnly: true
             - name: log
               mountPath: /var/log/sluice
-              readOnly: true
             # These two tell whether containerd gives each pod more than one config.
             - name: containerd-conf
               mountPath: /etc/containerd
@@ -90,6 +88,15 @@ spec:
             - name: cni-cache
               mountPath: /var/lib/cni
               readOnly: true
+            # These three are for pacing: the runtime's plugin socket, the pods' use of the CPU, and what outlasts a reboot.
+            - name: nri
+              mountPath: /run/nri
+              readOnly: true
+            - name: cgroups
+              mountPath: /sys/fs/cgroup
+              readOnly: true
+            - name: state
+              mountPath: /var/lib/sluice
       volumes:
         - name: settings
           configMap:
@@ -117,4 +124,16 @@ spec:
         - name: cni-cache
           hostPath:
             path: /var/lib/cni
+            type: DirectoryOrCreate
+        - name: nri
+          hostPath:
+            path: /run/nri
+            type: DirectoryOrCreate
+        - name: cgroups
+          hostPath:
+            path: /sys/fs/cgroup
+            type: Directory
+        - name: state
+          hostPath:
+            path: /var/lib/sluice
             type: DirectoryOrCreate

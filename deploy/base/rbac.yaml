@@ -11,6 +11,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # Pacing goes by the probes and the priority classes of the node's pods.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -20,6 +20,8 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/kube"
 	"github.com/sluice-cni/sluice/pkg/internal/kube/events"
 	"github.com/sluice-cni/sluice/pkg/internal/kube/nodes"
+	"github.com/sluice-cni/sluice/pkg/internal/kube/pods"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/podfacts"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog"
 )
 
@@ -40,6 +42,7 @@ type agent struct {
 	// These are nil without --node-name.
 	kube   *kube.Client
 	nodes  *nodes.Watcher
+	pods   *pods.Watcher
 	events *events.Reporter
 }
 
@@ -71,12 +74,15 @@ func run(ctx context.Context, o options, listener net.Listener, log *slog.Logger
 	loops, ctx := errgroup.WithContext(ctx)
 	loops.Go(func() error { return a.serve(ctx, listener) })
 	loops.Go(func() error { a.followConfig(ctx); return nil })
+	loops.Go(func() error { a.paceContainers(ctx); return nil })
 	if o.install != "" {
 		loops.Go(func() error { return a.keepInstalled(ctx) })
 	}
 	if a.kube != nil {
 		loops.Go(func() error { a.nodes.Run(ctx); return nil })
+		loops.Go(func() error { a.pods.Run(ctx, a.runDir); return nil })
 		loops.Go(func() error { a.events.Run(ctx); return nil })
+		loops.Go(func() error { a.explainHolds(ctx); return nil })
 	}
 	return loops.Wait()
 }
@@ -89,6 +95,7 @@ func (a *agent) connect() (err error) {
 		return err
 	}
 	a.nodes = nodes.New(cache.NewListWatchFromClient(a.kube.Core, "nodes", "", fields.Everything()), a.nodeName)
+	a.pods = pods.New(a.kube.Core, a.nodeName, podfacts.Node, a.log)
 	a.events = events.New(a.kube.Core, events.Options{Node: a.nodeName, Slow: a.slow, Count: a.metrics.Event, Log: a.log})
 	return nil
 }

@@ -2,11 +2,14 @@ package agent
 
 import (
 	"context"
+	"errors"
+	"os"
 	"strings"
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/install"
 	"github.com/sluice-cni/sluice/pkg/internal/install/reconcile"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/podfacts"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/dirwatch"
 )
 
@@ -56,5 +59,5 @@ func (a *agent) unwrapIfWithdrawn(reconciler *reconcile.Reconciler) error {
 	a.log.Info("unwrapping, because the DaemonSet has left this node")
 	removing, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
-	return reconciler.Unwrap(removing)
+	return errors.Join(reconciler.Unwrap(removing), os.RemoveAll(string(podfacts.Node)))
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/agent/internal/metrics"
 	"github.com/sluice-cni/sluice/pkg/internal/install/reconcile"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/startup"
 )
 
 // dropsLimit keeps a switch that hangs from failing the whole scrape.
@@ -24,7 +25,7 @@ func (a *agent) state() metrics.State {
 		if calls, err := admission.Calls(c.wrapper.RunDir); err != nil {
 			a.log.Warn("no queue metrics", "err", err)
 		} else {
-			s.Pool = &metrics.Pool{Workers: c.wrapper.Workers, Calls: calls}
+			s.Pool = &metrics.Pool{Workers: c.wrapper.Workers, Calls: calls, Paced: c.wrapper.Pace, Hooks: startup.HooksWait(c.wrapper.RunDir)}
 			if c.wrapper.AutoWorkers {
 				s.Pool.Workers = admission.PoolSize(calls, c.wrapper.Workers)
 			}

@@ -26,11 +26,11 @@ const (
 
 type densityFlags struct {
 	reportOutput
-	plan         density.Plan
-	user         *kube.User
-	compare      string
-	timeout      time.Duration
-	dryRun, keep bool
+	plan          density.Plan
+	user          *kube.User
+	file, compare string
+	timeout       time.Duration
+	dryRun, keep  bool
 }
 
 func newDensityCommand() *cobra.Command {
@@ -45,14 +45,18 @@ own, and deletes that at the end, or on Ctrl-C. Any ARGs go to the image.
 The exit status is 1 unless every pod became Ready.`,
 		Example: `  # Before and after installing Sluice
   sluicectl density --node worker-1 --json >before.json
-  sluicectl density --node worker-1 --compare before.json --html after.html`,
+  sluicectl density --node worker-1 --compare before.json --html after.html
+
+  # A burst of your own workload
+  sluicectl density --file web.yaml --pods 16`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              f.run,
 	}
 	flags := cmd.Flags()
 	f.addFlags(cmd)
 	flags.StringVar(&f.plan.Node, "node", "", "the node's `NAME`; by default the one with the most room")
-	flags.IntVar(&f.plan.Pods, "pods", 100, "start `N` pods")
+	flags.IntVar(&f.plan.Pods, "pods", 100, "start `N` pods; with --file, by default its replicas")
+	flags.StringVarP(&f.file, "file", "f", "", "start the Deployment or Pod in `FILE`, or - for standard input")
 	flags.StringVar(&f.plan.Image, "image", "", "the pods' `IMAGE`; by default the node's own pause image")
 	flags.StringVar(&f.compare, "compare", "", "compare with the test whose --json is in `FILE`")
 	flags.DurationVar(&f.timeout, "timeout", 10*time.Minute, "wait this `DURATION` for the pods to be Ready, and as long for them to go")
@@ -68,11 +72,13 @@ func (f *densityFlags) check(cmd *cobra.Command, args []string) error {
 		return usagef("unexpected argument %q: the image's own go after --", args[0])
 	case f.plan.Pods < 1 || f.plan.Pods > maxDensityPods:
 		return usagef("--pods is %d: use 1 to %d", f.plan.Pods, maxDensityPods)
+	case f.file != "" && (f.plan.Image != "" || len(args) > 0):
+		return usagef("--file has the pods' images and arguments, so leave out --image and any ARGs")
 	case f.timeout <= 0:
 		return usagef("--timeout must be positive")
 	case cmd.Flags().Changed("namespace"):
 		return usagef("the test makes a namespace of its own, so leave out --namespace")
-	case f.html != "" && f.html == f.compare:
+	case f.html != "" && (f.html == f.compare || f.html == f.file):
 		return usagef("--html would overwrite %s: name the page to write, as in --html after.html", f.html)
 	}
 	return f.reportOutput.check()
@@ -87,6 +93,9 @@ func (f *densityFlags) run(cmd *cobra.Command, args []string) (err error) {
 		if earlier, err = density.ReadEarlier(f.compare); err != nil {
 			return err
 		}
+	}
+	if err := f.readFile(cmd); err != nil {
+		return err
 	}
 	session, err := f.user.Connect()
 	if err != nil {
@@ -131,6 +140,25 @@ func (f *densityFlags) run(cmd *cobra.Command, args []string) (err error) {
 	return f.show(cmd, result)
 }
 
+func (f *densityFlags) readFile(cmd *cobra.Command) error {
+	if f.file == "" {
+		return nil
+	}
+	m, err := density.ReadManifest(f.file, cmd.InOrStdin())
+	if err != nil {
+		return err
+	}
+	if f.plan.Use(m); !cmd.Flags().Changed("pods") {
+		if f.plan.Pods = m.Replicas; m.Replicas < 1 || m.Replicas > maxDensityPods {
+			return usagef("%s does not ask for 1 to %d replicas: say how many with --pods", f.plan.File, maxDensityPods)
+		}
+	}
+	if len(m.Skipped) > 0 {
+		console.New(cmd.ErrOrStderr()).Linef("Left out of the test: %s.", console.Text(console.List(m.Skipped, 5)))
+	}
+	return nil
+}
+
 // endingSignals leaves out a hang-up that nohup has said to ignore.
 func endingSignals() []os.Signal {
 	if signal.Ignored(syscall.SIGHUP) {
@@ -168,6 +196,9 @@ func densityProgress(out *console.Writer, pods int) func(density.Counts) {
 		elapsed, ready := c.Elapsed, min(c.Ready, pods)*width/pods
 		bar := strings.Repeat("#", ready) + strings.Repeat("+", max(0, min(c.Running, pods)*width/pods-ready))
 		line := fmt.Sprintf("%5.0f s [%-*s] %d created, %d Running, %d Ready", elapsed.Seconds(), width, bar, c.Created, c.Running, c.Ready)
+		if c.Restarts > 0 {
+			line += ", " + console.Count(c.Restarts, "restart")
+		}
 		if c.Elapsed = 0; c == last {
 			out.Progress(line)
 			return

@@ -93,7 +93,7 @@ func (f *installFlags) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	f.Settings, f.KeepSettings = settings.JSON(), true
+	f.Settings, f.KeepSettings, f.OnNode = settings.JSON(), true, true
 	if f.SourceDir, err = install.OwnDir(); err != nil {
 		return err
 	}
@@ -107,6 +107,7 @@ func (f *installFlags) run(cmd *cobra.Command, _ []string) error {
 	switch {
 	case err == nil && !f.DryRun:
 		result.UpdateBridge(cmd.Context(), f.BinDir)
+		result.StartNRIPlugin(cmd.Context())
 	case errors.Is(err, install.ErrNoSource):
 		err = fmt.Errorf("%w.\nInstall a network first, name the runtime's folder with --conf-dir (k3s has its own), or set up ours with --ovs --subnet CIDR", err)
 	case errors.Is(err, install.ErrRuntime):

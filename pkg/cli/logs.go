@@ -31,7 +31,7 @@ type logFiles []logFile
 // loses nothing. A file that is named twice, as by "timing.jsonl*", counts once.
 func openLogs(paths []string, confDir string, stdin io.Reader) (logFiles, error) {
 	if len(paths) == 0 {
-		paths = []string{nodeLog(confDir)}
+		paths = []string{nodeConfig(confDir).LogFile}
 		if len(timinglog.Files(paths[0])) == 0 {
 			return nil, fmt.Errorf("there is no timing log at %s: it appears with the first pod after \"sluicectl install\"; to read another, name it, or - for standard input; for a whole cluster, pass --cluster", paths[0])
 		}
@@ -91,17 +91,17 @@ func (logs *logFiles) open(name string) error {
 	return err
 }
 
-// nodeLog returns where the node's config keeps the log. A config that is
-// missing, or only for root to read, most likely has it in the usual place.
-func nodeLog(confDir string) string {
+// nodeConfig says where the node keeps its log and its run folder. A config that is
+// missing, or only for root to read, most likely has them in the usual places.
+func nodeConfig(confDir string) *metaconfig.Config {
 	if folder, err := conflist.Read(confDir); err == nil {
 		if file := folder.Sluice(); file != nil && file.Err == nil {
 			if config, _ := file.List.Wrapper(); config != nil {
-				return config.LogFile
+				return config
 			}
 		}
 	}
-	return metaconfig.DefaultLogFile
+	return &metaconfig.Config{LogFile: metaconfig.DefaultLogFile, RunDir: metaconfig.DefaultRunDir}
 }
 
 func (logs logFiles) include(path string) bool {

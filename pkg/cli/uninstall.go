@@ -12,7 +12,7 @@ import (
 
 func newUninstallCommand() *cobra.Command {
 	var (
-		options install.Options
+		options = install.Options{OnNode: true}
 		removal install.Removal
 		asJSON  bool
 	)

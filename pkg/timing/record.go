@@ -16,9 +16,17 @@ const (
 	OK      Outcome = "ok"
 	Error   Outcome = "error"
 	Timeout Outcome = "timeout"
+	// Deferred is no failure. Pacing has sent the pod back, and the kubelet tries again if the pod is still there.
+	Deferred Outcome = "deferred"
 )
 
-// A Record says where one ADD, DEL, CHECK or GC spent its time. LockMs, QueueMs,
+// Failed reports whether something went wrong.
+func (o Outcome) Failed() bool { return o != OK && o != Deferred }
+
+// Start is the [Record.Command] of a container's wait for its turn, which is no CNI call.
+const Start = "START"
+
+// A Record says where one ADD, DEL, CHECK, GC or [Start] spent its time. LockMs, QueueMs,
 // Delegates and RollbackMs add up to no more than TotalMs.
 type Record struct {
 	V            int       `json:"v"`
@@ -26,6 +34,7 @@ type Record struct {
 	Command      string    `json:"command"`
 	Network      string    `json:"network"`
 	ContainerID  string    `json:"containerID,omitempty"`
+	Container    string    `json:"container,omitempty"` // its name in the pod, for a Start
 	IfName       string    `json:"ifName,omitempty"`
 	PodNamespace string    `json:"podNamespace,omitempty"`
 	PodName      string    `json:"podName,omitempty"`

@@ -29,7 +29,7 @@ func (c *call) record(err error, stderr io.Writer) {
 		V: timing.Version, Time: c.start.UTC().Truncate(time.Microsecond), Command: req.Command,
 		Network: clip(req.Network, maxName), ContainerID: clip(req.ContainerID, maxName), IfName: clip(req.IfName, maxName),
 		PodNamespace: clip(req.Pod.Namespace, maxName), PodName: clip(req.Pod.Name, maxName), PodUID: clip(req.Pod.UID, maxName),
-		LockMs: ms(c.waits.Lock), QueueMs: ms(c.waits.Queue), PaceMs: ms(c.waits.Pace), RollbackMs: ms(c.Rollback), Workers: c.workers,
+		LockMs: timinglog.Ms(c.waits.Lock), QueueMs: timinglog.Ms(c.waits.Queue), PaceMs: timinglog.Ms(c.waits.Pace), RollbackMs: timinglog.Ms(c.Rollback), Workers: c.workers,
 		Delegates: []timing.Delegate{}, Outcome: timing.OK,
 	}
 	if c.inSandbox() {
@@ -38,19 +38,20 @@ func (c *call) record(err error, stderr io.Writer) {
 	r.Steps = c.ovsSteps.list()
 	describeNode(&r)
 	for _, step := range c.Steps {
-		r.Delegates = append(r.Delegates, timing.Delegate{Type: clip(step.Type, maxName), Ms: ms(step.Took)})
+		r.Delegates = append(r.Delegates, timing.Delegate{Type: clip(step.Type, maxName), Ms: timinglog.Ms(step.Took)})
 	}
 	if err != nil {
 		e := cni.AsError(err)
 		r.Outcome, r.Code, r.Error = timing.Error, e.Code, clip(e.Error(), maxError)
 		if e.Timeout {
 			r.Outcome = timing.Timeout
+		} else if e.Deferred {
+			r.Outcome = timing.Deferred
 		}
 	}
-	r.TotalMs = ms(time.Since(c.start))
+	r.TotalMs = timinglog.Ms(time.Since(c.start))
 
-	log := timinglog.Log{Path: c.Config.LogFile, MaxBytes: c.Config.LogMaxBytes, MaxFiles: c.Config.LogMaxFiles}
-	if err := log.Append(r); err != nil {
+	if err := c.Config.Log().Append(r); err != nil {
 		_, _ = fmt.Fprintf(stderr, "sluice: this call's timing record was dropped: %v; check logFile\n", err)
 	}
 }
@@ -80,7 +81,7 @@ func (s *steps) add(name string, took time.Duration) {
 	if i < 0 {
 		i, s.taken = len(s.taken), append(s.taken, timing.Step{Name: name})
 	}
-	s.taken[i].Ms = ms(time.Duration(math.Round(s.taken[i].Ms*1000))*time.Microsecond + took)
+	s.taken[i].Ms = timinglog.Ms(time.Duration(math.Round(s.taken[i].Ms*1000))*time.Microsecond + took)
 }
 
 func (s *steps) list() []timing.Step {
@@ -88,9 +89,6 @@ func (s *steps) list() []timing.Step {
 	defer s.mu.Unlock()
 	return slices.Clone(s.taken)
 }
-
-// ms rounds down, so that a record's parts never add up to more than its total.
-func ms(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
 
 func clip(text string, limit int) string {
 	if len(text) <= limit {

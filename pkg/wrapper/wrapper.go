@@ -14,19 +14,26 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/chain"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/hook"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/podcgroup"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/podfacts"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/qos"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/reload"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/sizing"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/startup"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/sysmon"
 )
 
-// Main serves one CNI call, given a process's environment and streams, and
-// returns its exit status. The process should then exit.
+// Main serves one CNI call, or runs as a container's hook, given a process's environment
+// and streams. It returns its exit status. The process should then exit.
 func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	sysmon.Throttle()
+	if job := cni.Env(env).Get(hook.Variable); job != "" {
+		return hook.Main(job, stderr)
+	}
 	sysmon.GrowStack()
 	reached := time.Now()
 	req, readErr := cni.Read(env, stdin)
@@ -63,6 +70,7 @@ type call struct {
 	chain.Chain
 	start   time.Time
 	cgroup  string // the pod's, if it was found
+	facts   podfacts.Facts
 	waits   admission.Waits
 	workers int
 
@@ -106,6 +114,7 @@ func (c *call) run(ctx context.Context) ([]byte, error) {
 		return nil, err
 	}
 	c.cgroup = podcgroup.Find(c.Config.CgroupPath(), c.Request.Pod.UID)
+	c.facts = podfacts.Node.Read(c.Request.Pod.UID)
 	request := c.admissionRequest(netns)
 	if c.Config.AutoWorkers {
 		request.Sizer = sizing.Open(c.Config.RunDir, c.workKey())
@@ -135,14 +144,23 @@ func (c *call) admissionRequest(netns string) admission.Request {
 		Call: c.Request, NetNS: netns, Class: c.class(),
 		RunDir: c.Config.RunDir, Limit: c.waitLimit(), Workers: c.Config.Workers,
 	}
-	if c.Config.Pace {
-		r.Cgroup, r.MaxStarting = c.cgroup, c.Config.MaxStarting
+	if c.Config.Pace && c.cgroup != "" {
+		r.Pacing = c.pacing()
 	}
 	return r
 }
 
+func (c *call) pacing() *admission.Part {
+	pod := c.Request.Pod
+	p := admission.NewPart(c.Config, startup.Pod{
+		UID: cmp.Or(pod.UID, c.cgroup), Namespace: pod.Namespace, Name: pod.Name, Cgroup: c.cgroup, CPUs: podcgroup.SharedCPUs(),
+	}, c.class(), c.facts.PaceOff || metaconfig.PaceOff(c.Config.Annotations()))
+	p.Folders = reload.Folders{Config: c.Config.ConfDir, Plugins: c.Request.Path}
+	return p
+}
+
 func (c *call) class() qos.Class {
-	return c.Config.Class(c.Request.Pod.Namespace, cmp.Or(c.cgroup, c.Config.CgroupPath()))
+	return c.Config.Class(c.Request.Pod.Namespace, cmp.Or(c.cgroup, c.Config.CgroupPath()), c.facts.Critical)
 }
 
 // workKey is the same for calls that run the same verb of the same delegates.

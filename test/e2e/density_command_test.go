@@ -25,9 +25,11 @@ type densityResult struct {
 		FirstMs, LastMs float64
 	}
 	Pods []struct {
-		Name      string
-		RunningMs float64
+		Name               string
+		RunningMs, ReadyMs float64
+		Restarts           int
 	}
+	Restarts int
 	Timeline clusterReport
 }
 

@@ -6,10 +6,9 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"runtime"
+	"path/filepath"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/sluice-cni/sluice/test/e2e/cluster"
 )
@@ -17,23 +16,6 @@ import (
 var (
 	rounds    = flag.Int("rounds", 3, "bursts of each load for each arm of TestDensity")
 	chartFile = flag.String("chart", "", "write TestDensity's chart of pods serving over time to this SVG `file`, which must be in bin/e2e/logs")
-)
-
-// A load is a burst of replicas, and what else is on the node meanwhile.
-type load struct {
-	name, title string
-	replicas    int
-	warmUp      time.Duration // of CPU, before a replica serves
-	spinning    int           // pods that use all the CPU they get, started just before the burst
-	stuck       int           // pods that can never start, created just ahead of the burst
-	targets     [3]float64    // for the first, median and last pod, as a share of their times without pacing
-}
-
-var (
-	light = load{name: "light", title: "100 pods that serve at once", replicas: 100, targets: [3]float64{0.4, 0.7, 1.1}}
-	heavy = load{name: "heavy", title: "40 pods that first need 1 s of CPU", replicas: 40, warmUp: time.Second, targets: [3]float64{0.5, 0.65, 1.1}}
-	busy  = load{name: "busy", title: "40 pods beside others that never stop using CPU", replicas: 40, spinning: 2 * runtime.NumCPU(), targets: [3]float64{1.25, 1.25, 1.25}}
-	stuck = load{name: "stuck", title: "40 pods behind 10 that can never start", replicas: 40, stuck: 10, targets: [3]float64{1.25, 1.25, 1.25}}
 )
 
 // An arm is one way to set the node up.
@@ -44,40 +26,62 @@ type arm struct {
 	paced   bool
 }
 
-// TestDensity measures when the pods of a burst serve, with Sluice's defaults and without
-// pacing. It prints the ratios beside their targets, and fails only if something goes wrong
-// for a pod: a machine that is busy with other work must not fail it.
+// TestDensity measures when the pods of a burst serve, with Sluice's defaults and without pacing. It
+// prints the ratios beside their targets, and fails only if something goes wrong for a pod, such as a
+// restart: a machine that is busy with other work must not fail it.
 func TestDensity(t *testing.T) {
 	var charted []comparison
 	t.Run("ovs", func(t *testing.T) {
-		c := cluster.Start(t)
-		n := c.AddNode(t, "a", cluster.NodeOptions{OVS: true})
-		with := func(settings string) func(*testing.T) {
-			network := ovsNetwork()
-			network.settings["sluice.json"] = settings
-			return func(t *testing.T) { network.apply(t, c) }
+		d := newDensity(t, ovsNetwork(), cluster.NodeOptions{OVS: true})
+		charted = append(d.compare(t, jvms), d.compare(t, services)...)
+		for _, l := range []load{pulled, longLine, limited, threaded, volume, crowded, light, heavy, busy, stuck} {
+			d.compare(t, l)
 		}
-		d := newDensity(t, c, n, arm{`"pace": "off"`, with(`{"pace": "off"}`), true, false}, arm{"Sluice's defaults", with(`{}`), true, true})
-		charted = append(d.compare(t, light), d.compare(t, heavy)...)
-		d.compare(t, busy)
-		d.compare(t, stuck)
 	})
 	t.Run("bridge", func(t *testing.T) {
-		c := cluster.Start(t)
-		n := c.AddNode(t, "a", cluster.NodeOptions{})
-		writeBridgeConfig(t, n, "")
-		unwrap := func(t *testing.T) {
-			c.Kubectl(t, "delete", "--ignore-not-found", "-k", cluster.Path("deploy/overlays/wrap"))
-			awaitNoAgents(t, n)
+		d := newDensity(t, wrapped(), cluster.NodeOptions{})
+		d.arms[0] = arm{name: "bridge alone", apply: func(t *testing.T) {
+			d.Kubectl(t, "delete", "--ignore-not-found", "-k", wrapped().folder(t))
+			awaitNoAgents(t, d.node)
+		}}
+		for _, l := range []load{jvms, services, pulled, light, heavy} {
+			d.compare(t, l)
 		}
-		wrap := func(t *testing.T) { deployment{base: "overlays/wrap"}.apply(t, c) }
-		d := newDensity(t, c, n, arm{"bridge", unwrap, false, false}, arm{"bridge inside Sluice", wrap, true, true})
-		d.compare(t, light)
-		d.compare(t, heavy)
+		d.switchTo(t, d.arms[1])
+		t.Run("recovery", d.jvmsRecover)
+		t.Run("spinners", d.lightPodPassesSpinners)
 	})
+	for _, version := range []string{"2.2", "1.6"} {
+		t.Run("containerd-"+version, func(t *testing.T) {
+			d := newDensity(t, wrapped(), cluster.NodeOptions{Containerd: version})
+			d.compare(t, jvms)
+		})
+	}
 	if *chartFile != "" {
 		must(t, os.WriteFile(cluster.Path(*chartFile), densityChart(charted), 0o644))
 	}
+}
+
+func wrapped() deployment { return deployment{base: "overlays/wrap", settings: map[string]string{}} }
+
+// TestTomcats is "make tomcats": the first of those loads, as a user would run it.
+func TestTomcats(t *testing.T) {
+	fmt.Println("Starting a control plane and a node of two cores.")
+	d := newDensity(t, wrapped(), cluster.NodeOptions{})
+	earlier := filepath.Join(t.TempDir(), "unpaced.json")
+	d.switchTo(t, d.arms[0])
+	fmt.Printf("\nWithout pacing, for %v:\n", crashLoopLimit)
+	cmd := ctlCommand(d.Cluster, "density", "--file", cluster.Path(tomcatFile), "--timeout", crashLoopLimit.String(), "--json")
+	cmd.Stderr = os.Stderr
+	unpaced, _ := cmd.Output() // it fails unless they all serve
+	must(t, os.WriteFile(earlier, unpaced, 0o644))
+	fmt.Println(decode[densityResult](t, string(unpaced)).Timeline.Answer)
+
+	d.switchTo(t, d.arms[1])
+	fmt.Println("\nWith Sluice's defaults:")
+	cmd = ctlCommand(d.Cluster, "density", "--file", cluster.Path(tomcatFile), "--compare", earlier)
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	must(t, cmd.Run())
 }
 
 // A density is one node on which two arms take turns.
@@ -91,8 +95,22 @@ type density struct {
 	bursts  int
 }
 
-func newDensity(t *testing.T, c *cluster.Cluster, n *cluster.Node, baseline, ours arm) *density {
-	return &density{Cluster: c, node: n, warmed: listenForWarmUps(t, n), arms: [2]arm{baseline, ours}, order: []int{0, 1}}
+// newDensity starts a cluster of one node with two cores, whose arms are a deployment without pacing and with it.
+func newDensity(t *testing.T, sluice deployment, options cluster.NodeOptions) *density {
+	c := cluster.Start(t)
+	options.CPUs = 2
+	n := c.AddNode(t, "a", options)
+	if n.Import(t, "tomcat"); !options.OVS {
+		writeBridgeConfig(t, n, "")
+	}
+	with := func(settings string) func(*testing.T) {
+		return func(t *testing.T) {
+			sluice.settings["sluice.json"] = settings
+			sluice.apply(t, c)
+		}
+	}
+	arms := [2]arm{{`"pace": "off"`, with(`{"pace": "off"}`), true, false}, {"Sluice's defaults", with(`{}`), true, true}}
+	return &density{Cluster: c, node: n, warmed: listenForWarmUps(t, n), arms: arms, order: []int{0, 1}}
 }
 
 // compare runs a load as a subtest. It returns one comparison, or none if that was not selected or failed.
@@ -101,6 +119,9 @@ func (d *density) compare(t *testing.T, l load) (done []comparison) {
 		c := comparison{load: l, arms: d.arms}
 		for range *rounds {
 			for _, i := range d.order {
+				if l.pacedOnly && !d.arms[i].paced {
+					continue
+				}
 				d.switchTo(t, d.arms[i])
 				c.bursts[i] = append(c.bursts[i], d.burst(t, l, d.arms[i]))
 			}

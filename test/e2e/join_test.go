@@ -55,7 +55,7 @@ func (c *ovsCluster) nodeJoins(t *testing.T) {
 	began := time.Now()
 
 	// The newcomer also shows the network under the oldest containerd that is supported.
-	joined := c.AddNode(t, "c", cluster.NodeOptions{OVS: true, OldContainerd: true})
+	joined := c.AddNode(t, "c", cluster.NodeOptions{OVS: true, Containerd: "1.6"})
 	await(t, "c to be Ready", joined.Ready)
 	awaitAgents(t, c.Cluster)
 	newcomer := &pod{namespace: "shop", name: "newcomer", node: joined, container: guaranteed}

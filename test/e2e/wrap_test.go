@@ -22,7 +22,7 @@ type wrapCluster struct {
 func TestWrapBridgeNetwork(t *testing.T) {
 	c := &wrapCluster{Cluster: cluster.Start(t)}
 	c.a = c.AddNode(t, "a", cluster.NodeOptions{})
-	c.b = c.AddNode(t, "b", cluster.NodeOptions{OldContainerd: true})
+	c.b = c.AddNode(t, "b", cluster.NodeOptions{Containerd: "1.6"})
 	for n, other := range map[*cluster.Node]*cluster.Node{c.a: c.b, c.b: c.a} {
 		subnet, err := other.Subnet()
 		must(t, err)

@@ -18,5 +18,5 @@ patches:
       kind: ClusterRole
     patch: |
       - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [nodes], verbs: [list, watch]}}
-      - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [namespaces, pods], verbs: [list, watch]}}
+      - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}}
       - {op: add, path: /rules/-, value: {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}}

@@ -22,6 +22,8 @@ type Error struct {
 
 	// Timeout says that a time limit caused the failure.
 	Timeout bool
+	// Deferred says that nothing is wrong: pacing has sent the call back.
+	Deferred bool
 	// Relayed says that the words are another plugin's, which [Reply] keeps.
 	Relayed bool
 }
@@ -43,6 +45,11 @@ func Errorf(code uint, format string, args ...any) error {
 // Timeoutf is [Errorf] for a time limit, which is always worth another try.
 func Timeoutf(format string, args ...any) error {
 	return &Error{Code: types.ErrTryAgainLater, Err: fmt.Errorf(format, args...), Timeout: true}
+}
+
+// Deferf is [Errorf] for a call that pacing sends back.
+func Deferf(format string, args ...any) error {
+	return &Error{Code: types.ErrTryAgainLater, Err: fmt.Errorf(format, args...), Deferred: true}
 }
 
 // AsError flattens a non-nil err into one Error: the whole text, with the

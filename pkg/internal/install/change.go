@@ -15,6 +15,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/install/nrifiles"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/atomicfile"
 )
 
@@ -78,11 +79,11 @@ func (p *plan) remove(path string) {
 
 // removeTemporaryFiles plans to remove the temporary files of an operation that was killed.
 func (p *plan) removeTemporaryFiles() {
-	for _, dir := range slices.Compact([]string{p.ConfDir, p.binDir()}) {
+	for _, dir := range slices.Compact([]string{p.ConfDir, p.binDir(), filepath.Dir(nrifiles.Program)}) {
 		entries, _ := os.ReadDir(dir) // a later step reports a folder that is needed
 		for _, entry := range entries {
 			target, temporary := atomicfile.Target(entry.Name())
-			if temporary && (slices.Contains(Plugins(), target) || strings.HasSuffix(target, conflist.NameSuffix)) {
+			if temporary && (slices.Contains(Plugins(), target) || strings.HasSuffix(target, conflist.NameSuffix) || target == filepath.Base(nrifiles.Program)) {
 				p.remove(filepath.Join(dir, entry.Name()))
 			}
 		}

@@ -67,6 +67,7 @@ func (p *plan) configure(list conflist.List, chain []conflist.Plugin, marker con
 		return err
 	}
 	p.removeConfigs(p.Config)
+	p.copyNRIPlugin()
 
 	for _, plugin := range chain {
 		if plugin.Type != ovsconfig.Type && FindPlugin(p.BinDir, plugin.Type) == "" {

@@ -4,6 +4,7 @@
 //
 //	conflist    reads a config folder as runtimes do, and finds mistakes in our entries
 //	containerd  reads how containerd uses that folder
+//	nrifiles    names the files through which a runtime starts sluice-nri
 //	reconcile   installs again whenever the folder or the settings change, for the agent
 //	status      says whether what is installed works
 //

@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/reload"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 )
 
@@ -28,13 +30,16 @@ func (p *plan) entry(chain []conflist.Plugin) (json.RawMessage, error) {
 		return nil, fmt.Errorf("those of the sluice entry hold a %s entry, which would not be used: give its keys as the OVS network's settings", ovsconfig.Type)
 	}
 	// The runtime sends only the capabilities that our entry declares.
-	capabilities := map[string]bool{"cgroupPath": true}
+	capabilities := map[string]bool{"cgroupPath": true, metaconfig.AnnotationsCapability: true}
 	for _, plugin := range chain {
 		for name, wanted := range plugin.Capabilities {
 			if wanted {
 				capabilities[name] = true
 			}
 		}
+	}
+	if dir, err := filepath.Abs(p.ConfDir); err == nil && p.OnNode && !keys.Has("confDir") && !slices.Contains(reload.UsualDirs, dir) {
+		keys["confDir"] = cni.Quote(dir)
 	}
 	keys["type"] = cni.Quote(metaconfig.Type)
 	keys["capabilities"], _ = json.Marshal(capabilities) // strings and booleans always encode

@@ -55,6 +55,9 @@ type Options struct {
 	SourceDir string // holds the [Plugins] to copy
 	ConfDir   string
 	BinDir    string // may list several folders, as CNI_PATH does; ours go in the first
+	// OnNode says that the folders have these paths on the node, which they need not in the agent's pod.
+	// The NRI plugin is then installed too; the agent has its own.
+	OnNode bool
 
 	// Settings is a JSON object of keys for the sluice entry, such as "workers".
 	// A null takes a key out.

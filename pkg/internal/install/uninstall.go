@@ -60,6 +60,7 @@ func Uninstall(ctx context.Context, o Options, r Removal) (Result, error) {
 
 func (p *plan) unconfigure(cacheDir string) error {
 	p.removeConfigs("")
+	p.removeNRIPlugin()
 	for _, file := range p.folder.Files {
 		if !file.Ours && file.Err == nil && file.List.Has(Plugins()...) {
 			p.warnf("%s runs Sluice too, but install did not write it, so it stays.", file.Path)

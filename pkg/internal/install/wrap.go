@@ -82,6 +82,7 @@ func (p *plan) copyPluginsOnly(source *conflist.List) error {
 		return err
 	}
 	p.removeConfigs("")
+	p.copyNRIPlugin()
 	return nil
 }
 

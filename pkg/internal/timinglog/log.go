@@ -38,6 +38,9 @@ type Log struct {
 	MaxFiles int   // how many rotated files are kept
 }
 
+// Ms converts a time for a record. It rounds down, so that the parts never add up to more than the total.
+func Ms(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
+
 // Append adds one whole line, or nothing.
 func (l Log) Append(r timing.Record) error {
 	line, err := json.Marshal(r)

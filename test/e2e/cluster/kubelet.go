@@ -62,9 +62,10 @@ conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
 
 // NodeOptions say what a node has before Sluice comes to it.
 type NodeOptions struct {
-	OVS           bool
-	OldContainerd bool // 1.6 in place of 2
-	NFTables      bool // kube-proxy's mode, in place of iptables
+	OVS        bool
+	Containerd string // "1.6" or "2.2", in place of the latest
+	CPUs       int    // that it may use, if not all
+	NFTables   bool   // kube-proxy's mode, in place of iptables
 }
 
 // AddNode makes a node with the reference CNI plugins, the tests' images and no
@@ -88,7 +89,8 @@ func (c *Cluster) AddNode(t *testing.T, name string, options NodeOptions) *Node 
 	}
 	n.WriteFile(t, "/run/kubelet.yaml", fmt.Sprintf(kubeletConfig, files.Max))
 	n.WriteFile(t, "/run/kube-proxy.yaml", fmt.Sprintf(proxyConfig, c.Kubeconfig(), c.ranges.pods, mode))
-	n.Daemon("kubelet", "kubelet", "--config", "/run/kubelet.yaml", "--kubeconfig", c.Kubeconfig(), "--node-ip", addresses)
+	n.kubelet = []string{"kubelet", "--config", "/run/kubelet.yaml", "--kubeconfig", c.Kubeconfig(), "--node-ip", addresses}
+	n.Daemon("kubelet", n.kubelet...)
 	Await(t, name+" to register", func() error {
 		_, err := n.Subnet()
 		return err
@@ -101,19 +103,22 @@ func (c *Cluster) AddNode(t *testing.T, name string, options NodeOptions) *Node 
 func (c *Cluster) AddRuntime(t *testing.T, name string, options NodeOptions) *Node {
 	t.Helper()
 	n := c.AddHost(t, name)
+	if options.CPUs > 0 {
+		n.confine(t, options.CPUs)
+	}
 	if options.OVS {
 		n.StartOVS(t)
 	}
 	n.Sh(t, `cd "$1"; cp bridge host-local loopback portmap bandwidth /opt/cni/bin`, Path("bin/tools"))
-	n.startContainerd(t, options.OldContainerd)
+	n.setUpContainerd(t, options.Containerd)
 	return n
 }
 
-func (n *Node) startContainerd(t *testing.T, old bool) {
+func (n *Node) setUpContainerd(t *testing.T, older string) {
 	t.Helper()
 	dir, want := Path("bin/e2e"), "2."
-	if old {
-		dir, want = Path("bin/e2e/containerd-1.6"), "1.6."
+	if older != "" {
+		dir, want = Path("bin/e2e/containerd-"+older), older+"."
 	}
 	n.runtime = dir + ":"
 	version := n.Sh(t, "containerd --version")
@@ -121,14 +126,53 @@ func (n *Node) startContainerd(t *testing.T, old bool) {
 		t.Fatalf(`found %s, and need %sx in %s: run "make e2e"`, version, want, dir)
 	}
 	n.WriteFile(t, "/run/containerd.toml", containerdConfig)
+	n.startContainerd(t)
+	n.Import(t, "workload", "sluice", "sluice-next")
+}
+
+func (n *Node) startContainerd(t *testing.T) {
+	t.Helper()
 	n.Daemon("containerd", "containerd", "--config", "/run/containerd.toml")
 	Await(t, "containerd", func() error {
 		_, err := n.TrySh("test -S /run/containerd/containerd.sock; ctr version")
 		return err
 	})
-	for _, image := range []string{"workload", "sluice", "sluice-next"} {
+}
+
+// Import gives the node images from bin/e2e.
+func (n *Node) Import(t *testing.T, images ...string) {
+	t.Helper()
+	for _, image := range images {
 		n.Sh(t, `ctr -n k8s.io images import "$1"`, Path("bin/e2e/"+image+".tar"))
 	}
+}
+
+// RestartContainerd stops it as a service manager would, which leaves the pods running, and starts it with more config.
+func (n *Node) RestartContainerd(t *testing.T, config string) {
+	t.Helper()
+	n.Sh(t, `pid=$(pgrep -x containerd); kill "$pid"; while [ -e "/proc/$pid" ]; do sleep 0.05; done`)
+	n.WriteFile(t, "/run/containerd.toml", containerdConfig+config)
+	n.startContainerd(t)
+}
+
+// Reboot ends all that runs on a node without Open vSwitch, empties its run folders, and starts
+// containerd and the kubelet again. It calls meanwhile between those two.
+func (n *Node) Reboot(t *testing.T, meanwhile func()) {
+	t.Helper()
+	// The node sees only its own cgroups and processes.
+	n.Sh(t, `while pgrep -x 'containerd.*|kubelet|java|workload|runc.*' >/dev/null; do
+			for pid in $(find /sys/fs/cgroup -name cgroup.procs -exec cat {} + | sort -un); do
+				[ "$pid" -le 1 ] || [ "$pid" = $$ ] || kill -KILL "$pid" 2>/dev/null || true
+			done
+			sleep 0.1
+		done
+		awk '$2 ~ "^/(run/(containerd|netns)|var/lib/kubelet)/" { print $2 }' /proc/mounts | sort -r | xargs -r umount -l
+		rm -rf /run/containerd /run/netns/* /run/nri /run/sluice
+		until find /sys/fs/cgroup -depth -type d -path '*/kubepods*' -delete 2>/dev/null; do sleep 0.1; done`)
+	n.startContainerd(t)
+	meanwhile()
+	n.Daemon("kubelet", n.kubelet...)
+	n.Daemon("kube-proxy", "kube-proxy", "--config", "/run/kube-proxy.yaml")
 }
 
 // saveLogs keeps what a failure is most often explained by.

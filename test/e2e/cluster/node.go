@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/containernetworking/plugins/pkg/ns"
 	"github.com/safchain/ethtool"
+	"golang.org/x/sys/unix"
 )
 
 //go:embed node.sh
@@ -33,7 +35,8 @@ type Node struct {
 	pid     int
 	cgroups []string
 	daemons []*exec.Cmd
-	runtime string // the folder of its containerd
+	runtime string   // the folder of its containerd
+	kubelet []string // its command line
 }
 
 // cgroupSerial keeps the cgroups of one cluster's nodes apart from an earlier one's.
@@ -76,6 +79,27 @@ func (c *Cluster) AddHost(t *testing.T, name string) *Node {
 	Must(t, features.Change(link, map[string]bool{"tx-checksum-ip-generic": false}))
 	n.Sh(t, `ip link set eth0 up; ip address add "$1/24" dev eth0; ip route add default via "$2"`, n.Address, controlPlane)
 	return n
+}
+
+// confine keeps all of the node to the first few of the CPUs that the tests may use.
+func (n *Node) confine(t *testing.T, count int) {
+	t.Helper()
+	var allowed unix.CPUSet
+	Must(t, unix.SchedGetaffinity(0, &allowed))
+	var cpus []string
+	for cpu := 0; len(cpus) < min(count, allowed.Count()); cpu++ {
+		if allowed.IsSet(cpu) {
+			cpus = append(cpus, strconv.Itoa(cpu))
+		}
+	}
+	for _, system := range n.cgroups {
+		// In version 1 no cgroup may have a CPU that its parent lacks.
+		for _, dir := range []string{system, filepath.Dir(system)} {
+			if _, err := os.Stat(dir + "/cpuset.cpus"); err == nil {
+				Must(t, os.WriteFile(dir+"/cpuset.cpus", []byte(strings.Join(cpus, ",")), 0))
+			}
+		}
+	}
 }
 
 // Stop ends all that runs on the node.

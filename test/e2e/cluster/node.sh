@@ -62,4 +62,4 @@ done
 mount --make-rshared /
 ip link set lo up
 echo ready
-cat >/dev/null # bash reaps the node's orphans while it waits
+until cat >/dev/null; do :; done # bash reaps the node's orphans while it waits, and outlives a reboot

@@ -3,6 +3,9 @@
 //	workload              waits, as a sandbox's first process
 //	workload serve        answers on port 8080
 //	workload warm CPU TO  first uses that much CPU time, and tells the UDP address TO once it serves
+//	workload work CPU N   first uses that much CPU time on N threads, and then serves
+//	workload until TIME   sleeps until then, in RFC 3339, or for a time such as 12s
+//	workload grow         takes memory until it is killed
 //	workload spin         uses a CPU until it is stopped
 //	workload get ADDR     prints the server's name and the address that it saw
 //	workload stream ADDR  exchanges packets until stdin ends; fails if one is lost
@@ -18,7 +21,9 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -38,6 +43,12 @@ func main() {
 		err = serve(func() error { return nil })
 	case len(args) == 3 && args[0] == "warm":
 		err = warm(args[1], args[2])
+	case len(args) == 3 && args[0] == "work":
+		err = work(args[1], args[2])
+	case len(args) == 2 && args[0] == "until":
+		err = until(args[1])
+	case args[0] == "grow":
+		grow()
 	case args[0] == "spin":
 		go burn(math.MaxInt64)
 		awaitStop()
@@ -46,7 +57,7 @@ func main() {
 	case len(args) == 2 && args[0] == "stream":
 		err = stream(args[1])
 	default:
-		err = errors.New("usage: workload [serve | warm CPU TO | spin | get ADDR | stream ADDR]")
+		err = errors.New("usage: workload [serve | warm CPU TO | work CPU N | until TIME | grow | spin | get ADDR | stream ADDR]")
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -67,6 +78,38 @@ func burn(cpu time.Duration) {
 			continue
 		}
 		_ = syscall.Getrusage(syscall.RUSAGE_SELF, &used) // fails only for another first argument
+	}
+}
+
+func work(cpu, threads string) error {
+	need, needErr := time.ParseDuration(cpu)
+	n, err := strconv.Atoi(threads)
+	if err := errors.Join(needErr, err); err != nil {
+		return err
+	}
+	runtime.GOMAXPROCS(n)
+	var burning sync.WaitGroup
+	for range n {
+		burning.Go(func() { burn(need) })
+	}
+	burning.Wait()
+	return serve(func() error { return nil })
+}
+
+func until(when string) error {
+	wait, err := time.ParseDuration(when)
+	if err != nil {
+		var end time.Time
+		end, err = time.Parse(time.RFC3339Nano, when)
+		wait = time.Until(end)
+	}
+	time.Sleep(wait)
+	return err
+}
+
+func grow() {
+	for kept := [][]byte{}; ; time.Sleep(20 * time.Millisecond) {
+		kept = append(kept, bytes.Repeat([]byte{byte(len(kept)) | 1}, 1<<20))
 	}
 }
 

@@ -4,7 +4,11 @@ app.kubernetes.io/name: sluice
 {{- end }}
 
 {{- define "sluice.settings" -}}
-sluice.json: {{ printf "%s\n" (toJson (.Values.settings | default dict)) | quote }}
+{{- $settings := deepCopy (.Values.settings | default dict) -}}
+{{- if and (ne .Values.cni.confDir "/etc/cni/net.d") (not (hasKey $settings "confDir")) -}}
+{{- $_ := set $settings "confDir" .Values.cni.confDir -}}
+{{- end -}}
+sluice.json: {{ printf "%s\n" (toJson $settings) | quote }}
 {{- if eq .Values.mode "ovs" }}
 sluice-ovs.json: {{ printf "%s\n" (toJson (.Values.ovs.settings | default dict)) | quote }}
 {{- else if .Values.ovs.settings }}

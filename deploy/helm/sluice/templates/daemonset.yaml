@@ -92,11 +92,14 @@ spec:
             {{- if $ovs }}
             - {name: run, mountPath: /run, mountPropagation: HostToContainer}
             {{- else }}
-            - {name: run, mountPath: /run/sluice, readOnly: true}
+            - {name: run, mountPath: /run/sluice}
             {{- end }}
-            - {name: log, mountPath: /var/log/sluice, readOnly: true}
+            - {name: log, mountPath: /var/log/sluice}
             - {name: containerd-conf, mountPath: /etc/containerd, readOnly: true}
             - {name: cni-cache, mountPath: /var/lib/cni, readOnly: true}
+            - {name: nri, mountPath: /run/nri, readOnly: true}
+            - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
+            - {name: state, mountPath: /var/lib/sluice}
       volumes:
         - {name: settings, configMap: {name: {{ include "sluice.configMap" . }}}}
         - {name: cni-conf, hostPath: {path: {{ quote .Values.cni.confDir }}, type: DirectoryOrCreate}}
@@ -109,3 +112,6 @@ spec:
         - {name: log, hostPath: {path: /var/log/sluice, type: DirectoryOrCreate}}
         - {name: containerd-conf, hostPath: {path: /etc/containerd, type: DirectoryOrCreate}}
         - {name: cni-cache, hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}}
+        - {name: nri, hostPath: {path: /run/nri, type: DirectoryOrCreate}}
+        - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: state, hostPath: {path: /var/lib/sluice, type: DirectoryOrCreate}}

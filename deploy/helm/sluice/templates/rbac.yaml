@@ -12,11 +12,12 @@ metadata:
   labels: {{- include "sluice.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   {{- if eq .Values.mode "wrap" }}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   {{- else }}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [namespaces, pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   {{- end }}
 ---

@@ -27,9 +27,10 @@ var (
 // Metrics are one agent's. They are safe for concurrent use.
 type Metrics struct {
 	registry                     *prometheus.Registry
+	deferred                     *prometheus.CounterVec
 	calls, repairs, events       *prometheus.CounterVec
 	lock, queue, delegate, total *prometheus.HistogramVec
-	pace, policy                 *prometheus.HistogramVec
+	pace, start, policy          *prometheus.HistogramVec
 	damaged                      prometheus.Counter
 }
 
@@ -49,6 +50,8 @@ func New(state func() State, eventResults ...string) *Metrics {
 	m.lock = histogram("sluice_lock_wait_seconds", "Time that a call waited for another call in its sandbox.", "command")
 	m.queue = histogram("sluice_queue_wait_seconds", "Time that a call waited for a worker, apart from pacing.", "command", "class")
 	m.pace = histogram("sluice_pace_wait_seconds", "Time that an ADD was held while other pods started.", "class")
+	m.start = histogram("sluice_container_wait_seconds", "Time that a container which was held waited for its turn.", "class")
+	m.deferred = counter("sluice_deferred_total", "Times that pacing sent a pod back to the kubelet, which is no failure.", "command")
 	m.delegate = histogram("sluice_delegate_duration_seconds", "Time that one plugin of the chain took.", "command", "delegate")
 	m.policy = histogram("sluice_policy_apply_duration_seconds", "Time from when the agent saw a change to a policy, pod or namespace until it was in force.")
 	m.repairs = counter("sluice_repairs_total", "Times that the agent restored the Open vSwitch network, or tried to.", "outcome")
@@ -71,7 +74,10 @@ func New(state func() State, eventResults ...string) *Metrics {
 	for _, class := range classes {
 		m.queue.WithLabelValues("ADD", class)
 		m.pace.WithLabelValues(class)
+		m.start.WithLabelValues(class)
 	}
+	m.deferred.WithLabelValues("ADD")
+	m.deferred.WithLabelValues(timing.Start)
 	m.repairs.WithLabelValues(string(timing.OK))
 	m.repairs.WithLabelValues(string(timing.Error))
 	for _, result := range eventResults {
@@ -87,6 +93,15 @@ func (m *Metrics) Handler() http.Handler {
 
 // Observe counts one call.
 func (m *Metrics) Observe(r timing.Record) {
+	// Neither is among the calls, so that an alert on those that are not ok sees only failures.
+	if r.Outcome == timing.Deferred {
+		m.deferred.WithLabelValues(known([]string{"ADD", timing.Start}, r.Command)).Inc()
+		return
+	}
+	if r.Command == timing.Start {
+		m.start.WithLabelValues(known(classes, r.Class)).Observe(seconds(r.PaceMs))
+		return
+	}
 	command := known(commands, r.Command)
 	m.calls.WithLabelValues(command, known(outcomes, string(r.Outcome))).Inc()
 	m.total.WithLabelValues(command).Observe(seconds(r.TotalMs))

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/sluice-cni/sluice/pkg/timing"
 )
 
 // A State is the node as it is now. A part that is nil, because the node has no
@@ -20,6 +21,8 @@ type State struct {
 type Pool struct {
 	Workers int
 	Calls   []admission.Call
+	Paced   bool
+	Hooks   bool // containers can wait
 }
 
 // OVS is the Open vSwitch network.
@@ -40,6 +43,8 @@ var (
 	workers    = desc("sluice_workers", "Workers that the pool for ADDs has now.")
 	queueDepth = desc("sluice_queue_depth", "ADDs that are waiting for a worker.", "class")
 	inFlight   = desc("sluice_calls_in_flight", "CNI calls under way.", "command", "state")
+	held       = desc("sluice_containers_held", "Containers that are waiting for their turn to start.")
+	hooks      = desc("sluice_containers_can_wait", "1 if the runtime lets containers wait for their turn, and 0 if it is paced only in part.")
 	healthy    = desc("sluice_ovs_healthy", "1 if the agent's last look at the Open vSwitch network found it whole, or made it so.")
 	free       = desc("sluice_subnet_free_addresses", "Pod addresses that are free.", "subnet")
 	capacity   = desc("sluice_subnet_addresses", "Pod addresses, free or not.", "subnet")
@@ -50,7 +55,7 @@ var (
 type gauges func() State
 
 func (gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{inForce, backingOff, workers, queueDepth, inFlight, healthy, free, capacity, peers, drops} {
+	for _, d := range []*prometheus.Desc{inForce, backingOff, workers, queueDepth, inFlight, held, hooks, healthy, free, capacity, peers, drops} {
 		out <- d
 	}
 }
@@ -71,6 +76,9 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 			if c.Command == "ADD" && c.State == admission.Queued {
 				queued[c.Class]++
 			}
+		}
+		if put(held, calls[[2]string{timing.Start, admission.Pacing}]); s.Pool.Paced {
+			put(hooks, flag[s.Pool.Hooks])
 		}
 		for _, class := range classes {
 			put(queueDepth, queued[class], class)

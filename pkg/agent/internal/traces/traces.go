@@ -96,7 +96,7 @@ func (s *Sender) Observe(r timing.Record) {
 		return
 	}
 	ctx, add := s.tracer.Start(context.Background(), "CNI ADD", trace.WithTimestamp(r.Time), trace.WithAttributes(attributesOf(&r)...))
-	if r.Outcome != timing.OK {
+	if r.Outcome.Failed() {
 		add.SetStatus(codes.Error, r.Error)
 		add.SetAttributes(attribute.Int("cni.error.code", int(r.Code)))
 	}

@@ -3,7 +3,6 @@
 package status
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
-	"github.com/sluice-cni/sluice/pkg/internal/meta/pace"
 )
 
 // Version is the version of a [Status]'s JSON. Keys may be added within one.
@@ -68,7 +66,7 @@ type Subnet struct {
 	Size   int          `json:"size"`
 }
 
-// A Call is an ADD, DEL or CHECK that is under way.
+// A Call is an ADD, DEL or CHECK that is under way, or the START of a container that is held.
 type Call struct {
 	Command      string `json:"command"`
 	State        string `json:"state"` // locking, pacing, queued or running
@@ -76,7 +74,8 @@ type Call struct {
 	PodNamespace string `json:"podNamespace,omitempty"`
 	PodName      string `json:"podName,omitempty"`
 	ContainerID  string `json:"containerID"`
-	StateMs      int64  `json:"stateMs"` // how long it has been in that state
+	Container    string `json:"container,omitempty"` // the name of one that is held
+	StateMs      int64  `json:"stateMs"`             // how long it has been in that state
 	TotalMs      int64  `json:"totalMs"`
 }
 
@@ -90,7 +89,7 @@ func Take(ctx context.Context, o Options) *Status {
 		if config, _ := list.Wrapper(); config != nil { // checkConfig has reported any error
 			runDir, s.Workers, s.AutoWorkers = config.RunDir, config.Workers, config.AutoWorkers
 			if config.Pace {
-				s.MaxStarting = cmp.Or(config.MaxStarting, pace.DefaultMaxStarting())
+				s.checkPacing(config)
 			}
 		}
 	}
@@ -112,7 +111,7 @@ func (s *Status) checkQueue(runDir string) {
 	}
 	for _, c := range calls {
 		call := Call{
-			Command: c.Command, State: c.State, Class: c.Class, PodNamespace: c.PodNamespace, PodName: c.PodName, ContainerID: c.ContainerID,
+			Command: c.Command, State: c.State, Class: c.Class, PodNamespace: c.PodNamespace, PodName: c.PodName, ContainerID: c.ContainerID, Container: c.Container,
 			StateMs: max(0, s.Time.Sub(c.Since).Milliseconds()), TotalMs: max(0, s.Time.Sub(c.Started).Milliseconds()),
 		}
 		if c.State == admission.Running {

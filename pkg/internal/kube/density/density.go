@@ -42,10 +42,10 @@ func (t *Test) do(ctx context.Context, request *rest.Request) rest.Result {
 
 func (t *Test) create(ctx context.Context) error {
 	s := t.session
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.Namespace, Labels: map[string]string{
-		"app.kubernetes.io/managed-by":       "sluicectl",
-		"pod-security.kubernetes.io/enforce": "baseline", // so that an image may run as root
-	}}}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.Namespace, Labels: map[string]string{"app.kubernetes.io/managed-by": "sluicectl"}}}
+	if t.manifest == nil { // a user's own pods get the cluster's default
+		namespace.Labels["pod-security.kubernetes.io/enforce"] = "baseline" // so that an image may run as root
+	}
 	// Were this request cut short, the namespace could appear after the attempt to remove it.
 	err := t.do(context.WithoutCancel(ctx), s.Core.Post().Resource("namespaces").Body(namespace)).Error()
 	refused := apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsInvalid(err) || apierrors.IsAlreadyExists(err)
@@ -58,26 +58,48 @@ func (t *Test) create(ctx context.Context) error {
 			return !apierrors.IsNotFound(s.Core.Get().Namespace(t.Namespace).Resource(resource).Name(name).Do(ctx).Error()), nil
 		}) // if one never comes, the pods say so
 	}
+	if err := t.createNeeds(ctx); err != nil {
+		return err
+	}
 	return s.Explain("creating the Deployment", t.do(ctx, s.Apps.Post().Namespace(t.Namespace).Resource("deployments").Body(t.deployment())).Error())
+}
+
+func (t *Test) createNeeds(ctx context.Context) error {
+	if t.manifest == nil {
+		return nil
+	}
+	for _, n := range t.manifest.needs {
+		n.object.SetNamespace(t.Namespace)
+		n.object.SetResourceVersion("")
+		n.object.SetOwnerReferences(nil)
+		err := t.do(ctx, t.session.Core.Post().Namespace(t.Namespace).Resource(n.resource).Body(n.object)).Error()
+		if err != nil && !apierrors.IsAlreadyExists(err) { // as the default account does
+			return t.session.Explain("creating "+n.resource+"/"+n.object.GetName(), err)
+		}
+	}
+	return nil
 }
 
 // deployment has no replicas yet. Its pods go through the scheduler, as real ones do.
 func (t *Test) deployment() *appsv1.Deployment {
-	labels := map[string]string{"app": deploymentName}
+	pod := corev1.PodTemplateSpec{Spec: corev1.PodSpec{
+		Containers:                    []corev1.Container{{Name: "main", Image: t.Image, Args: t.Args, ImagePullPolicy: corev1.PullIfNotPresent}},
+		TerminationGracePeriodSeconds: new(int64(5)),
+	}}
+	if t.manifest != nil {
+		pod = *t.manifest.template.DeepCopy()
+	}
+	if delete(pod.Labels, appsv1.DefaultDeploymentUniqueLabelKey); len(pod.Labels) == 0 { // a pod that was exported has that
+		pod.Labels = map[string]string{"app": deploymentName}
+	}
 	onNode := corev1.NodeSelectorRequirement{Key: "metadata.name", Operator: corev1.NodeSelectorOpIn, Values: []string{t.Node}}
+	pod.Spec.Tolerations = append(pod.Spec.Tolerations, t.tolerations...)
+	pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+		NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{onNode}}},
+	}}}
 	return &appsv1.Deployment{
 		ObjectMeta: metav1.ObjectMeta{Name: deploymentName},
-		Spec: appsv1.DeploymentSpec{
-			Replicas: new(int32(0)), Selector: &metav1.LabelSelector{MatchLabels: labels},
-			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{
-				Containers:                    []corev1.Container{{Name: "main", Image: t.Image, Args: t.Args, ImagePullPolicy: corev1.PullIfNotPresent}},
-				TerminationGracePeriodSeconds: new(int64(5)),
-				Tolerations:                   t.tolerations,
-				Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
-					NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{onNode}}},
-				}}},
-			}},
-		},
+		Spec:       appsv1.DeploymentSpec{Replicas: new(int32(0)), Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}, Template: pod},
 	}
 }
 
@@ -95,7 +117,7 @@ func (t *Test) refusal(ctx context.Context) error {
 	}
 	for _, c := range d.Status.Conditions {
 		if c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue {
-			return fmt.Errorf("the cluster refuses the pods: %s; change --image or --pods to suit, or lift that rule", c.Message)
+			return fmt.Errorf("the cluster refuses the pods: %s; change the pods to suit, or lift that rule", c.Message)
 		}
 	}
 	return nil

@@ -23,8 +23,10 @@ type Plan struct {
 	Pods      int      `json:"pods"`
 	Image     string   `json:"image"`
 	Args      []string `json:"args,omitempty"`
+	File      string   `json:"file,omitempty"` // the manifest's name; Image is then its first container's
 	Namespace string   `json:"namespace"`
 
+	manifest    *Manifest
 	tolerations []corev1.Toleration
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"time"
@@ -31,6 +32,7 @@ type Result struct {
 	Start    time.Time        `json:"start"`
 	Running  Figures          `json:"running"`
 	Ready    Figures          `json:"ready"`
+	Restarts int              `json:"restarts"`
 	Pods     []Pod            `json:"pods"` // in the order in which they were Running
 	Timeline *timeline.Report `json:"timeline"`
 	Earlier  *Earlier         `json:"earlier,omitempty"`
@@ -49,15 +51,17 @@ type Pod struct {
 	Name      string  `json:"name"`
 	RunningMs float64 `json:"runningMs,omitempty"`
 	ReadyMs   float64 `json:"readyMs,omitempty"`
+	Restarts  int     `json:"restarts,omitempty"`
 }
 
 // Earlier is what is kept of the test that this one is compared with.
 type Earlier struct {
-	Plan    Plan           `json:"plan"`
-	Start   time.Time      `json:"start"`
-	Running Figures        `json:"running"`
-	Ready   Figures        `json:"ready"`
-	Stages  []report.Phase `json:"stages"`
+	Plan     Plan           `json:"plan"`
+	Start    time.Time      `json:"start"`
+	Running  Figures        `json:"running"`
+	Ready    Figures        `json:"ready"`
+	Restarts int            `json:"restarts"`
+	Stages   []report.Phase `json:"stages"`
 }
 
 func newResult(plan Plan, start time.Time, pods map[string]*Pod) *Result {
@@ -65,6 +69,7 @@ func newResult(plan Plan, start time.Time, pods map[string]*Pod) *Result {
 	var running, ready []float64
 	for _, p := range pods {
 		r.Pods, running, ready = append(r.Pods, *p), append(running, p.RunningMs), append(ready, p.ReadyMs)
+		r.Restarts += p.Restarts
 	}
 	slices.SortFunc(r.Pods, func(a, b Pod) int { return cmp.Or(cmp.Compare(a.RunningMs, b.RunningMs), cmp.Compare(a.Name, b.Name)) })
 	r.Running, r.Ready = figuresOf(running, plan.Pods), figuresOf(ready, plan.Pods)
@@ -95,7 +100,7 @@ func ReadEarlier(path string) (*Earlier, error) {
 	case r.Plan.Pods < 1 || r.Timeline == nil:
 		return nil, fmt.Errorf("%s is not what sluicectl density --json prints: it has no plan or no timeline", path)
 	}
-	return &Earlier{Plan: r.Plan, Start: r.Start, Running: r.Running, Ready: r.Ready, Stages: r.Timeline.Stages}, nil
+	return &Earlier{Plan: r.Plan, Start: r.Start, Running: r.Running, Ready: r.Ready, Restarts: r.Restarts, Stages: r.Timeline.Stages}, nil
 }
 
 // CompareWith sets the earlier test, and warns if that was another.
@@ -103,13 +108,16 @@ func (r *Result) CompareWith(e *Earlier) {
 	if r.Earlier = e; e == nil {
 		return
 	}
-	if was, is := e.Plan, r.Plan; was.Pods != is.Pods || was.Image != is.Image || was.Node != is.Node || !slices.Equal(was.Args, is.Args) {
+	if was, is := e.Plan, r.Plan; was.Pods != is.Pods || was.Image != is.Image || was.File != is.File || was.Node != is.Node || !slices.Equal(was.Args, is.Args) {
 		r.Timeline.Warnings = append(r.Timeline.Warnings, fmt.Sprintf("The earlier test is not the same: it had %s.", was))
 	}
 }
 
 func (p Plan) String() string {
 	text := fmt.Sprintf("%s of the image %s", console.Count(p.Pods, "pod"), p.Image)
+	if p.File != "" {
+		text += ", as in " + p.File + ","
+	}
 	if len(p.Args) > 0 {
 		text += fmt.Sprintf(" with the arguments %q", p.Args)
 	}
@@ -132,8 +140,13 @@ func (r *Result) Tables() []report.Table {
 			r.row("half "+state.name, state.is.MedianMs, state.was.MedianMs),
 			r.row("all "+state.name, state.is.LastMs, state.was.LastMs))
 	}
+	times.Rows = append(times.Rows, []string{"restarts", console.Number(r.Restarts), console.Number(was.Restarts), "-"}[:len(times.Header)])
+	tables := []report.Table{times}
+	if r.Plan.File != "" && len(r.Pods) <= listedPods {
+		tables = append(tables, r.podTable())
+	}
 	if r.Earlier == nil {
-		return []report.Table{times}
+		return tables
 	}
 
 	stages, is, before := r.table("Each stage's median, against the test of "+report.Stamp(was.Start), "STAGE"), map[string]float64{}, map[string]float64{}
@@ -149,7 +162,23 @@ func (r *Result) Tables() []report.Table {
 			names, stages.Rows = append(names, s.Name), append(stages.Rows, r.row(s.Name, is[s.Name], before[s.Name]))
 		}
 	}
-	return []report.Table{times, stages}
+	return append(tables, stages)
+}
+
+// listedPods is the most that get a row each.
+const listedPods = 50
+
+func (r *Result) podTable() report.Table {
+	t := report.Table{Title: "Each pod", Align: "lrr", Header: []string{"POD", "READY AFTER", "RESTARTS"}}
+	never := math.Inf(1)
+	for _, p := range slices.SortedStableFunc(slices.Values(r.Pods), func(a, b Pod) int { return cmp.Compare(cmp.Or(a.ReadyMs, never), cmp.Or(b.ReadyMs, never)) }) {
+		ready := "never"
+		if p.ReadyMs > 0 {
+			ready = console.Ms(p.ReadyMs)
+		}
+		t.Rows = append(t.Rows, []string{p.Name, ready, console.Number(p.Restarts)})
+	}
+	return t
 }
 
 func (r *Result) table(title, first string) report.Table {

@@ -23,9 +23,10 @@ import (
 type Counts struct {
 	Elapsed                 time.Duration
 	Created, Running, Ready int
+	Restarts                int
 }
 
-// A tracker notes when a watch first shows each pod Running and Ready. It is safe for concurrent use.
+// A tracker notes when a watch first shows each pod Running and Ready, and counts restarts. It is safe for concurrent use.
 type tracker struct {
 	mu      sync.Mutex
 	start   time.Time
@@ -51,6 +52,12 @@ func (k *tracker) see(p *corev1.Pod) {
 		pod.ReadyMs = ms
 		k.counts.Ready++
 	}
+	restarts := 0
+	for _, c := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
+		restarts += int(c.RestartCount)
+	}
+	k.counts.Restarts += restarts - pod.Restarts
+	pod.Restarts = restarts
 	select {
 	case k.changed <- struct{}{}:
 	default:

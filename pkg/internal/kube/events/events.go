@@ -1,5 +1,5 @@
 // Package events puts a Kubernetes Event on each pod whose network set-up was
-// slow or failed, and on each NetworkPolicy that cannot be compiled.
+// slow or failed, on each that is held, and on each NetworkPolicy that cannot be compiled.
 package events
 
 import (
@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -24,6 +25,7 @@ import (
 const (
 	ReasonSlow   = "SlowNetworkSetup"
 	ReasonFailed = "FailedNetworkSetup"
+	ReasonHeld   = "WaitingForTurn"
 	ReasonPolicy = "NetworkPolicyNotCompiled"
 )
 
@@ -51,13 +53,13 @@ type Options struct {
 	Log   *slog.Logger
 }
 
-// A Reporter turns timing records into Events. Observe may be called from one
-// goroutine while another is in Run.
+// A Reporter turns timing records into Events. It is safe for concurrent use.
 type Reporter struct {
 	core   rest.Interface
 	opts   Options
 	queue  chan *corev1.Event
 	limits map[string]*rate.Limiter
+	mu     sync.Mutex
 	recent map[subject]time.Time
 }
 
@@ -70,14 +72,14 @@ func New(core rest.Interface, opts Options) *Reporter {
 		core:   core,
 		opts:   opts,
 		queue:  make(chan *corev1.Event, 4*nodeBurst),
-		limits: map[string]*rate.Limiter{ReasonSlow: limit(), ReasonFailed: limit()},
+		limits: map[string]*rate.Limiter{ReasonSlow: limit(), ReasonFailed: limit(), ReasonHeld: limit()},
 		recent: map[subject]time.Time{},
 	}
 }
 
 // Observe queues an Event if the record calls for one. It never blocks.
 func (r *Reporter) Observe(rec timing.Record) {
-	if rec.Command != "ADD" || rec.PodNamespace == "" || rec.PodName == "" {
+	if rec.Command != "ADD" || rec.PodNamespace == "" || rec.PodName == "" || rec.Outcome == timing.Deferred {
 		return
 	}
 	reason := ReasonFailed
@@ -93,6 +95,24 @@ func (r *Reporter) Observe(rec timing.Record) {
 	}
 	pod := corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: rec.PodNamespace, Name: rec.PodName, UID: types.UID(rec.PodUID)}
 	r.enqueue(r.event(pod, reason, message(rec)))
+}
+
+// A Hold is a pod that is waiting for its turn.
+type Hold struct {
+	Namespace, Pod, UID string
+	Container           string // "" if its ADD is held
+	Since               time.Time
+	Others              int // that are held too
+}
+
+// Held queues an Event, unless the pod has just had one. Call it again for as long as the pod is held,
+// so that each gets its own as the node's limit allows. It never blocks.
+func (r *Reporter) Held(h Hold) {
+	if r.allow(subject{h.Namespace, h.Pod, h.UID, ReasonHeld}) {
+		e := r.event(corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: h.Namespace, Name: h.Pod, UID: types.UID(h.UID)}, ReasonHeld, heldMessage(h))
+		e.Type = corev1.EventTypeNormal
+		r.enqueue(e)
+	}
 }
 
 // PolicyFailed queues an Event for a policy. Every node gives it the same name, so the cluster gets one. It never blocks.
@@ -111,6 +131,8 @@ func (r *Reporter) enqueue(e *corev1.Event) {
 }
 
 func (r *Reporter) allow(s subject) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	now := time.Now()
 	if last, ok := r.recent[s]; ok && now.Sub(last) < podInterval || !r.limits[s.reason].AllowN(now, 1) {
 		return false

@@ -42,6 +42,15 @@ func message(r timing.Record) string {
 	return text
 }
 
+func heldMessage(h Hold) string {
+	what := "The pod"
+	if h.Container != "" {
+		what = fmt.Sprintf("The container %q", h.Container)
+	}
+	return fmt.Sprintf("%s has waited %v for its turn to start, because other pods are starting and the node has no CPU to spare. Its probes do not count yet. Other pods that are waiting: %d.",
+		what, time.Since(h.Since).Round(time.Second), h.Others)
+}
+
 func duration(ms float64) string {
 	d := time.Duration(ms * float64(time.Millisecond))
 	if d >= time.Second {

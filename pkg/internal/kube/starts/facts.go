@@ -8,6 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sluice-cni/sluice/pkg/internal/kube/pods"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/startup"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/timeline"
 )
@@ -35,26 +37,42 @@ func podOf(p *corev1.Pod) *pod {
 	if p.Status.StartTime != nil {
 		f.PickedUp = p.Status.StartTime.Time
 	}
-	restarted := readContainers(&f, p)
-	for _, c := range p.Status.Conditions {
+	result := &pod{Facts: f, attempts: pods.Attempts(p), killedBy: map[string]probeKills{}}
+	result.readSpec(p)
+	result.readContainers(p)
+	result.readConditions(p)
+	return result
+}
+
+func (p *pod) readSpec(object *corev1.Pod) {
+	if slices.ContainsFunc(object.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.EmptyDir == nil && v.HostPath == nil && v.Projected == nil && v.ConfigMap == nil && v.Secret == nil && v.DownwardAPI == nil
+	}) {
+		p.MayIdle = append(p.MayIdle, timeline.Volumes)
+	}
+	if slices.ContainsFunc(object.Spec.Containers, func(c corev1.Container) bool { return c.Lifecycle != nil && c.Lifecycle.PostStart != nil }) ||
+		slices.ContainsFunc(object.Spec.InitContainers, func(c corev1.Container) bool { return pods.IsSidecar(c) && c.StartupProbe != nil }) {
+		p.MayIdle = append(p.MayIdle, timeline.Containers)
+	}
+}
+
+func (p *pod) readConditions(object *corev1.Pod) {
+	for _, c := range object.Status.Conditions {
 		changed, is := c.LastTransitionTime.Time, c.Status == corev1.ConditionTrue
 		switch {
 		case c.Type == corev1.PodScheduled && is:
-			f.Scheduled = changed
+			p.Scheduled = changed
 		case c.Type == corev1.PodScheduled:
-			complain(&f, timeline.Scheduling, cmp.Or(c.Message, c.Reason))
+			complain(&p.Facts, timeline.Scheduling, cmp.Or(c.Message, c.Reason))
 		case c.Type == corev1.PodReady && is:
-			if f.Over = true; !restarted && (f.Probed || changed.Sub(f.Started) < unprobedLimit) {
-				f.Ready = changed
+			if p.Over = true; p.Probed || changed.Sub(p.Started) < unprobedLimit {
+				p.Ready = changed
 			}
-		case c.Type == corev1.PodReady && !f.PickedUp.IsZero() && changed.Sub(f.PickedUp) > time.Second && !changed.Before(f.Started):
-			f.Over = true // it was false from the start, so it has been true in between
+		case c.Type == corev1.PodReady && len(p.attempts) > 0 && (p.Started.IsZero() || !changed.After(p.Started)): // it is restarting
+		case c.Type == corev1.PodReady && !p.PickedUp.IsZero() && changed.Sub(p.PickedUp) > time.Second && !changed.Before(p.Started):
+			p.Over = true // it was false from the start, so it has been true in between
 		}
 	}
-	if restarted && f.Over {
-		f.Started = time.Time{} // the status has only the latest
-	}
-	return &pod{Facts: f, restarted: restarted}
 }
 
 func isProbed(p *corev1.Pod) bool {
@@ -64,27 +82,36 @@ func isProbed(p *corev1.Pod) bool {
 }
 
 // readContainers sets when all had started, or what they wait for.
-func readContainers(f *timeline.Facts, p *corev1.Pod) (restarted bool) {
+func (p *pod) readContainers(object *corev1.Pod) {
 	var last time.Time
-	all := len(p.Status.ContainerStatuses) > 0
-	for _, c := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
-		restarted = restarted || c.RestartCount > 0
-		var started time.Time
+	f, all := &p.Facts, len(object.Status.ContainerStatuses) > 0
+	for _, c := range slices.Concat(object.Status.InitContainerStatuses, object.Status.ContainerStatuses) {
+		p.restarted = p.restarted || c.RestartCount > 0
+		isInit := slices.ContainsFunc(object.Spec.InitContainers, func(init corev1.Container) bool { return init.Name == c.Name && !pods.IsSidecar(init) })
+		var run timeline.Span
 		switch state := c.State; {
 		case state.Running != nil:
-			started = state.Running.StartedAt.Time
+			run.From = state.Running.StartedAt.Time
 		case state.Terminated != nil:
-			started = state.Terminated.StartedAt.Time
+			if !slices.ContainsFunc(p.attempts, func(a timeline.Attempt) bool { return a.Container == c.Name && a.Number > int(c.RestartCount) }) {
+				run = timeline.Span{From: state.Terminated.StartedAt.Time, To: state.Terminated.FinishedAt.Time}
+			}
 		case state.Waiting == nil || state.Waiting.Reason == "ContainerCreating" || state.Waiting.Reason == "PodInitializing":
+		case strings.Contains(state.Waiting.Message, startup.NothingWrong):
+			f.Waiting = report.Pace
 		case slices.Contains(imageTrouble, state.Waiting.Reason):
 			f.Waiting = timeline.Image
 			complain(f, timeline.Image, cmp.Or(state.Waiting.Message, state.Waiting.Reason))
+		case state.Waiting.Reason == "CrashLoopBackOff" && len(p.attempts) > 0:
 		default:
 			f.Waiting = cmp.Or(f.Waiting, timeline.Containers)
 			complain(f, timeline.Containers, strings.TrimSuffix(state.Waiting.Reason+": "+state.Waiting.Message, ": "))
 		}
-		if all = all && !started.IsZero(); started.After(last) {
-			last = started
+		if isInit && !run.From.IsZero() {
+			f.Inits = append(f.Inits, run)
+		}
+		if all = all && !run.From.IsZero(); run.From.After(last) {
+			last = run.From
 		}
 	}
 	if all {
@@ -92,7 +119,6 @@ func readContainers(f *timeline.Facts, p *corev1.Pod) (restarted bool) {
 	} else if !last.IsZero() {
 		f.Waiting = cmp.Or(f.Waiting, timeline.Containers) // for an init container
 	}
-	return restarted
 }
 
 func complain(f *timeline.Facts, stage report.Kind, problem string) {
@@ -134,6 +160,8 @@ func (p *pod) observe(e *corev1.Event) {
 				p.Attached = last
 			}
 		}
+	case "Killing":
+		p.observeKill(e, first, last)
 	case "Pulling", "ErrImageNeverPull", "InspectFailed":
 		earliest(&p.pull(container).From, first)
 		earliest(&p.SandboxRan, first)
@@ -145,7 +173,7 @@ func (p *pod) observe(e *corev1.Event) {
 
 // isNoise is true of a complaint that holds up no start. A kubelet's cache is often late once in a burst.
 func isNoise(e *corev1.Event) bool {
-	return strings.HasPrefix(e.Message, "Liveness") || (e.Reason == "FailedMount" && e.Count <= 1 && strings.Contains(e.Message, "failed to sync"))
+	return strings.HasPrefix(e.Message, "Liveness") || strings.Contains(e.Message, startup.NothingWrong) || (e.Reason == "FailedMount" && e.Count <= 1 && strings.Contains(e.Message, "failed to sync"))
 }
 
 func earliest(t *time.Time, other time.Time) {
@@ -154,12 +182,12 @@ func earliest(t *time.Time, other time.Time) {
 	}
 }
 
-func (p *pod) pull(container string) *timeline.Pull {
+func (p *pod) pull(container string) *timeline.Span {
 	if p.pulls == nil {
-		p.pulls = map[string]*timeline.Pull{}
+		p.pulls = map[string]*timeline.Span{}
 	}
 	if p.pulls[container] == nil {
-		p.pulls[container] = &timeline.Pull{}
+		p.pulls[container] = &timeline.Span{}
 	}
 	return p.pulls[container]
 }
@@ -167,12 +195,13 @@ func (p *pod) pull(container string) *timeline.Pull {
 // facts returns all that the pod and its Events say.
 func (p *pod) facts() timeline.Facts {
 	f := p.Facts
+	p.placeAttempts(&f)
 	for _, pull := range p.pulls {
 		if !pull.From.IsZero() && (pull.To.IsZero() || !pull.To.Before(pull.From)) {
 			f.Pulls = append(f.Pulls, *pull)
 		}
 	}
-	slices.SortFunc(f.Pulls, func(a, b timeline.Pull) int { return a.From.Compare(b.From) })
+	slices.SortFunc(f.Pulls, func(a, b timeline.Span) int { return a.From.Compare(b.From) })
 	// The Events of its first start may have expired, and left those of a restart.
 	if (p.restarted && !p.scheduledEvent) || (!f.Started.IsZero() && f.SandboxRan.After(f.Started)) {
 		f.SandboxRan, f.Pulls = time.Time{}, nil

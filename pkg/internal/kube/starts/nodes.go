@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice-cni/sluice/pkg/internal/kube"
+	"github.com/sluice-cni/sluice/pkg/internal/kube/pods"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/timeline"
@@ -28,13 +29,17 @@ const (
 	leastSkew = 2 * time.Second
 	// keptADDs is how many of a pod's first are kept, and as many of its latest.
 	keptADDs = 4
+	// keptHolds is the same for its containers' holds.
+	keptHolds = 16
 )
 
-// A Header is the first line from "sluicectl records", before the ADDs of a node's log.
+// A Header is the first line from "sluicectl records", before the ADDs and holds of a node's log.
 // The whole is packed with gzip, which also shows whether all of it has come.
 type Header struct {
-	Now    time.Time `json:"now"`
-	Multus bool      `json:"multus,omitempty"`
+	Now     time.Time        `json:"now"`
+	Multus  bool             `json:"multus,omitempty"`
+	Calls   []timeline.Call  `json:"calls,omitempty"`
+	History timeline.History `json:"history,omitzero"`
 }
 
 // readNodes asks the nodes side by side.
@@ -126,6 +131,7 @@ func (g *gathering) readNode(ctx context.Context, n *timeline.Node, agent string
 	first := json.NewDecoder(unzipped)
 	if err = first.Decode(&header); err == nil {
 		n.SkewMs, sums.Multus = float64(answer.skew(header.Now).Milliseconds()), header.Multus
+		g.keepHeader(n, header)
 		err = new(report.Input).Read("its records", io.MultiReader(first.Buffered(), unzipped), func(r timing.Record) {
 			g.keep(n, r)
 			if r.Time = r.Time.Add(-n.Skew()); window.Match(&r) {
@@ -158,7 +164,7 @@ func (g *gathering) readOlderNode(ctx context.Context, n *timeline.Node, agent s
 	return nil
 }
 
-// keep gives an ADD to its pod. A pod has one node, so only one goroutine changes it.
+// keep gives a record to its pod. A pod has one node, so only one goroutine changes it.
 func (g *gathering) keep(n *timeline.Node, r timing.Record) {
 	p := g.pods[r.PodNamespace+"/"+r.PodName]
 	if p == nil || p.Node != n.Name {
@@ -168,8 +174,31 @@ func (g *gathering) keep(n *timeline.Node, r timing.Record) {
 	if start := r.Time.Add(-n.Skew()); r.PodUID != p.UID && (r.PodUID != "" || start.Before(p.Created)) {
 		return
 	}
-	p.adds = append(p.adds, r)
-	if slices.SortFunc(p.adds, func(a, b timing.Record) int { return a.Time.Compare(b.Time) }); len(p.adds) > 2*keptADDs {
-		p.adds = slices.Delete(p.adds, keptADDs, keptADDs+1)
+	if r.Command == timing.Start {
+		p.holds = keepEnds(append(p.holds, r), keptHolds)
+	} else {
+		p.adds = keepEnds(append(p.adds, r), keptADDs)
+	}
+}
+
+func keepEnds(records []timing.Record, each int) []timing.Record {
+	if slices.SortFunc(records, func(a, b timing.Record) int { return a.Time.Compare(b.Time) }); len(records) > 2*each {
+		return slices.Delete(records, each, each+1)
+	}
+	return records
+}
+
+// keepHeader gives a node's pods what is under way there, and what its agent has seen of them.
+func (g *gathering) keepHeader(n *timeline.Node, h Header) {
+	for _, p := range g.onNode[n.Name] {
+		p.NodeWaits = h.History.Short
+		if own := h.History.Pods[p.UID]; own != nil {
+			p.OwnWaits, p.attempts = own.Waits, pods.MergeAttempts(own.Attempts, p.attempts)
+		}
+	}
+	for _, c := range h.Calls {
+		if p := g.pods[c.PodNamespace+"/"+c.PodName]; p != nil && p.Node == n.Name && !c.Started.Add(-n.Skew()).Before(p.Created) {
+			p.Call = &c
+		}
 	}
 }

@@ -37,18 +37,21 @@ type Options struct {
 // A pod is one of those selected.
 type pod struct {
 	timeline.Facts
-	pulls map[string]*timeline.Pull // by container
+	pulls map[string]*timeline.Span // by container
 	// complained has the time of each of Facts.Problems that came from an Event.
 	complained     map[report.Kind]time.Time
 	restarted      bool
 	scheduledEvent bool // is still there, and so are all later ones
-	adds           []timing.Record
+	attempts       []timeline.Attempt
+	killedBy       map[string]probeKills // by container
+	adds, holds    []timing.Record
 }
 
 type gathering struct {
 	Options
 	session  *kube.Session
-	pods     map[string]*pod      // by namespace/name
+	pods     map[string]*pod // by namespace/name
+	onNode   map[string][]*pod
 	oldest   map[string]time.Time // the creation of each node's oldest
 	warnings []string
 	now      time.Time // as of which the pods are known
@@ -56,7 +59,7 @@ type gathering struct {
 
 // Gather returns an error only if nothing at all can be read.
 func Gather(ctx context.Context, session *kube.Session, o Options) (*timeline.Report, error) {
-	g := &gathering{Options: o, session: session, pods: map[string]*pod{}, oldest: map[string]time.Time{}}
+	g := &gathering{Options: o, session: session, pods: map[string]*pod{}, onNode: map[string][]*pod{}, oldest: map[string]time.Time{}}
 	namespaces, podsErr := g.readPods(ctx)
 	if podsErr != nil && !apierrors.IsForbidden(podsErr) {
 		return nil, session.Explain("listing pods", podsErr)
@@ -77,8 +80,9 @@ func Gather(ctx context.Context, session *kube.Session, o Options) (*timeline.Re
 		skews[n.Name] = n.Skew()
 	}
 	pods := make([]timeline.Pod, 0, len(g.pods))
+	g.onNode = nil
 	for key, p := range g.pods {
-		pods = append(pods, timeline.Build(p.facts(), p.adds, skews[p.Node], g.now))
+		pods = append(pods, timeline.Build(p.facts(), slices.Concat(p.adds, p.holds), skews[p.Node], g.now))
 		delete(g.pods, key)
 	}
 	r := timeline.Sum(pods, nodes, o.Slow)
@@ -154,7 +158,7 @@ func (g *gathering) listPods(ctx context.Context, namespace string) error {
 				filter.Since = time.Time{}
 			}
 			if filter.Match(&timing.Record{Time: f.Created, PodNamespace: f.Namespace, PodName: f.Name}) {
-				g.pods[f.Namespace+"/"+f.Name] = f
+				g.pods[f.Namespace+"/"+f.Name], g.onNode[f.Node] = f, append(g.onNode[f.Node], f)
 				if oldest, ok := g.oldest[f.Node]; !ok || f.Created.Before(oldest) {
 					g.oldest[f.Node] = f.Created
 				}

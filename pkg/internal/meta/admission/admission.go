@@ -30,10 +30,11 @@ const (
 	sandboxFile = "sandboxes.v1"
 	queueFile   = "queue.v1"
 	paceFile    = "pace.v1"
+	turnsFile   = "turns.v1"
 	ticketFile  = "calls.v1"
 )
 
-// A Request asks to run an ADD, DEL or CHECK.
+// A Request asks to run an ADD, DEL or CHECK, or to start a container.
 type Request struct {
 	Call    *cni.Request
 	NetNS   string // the namespace's identity, if it has one
@@ -45,9 +46,7 @@ type Request struct {
 	// InProcess is true of an ADD that will start no process. It takes no more to run than
 	// to wait, so a pool that sizes itself grows for it.
 	InProcess bool
-
-	Cgroup      string // the pod's; without one the call takes no part in pacing
-	MaxStarting int    // 0 for the machine's default
+	Pacing    *Part // nil if the call takes no part in it
 }
 
 // Waits says where a call's time went before it could run.
@@ -70,6 +69,7 @@ type Pass struct {
 	sandbox       lockfile.File
 	attachment    lockfile.File // a File of its own, since it is kept when the others are released
 	starting      *pace.Table   // nil unless the call takes part in pacing
+	turn          lockfile.File // open if the ADD has asked for its pod's turn
 	worker        *worker
 }
 
@@ -175,6 +175,9 @@ func (p *Pass) Succeeded() {
 	if p.starting != nil {
 		p.starting.Added()
 	}
+	if p.turn.File != nil {
+		p.req.Pacing.Table.Added(p.req.Pacing.Pod.UID)
+	}
 }
 
 // Leave gives up the worker and the locks.
@@ -186,6 +189,7 @@ func (p *Pass) Leave() {
 	if p.worker != nil {
 		p.worker.release()
 	}
+	p.turn.Release()
 	p.sandbox.Release()
 	p.attachment.Release()
 }

@@ -24,10 +24,10 @@ const (
 const recheckEvery = 50 * time.Millisecond
 
 func (p *Pass) pool() pool {
-	if p.req.Call.Command == cni.Add {
-		return addPool
+	if p.req.Call.Command == cni.Del || p.req.Call.Command == cni.Check {
+		return deletePool
 	}
-	return deletePool
+	return addPool
 }
 
 func (p *Pass) awaitWorker(ctx context.Context) error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
+	"github.com/sluice-cni/sluice/pkg/timing"
 )
 
 // A State is how far a call has come.
@@ -23,7 +24,7 @@ const (
 	Running State = "running"
 )
 
-// A Call is an ADD, DEL or CHECK that is under way. Long names are cut short.
+// A Call is an ADD, DEL or CHECK that is under way, or a container that is held. Long names are cut short.
 type Call struct {
 	Command      string
 	State        State
@@ -31,17 +32,22 @@ type Call struct {
 	PodNamespace string
 	PodName      string
 	ContainerID  string
+	Container    string // the name of one that is held
 	Started      time.Time
-	Since        time.Time // when it reached State
-	Workers      int       // the size that it found its pool to have, short of growth into an idle CPU; 0 if it has not looked
+	Since        time.Time     // when it reached State
+	Held         time.Duration // by pacing, before that
+	Workers      int           // the size that it found its pool to have, short of growth into an idle CPU; 0 if it has not looked
 }
 
 // The ticket file is a table of entries, each of which counts only while the lock with
 // its index is held. An entry has its holder's futex, two sandbox keys, two times, the
-// texts, and the pool's size, where the first release wrote zeros.
+// texts, the pool's size, which line it is held in, the milliseconds that it has been held, and its container's name.
 const (
 	entrySize     = 512
 	workersOffset = 456
+	lineOffset    = 460
+	heldOffset    = 461
+	nameOffset    = 465
 	maxTickets    = 1 << 16
 )
 
@@ -52,6 +58,8 @@ type entry struct {
 	Call
 	index int
 	keys  sandboxKeys
+	// forTurn is true if it is held for its pod's turn, and false if for its sandbox.
+	forTurn bool
 }
 
 // A ticket shows a call to the others and to sluicectl. Fairness and exclusion
@@ -77,13 +85,17 @@ func takeTicket(r Request, keys sandboxKeys) *ticket {
 		}
 		_ = f.Share(configuredWith(r.Workers))
 		c := r.Call
-		return &ticket{file: f, workers: r.Workers, entry: entry{
+		t := &ticket{file: f, workers: r.Workers, entry: entry{
 			index: index, keys: keys,
 			Call: Call{
 				Command: c.Command, Class: r.Class.String(), Started: time.Now(),
 				PodNamespace: c.Pod.Namespace, PodName: c.Pod.Name, ContainerID: c.ContainerID,
 			},
 		}}
+		if r.Pacing != nil {
+			t.Container = r.Pacing.Pod.Container
+		}
+		return t
 	}
 	f.Release()
 	return nil
@@ -95,6 +107,22 @@ func (t *ticket) set(state State) {
 		_, err := t.file.WriteAt(t.encode(), int64(t.index)*entrySize)
 		t.written = err == nil
 	}
+}
+
+// setHeld sets the state Pacing anew.
+func (t *ticket) setHeld(forTurn bool) {
+	if t != nil {
+		t.State, t.forTurn = "", forTurn
+		t.set(Pacing)
+	}
+}
+
+// othersHeldSince returns when each of the other calls like it came to its line.
+func (t *ticket) othersHeldSince() (arrivals []time.Time) {
+	for _, e := range t.others(func(e entry) bool { return e.State == Pacing && e.Command == t.Command && e.forTurn == t.forTurn }) {
+		arrivals = append(arrivals, e.Since)
+	}
+	return arrivals
 }
 
 // setWorkers writes only its own field, since a DEL may be writing the futex.
@@ -152,7 +180,12 @@ func (e *entry) encode() []byte {
 		copy(b[len(b):len(b)+textWidths[i]], *text)
 		b = b[:len(b)+textWidths[i]]
 	}
-	return order.AppendUint32(b, uint32(e.Workers))[:entrySize]
+	b = order.AppendUint32(b, uint32(e.Workers))[:entrySize]
+	order.PutUint32(b[heldOffset:], uint32(e.Held.Milliseconds()))
+	if copy(b[nameOffset:], e.Container); e.forTurn {
+		b[lineOffset] = 1
+	}
+	return b
 }
 
 func decodeEntry(index int, b []byte) entry {
@@ -160,6 +193,8 @@ func decodeEntry(index int, b []byte) entry {
 	e.keys = sandboxKeys{lockfile.Key(order.Uint64(b[8:])), lockfile.Key(order.Uint64(b[16:]))}
 	e.Started, e.Since = time.Unix(0, int64(order.Uint64(b[24:]))), time.Unix(0, int64(order.Uint64(b[32:])))
 	e.Workers = int(min(order.Uint32(b[workersOffset:]), maxSlots))
+	e.forTurn, e.Container = b[lineOffset] == 1, strings.TrimRight(string(b[nameOffset:entrySize]), "\x00")
+	e.Held = time.Duration(order.Uint32(b[heldOffset:])) * time.Millisecond
 	b = b[40:]
 	for i, text := range e.texts() {
 		*text, b = strings.TrimRight(string(b[:textWidths[i]]), "\x00"), b[textWidths[i]:]
@@ -173,7 +208,7 @@ func entries(f lockfile.File, keep func(entry) bool) ([]entry, error) {
 	var live []entry
 	for index := range len(table) / entrySize {
 		e := decodeEntry(index, table[index*entrySize:])
-		if !slices.Contains([]string{cni.Add, cni.Del, cni.Check}, e.Command) || e.State == "" || !keep(e) {
+		if !slices.Contains([]string{cni.Add, cni.Del, cni.Check, timing.Start}, e.Command) || e.State == "" || !keep(e) {
 			continue
 		}
 		if _, held := f.Held(lockfile.Key(index), lockfile.Key(index)); held {

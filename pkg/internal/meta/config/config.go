@@ -5,10 +5,12 @@ import (
 	"cmp"
 	"encoding/json"
 	"runtime"
+	"strings"
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/qos"
+	"github.com/sluice-cni/sluice/pkg/internal/timinglog"
 )
 
 // Names and limits that other programs share with the meta-plugin.
@@ -17,6 +19,9 @@ const (
 	DefaultRunDir  = "/run/sluice"
 	DefaultLogFile = "/var/log/sluice/timing.jsonl"
 	MaxWorkers     = 4096
+
+	// AnnotationsCapability has the runtime send a pod's annotations.
+	AnnotationsCapability = "io.kubernetes.cri.pod-annotations"
 )
 
 // A Config is the meta-plugin's settings, with defaults filled in.
@@ -30,10 +35,12 @@ type Config struct {
 	Pace        bool
 	MaxStarting int // 0 for the machine's default
 
+	StartTimeout    time.Duration
 	QueueTimeout    time.Duration
 	DelegateTimeout time.Duration
 	DeleteTimeout   time.Duration
 	RunDir          string
+	ConfDir         string // the runtime's, if it is not a usual one
 
 	LogFile     string
 	LogMaxBytes int64
@@ -69,6 +76,7 @@ func FromObject(o cni.Object) (*Config, error) {
 		Workers:            DefaultWorkers(),
 		AutoWorkers:        true,
 		Pace:               true,
+		StartTimeout:       2 * time.Minute,
 		QueueTimeout:       time.Minute,
 		DelegateTimeout:    90 * time.Second,
 		DeleteTimeout:      30 * time.Second,
@@ -89,10 +97,12 @@ func FromObject(o cni.Object) (*Config, error) {
 		c.getWorkers(o),
 		c.getPace(o),
 		cni.GetInt(o, "maxStarting", &c.MaxStarting, 1, MaxWorkers),
+		getDuration(o, "startTimeout", &c.StartTimeout),
 		getDuration(o, "queueTimeout", &c.QueueTimeout),
 		getDuration(o, "delegateTimeout", &c.DelegateTimeout),
 		getDuration(o, "deleteTimeout", &c.DeleteTimeout),
 		cni.GetPath(o, "runDir", &c.RunDir),
+		c.getConfDir(o),
 		cni.GetPath(o, "logFile", &c.LogFile),
 		cni.GetInt(o, "logMaxBytes", &c.LogMaxBytes, 1024, 1<<40),
 		cni.GetInt(o, "logMaxFiles", &c.LogMaxFiles, 1, 1000),
@@ -106,6 +116,13 @@ func (c *Config) getWorkers(o cni.Object) error {
 	err := cni.GetInt(o, "workers", &c.Workers, 1, MaxWorkers)
 	c.AutoWorkers = err != nil || !o.Has("workers")
 	return err
+}
+
+func (c *Config) getConfDir(o cni.Object) error {
+	if !o.Has("confDir") {
+		return nil
+	}
+	return cni.GetPath(o, "confDir", &c.ConfDir)
 }
 
 func (c *Config) getPace(o cni.Object) error {
@@ -158,12 +175,38 @@ func (c *Config) CgroupPath() (cgroup string) {
 	return cgroup
 }
 
-// Class ranks a pod by its Kubernetes namespace and its cgroup.
-func (c *Config) Class(namespace, cgroup string) qos.Class {
+// Annotations returns the pod's, if the runtime sent them for this call.
+func (c *Config) Annotations() (annotations map[string]string) {
+	if raw, ok := c.runtimeConfig[AnnotationsCapability]; ok {
+		_ = json.Unmarshal(raw, &annotations) // odd ones must not fail a pod
+	}
+	return annotations
+}
+
+// PaceOff reports whether a pod's annotations ask that it not be held.
+func PaceOff(annotations map[string]string) bool {
+	return strings.EqualFold(strings.TrimSpace(annotations["sluice-cni.github.io/pace"]), "off")
+}
+
+// Log returns the timing log.
+func (c *Config) Log() timinglog.Log {
+	return timinglog.Log{Path: c.LogFile, MaxBytes: c.LogMaxBytes, MaxFiles: c.LogMaxFiles}
+}
+
+// Class ranks a pod by its Kubernetes namespace, its cgroup, and whether its priority class is a critical one.
+func (c *Config) Class(namespace, cgroup string, criticalPriority bool) qos.Class {
 	class := qos.FromCgroup(cgroup)
-	if c.CriticalNamespaces.Match(namespace) {
+	if criticalPriority || c.CriticalNamespaces.Match(namespace) {
 		class = qos.Critical
 	}
+	return min(class, c.highestClass(namespace))
+}
+
+// Limits reports whether maxClass limits a namespace. Its pods then cannot exempt themselves from pacing.
+func (c *Config) Limits(namespace string) bool { return c.highestClass(namespace) < qos.Critical }
+
+func (c *Config) highestClass(namespace string) qos.Class {
+	class := qos.Critical
 	for pattern, highest := range c.MaxClass {
 		if (cni.Globs{pattern}).Match(namespace) {
 			class = min(class, highest)

@@ -61,7 +61,7 @@ func FuzzParse(f *testing.F) {
 			}
 		}
 		for pattern, highest := range c.MaxClass {
-			if class := c.Class(namespace, c.CgroupPath()); (cni.Globs{pattern}).Match(namespace) && class > highest {
+			if class := c.Class(namespace, c.CgroupPath(), true); (cni.Globs{pattern}).Match(namespace) && class > highest {
 				t.Fatalf("%q is %v despite %q", namespace, class, pattern)
 			}
 		}

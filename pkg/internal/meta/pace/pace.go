@@ -1,5 +1,6 @@
-// Package pace lets a burst of pods start a few at a time. Pods that start all at
-// once share the CPU and all finish late; a few at a time finish in turn.
+// Package pace lets the sandboxes of a burst start a few at a time. Pods that start all at
+// once share the CPU and all finish late; a few at a time finish in turn. That is all
+// that light pods need. Package startup does the same for containers that take seconds.
 //
 // A pod starts after its ADD has returned, when no process of ours is left to watch
 // it. So each ADD writes its pod's cgroup in a [Table], and the next ADD in line reads
@@ -9,7 +10,9 @@
 package pace
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/sys/usage"
@@ -18,35 +21,37 @@ import (
 // pollEvery is how often the pod at the head of the line looks at the node.
 const pollEvery = 20 * time.Millisecond
 
-// spareCPU is the idle time, summed over the CPUs, that lets one more pod in. A start
+// SpareCPU is the idle time, summed over the CPUs, that lets one more pod in. A start
 // takes several hundred milliseconds of CPU, so this keeps the node within a few percent
 // of busy, while an idle node lets a pod in at every poll.
-const spareCPU = 20 * time.Millisecond
+const SpareCPU = 20 * time.Millisecond
 
-// DefaultMaxStarting is maxStarting on this machine when none is set.
-func DefaultMaxStarting() int { return max(2, usage.CPUs()) }
+// MaxStarting returns the number that is set, or for 0 the default on these CPUs.
+func MaxStarting(set int, cpus usage.Allowance) int {
+	return cmp.Or(set, max(2, int(math.Ceil(cpus.CPUs()))))
+}
 
-// Wait holds the pod while maxStarting others are starting and no CPU is spare, or until
-// ctx ends. If it has to hold the pod, it asks giveWay for the time at which to stop.
+// Wait holds the pod while maxStarting others are starting and none of its CPUs is spare, or
+// until ctx ends. If it has to hold the pod, it asks giveWay for the time at which to stop.
 // Only one process may wait at a time.
-func (t *Table) Wait(ctx context.Context, maxStarting int, giveWay func() time.Time) {
+func (t *Table) Wait(ctx context.Context, maxStarting int, cpus usage.Allowance, giveWay func() time.Time) {
 	if t.starting() < maxStarting {
 		return
 	}
-	idleBefore, ok := usage.IdleCPU()
+	meter, ok := usage.NewMeter(cpus)
 	if !ok {
 		return
 	}
 	ctx, cancel := context.WithDeadline(ctx, giveWay())
 	defer cancel()
-	for {
+	for spare := time.Duration(0); ; {
 		t.markHeld()
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pollEvery):
 		}
-		if idle, _ := usage.IdleCPU(); idle-idleBefore >= spareCPU || t.starting() < maxStarting {
+		if spare += meter.Spare(); spare >= SpareCPU || t.starting() < maxStarting {
 			t.markHeld()
 			return
 		}

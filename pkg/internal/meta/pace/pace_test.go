@@ -21,17 +21,17 @@ func TestWhenAPodIsStarting(t *testing.T) {
 		"no sandbox":           {2, []look{{sandboxLimit - ms, 0, true}, {sandboxLimit, 0, false}}},
 		"no cgroup":            {2, []look{{20 * ms, -1, false}}},
 		"a pod that warms up":  {2, []look{{100 * ms, 20 * ms, false}, {500 * ms, 20 * ms, false}, {600 * ms, 120 * ms, true}, {650 * ms, 120 * ms, true}, {700 * ms, 125 * ms, false}}},
-		"it never calms down":  {2, []look{{time.Second, time.Second, true}, {3 * time.Second, cpuLimit, false}}},
+		"it never calms down":  {2, []look{{time.Second, time.Second, true}, {3 * time.Second, BriefCPU, false}}},
 		"a little CPU":         {2, []look{{time.Second, 500 * ms, true}, {2 * time.Second, 600 * ms, false}}},
 		"all that it can get":  {20, []look{{time.Second, 500 * ms, true}, {2 * time.Second, 600 * ms, true}}},
-		"starved for too long": {20, []look{{watchLimit - ms, time.Second, true}, {watchLimit, time.Second, false}}},
+		"starved for too long": {20, []look{{BriefTime - ms, time.Second, true}, {BriefTime, time.Second, false}}},
 		"from an earlier boot": {2, []look{{-time.Hour, 0, false}}},
 	} {
 		s := start{since: Instant(24 * time.Hour), added: true, cpuBefore: time.Minute}
 		last := sample{at: s.since - 1, cpu: time.Hour, busy: true} // of the entry's previous pod
 		for _, l := range tc.looks {
 			var got bool
-			got, last = s.observe(last, s.since+Instant(l.after), busyShare(2, tc.runnable), func(string) (time.Duration, bool) {
+			got, last = s.observe(last, s.since+Instant(l.after), BusyShare(2, tc.runnable), func(string) (time.Duration, bool) {
 				return s.cpuBefore + l.used, l.used >= 0
 			})
 			if got != l.want {

@@ -11,11 +11,11 @@ import (
 const (
 	// sandboxLimit applies to the ADD, and again to the wait for the sandbox after it.
 	sandboxLimit = 2 * time.Second
-	// cpuLimit is in CPU time, so pods that need more than this are still spaced out: the
+	// BriefCPU is in CPU time, so pods that need more than this are still spaced out: the
 	// more of them share the CPU, the longer each takes to reach it.
-	cpuLimit = 1500 * time.Millisecond
-	// watchLimit is how long after its ADD a pod's cgroup is read at all.
-	watchLimit = 10 * time.Second
+	BriefCPU = 1500 * time.Millisecond
+	// BriefTime is how long after its ADD a pod's cgroup is read at all.
+	BriefTime = 10 * time.Second
 )
 
 // window is the time over which a pod's use of the CPU is measured.
@@ -25,9 +25,9 @@ const window = 100 * time.Millisecond
 // taken for busy, or every pod would count until it had been seen quiet for a whole window.
 const launchCPU = 100 * time.Millisecond
 
-// busyShare returns the share of a CPU from which a pod is busy: a quarter of what one thread
+// BusyShare returns the share of a CPU from which a pod is busy: a quarter of what one thread
 // can get. With a fixed share, pods would seem quiet just when there are too many of them.
-func busyShare(cpus, runnable int) float64 { return float64(cpus) / float64(max(cpus, runnable)) / 4 }
+func BusyShare(cpus, runnable int) float64 { return float64(cpus) / float64(max(cpus, runnable)) / 4 }
 
 // An Instant is a time since boot, which all processes agree on and nobody can set.
 type Instant time.Duration
@@ -56,7 +56,7 @@ type sample struct {
 
 // expired is also true of a start from the future, which an earlier boot left.
 func (s start) expired(now Instant) bool {
-	return now < s.since || time.Duration(now-s.since) >= watchLimit
+	return now < s.since || time.Duration(now-s.since) >= BriefTime
 }
 
 // observe reports whether the pod is starting, and returns the sample to keep for next
@@ -85,6 +85,6 @@ func (s start) observe(last sample, now Instant, busyShare float64, readCPU func
 	if used == 0 { // its sandbox has not run yet
 		return young, sample{at: now, cpu: cpu}
 	}
-	busy := used >= launchCPU && used < cpuLimit && float64(cpu-last.cpu) >= busyShare*float64(elapsed)
+	busy := used >= launchCPU && used < BriefCPU && float64(cpu-last.cpu) >= busyShare*float64(elapsed)
 	return busy, sample{at: now, cpu: cpu, busy: busy}
 }

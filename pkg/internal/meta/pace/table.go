@@ -103,7 +103,7 @@ func (t *Table) starting() (count int) {
 	entries := t.read()
 	now := Now()
 	runnable, _ := usage.Runnable()
-	share := busyShare(usage.CPUs(), runnable)
+	share := BusyShare(usage.CPUs(), runnable)
 	for index, e := range entries {
 		if e.Cgroup == "" || e.Cgroup == t.pod.Cgroup {
 			continue

@@ -8,6 +8,7 @@
 package podcgroup
 
 import (
+	"encoding/json"
 	"os"
 	"path"
 	"strings"
@@ -21,7 +22,7 @@ func Find(hint, uid string) string {
 	if cgroup := fromHint(hint); cgroup != "" && exists(cgroup) {
 		return cgroup
 	}
-	if !isUID(uid) {
+	if !IsUID(uid) {
 		return ""
 	}
 	if cgroup := below("", uid); cgroup != "" {
@@ -34,6 +35,29 @@ func Find(hint, uid string) string {
 			continue
 		}
 		if cgroup := below(root.Name(), uid); cgroup != "" {
+			return cgroup
+		}
+	}
+	return ""
+}
+
+// kubeletCPUs is where the kubelet's CPU manager keeps its state.
+const kubeletCPUs = "/var/lib/kubelet/cpu_manager_state"
+
+// SharedCPUs returns the cpuset, such as "2-7", that the kubelet will give a pod's containers, or
+// "" for any CPU. It leaves out reserved and exclusive CPUs, which the pod's own cgroup does not.
+func SharedCPUs() string {
+	var state struct{ DefaultCPUSet string }
+	if data, err := os.ReadFile(kubeletCPUs); err == nil {
+		_ = json.Unmarshal(data, &state) // without it, any CPU counts
+	}
+	return state.DefaultCPUSet
+}
+
+// All returns the cgroup that holds the node's pods, or "" if it is not where kubelets usually make it.
+func All() string {
+	for _, cgroup := range []string{"/kubepods", "/kubepods.slice", "/kubelet/kubepods", "/kubelet.slice/kubelet-kubepods.slice"} {
+		if exists(cgroup) {
 			return cgroup
 		}
 	}
@@ -100,8 +124,8 @@ func expandSlice(name string) (cgroup string) {
 	return cgroup
 }
 
-// isUID keeps anything but a plain name from becoming part of a path.
-func isUID(uid string) bool {
+// IsUID keeps anything but a plain name from becoming part of a path.
+func IsUID(uid string) bool {
 	const allowed = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_"
 	return uid != "" && len(uid) <= 64 && strings.Trim(uid, allowed) == ""
 }

@@ -49,8 +49,8 @@ func TestCandidates(t *testing.T) {
 
 func TestOnlyAPlainUIDIsLookedFor(t *testing.T) {
 	for uid, want := range map[string]bool{"9be2-4F1c": true, "": false, "a/../b": false, "..": false, "a\x00b": false, strings.Repeat("a", 65): false} {
-		if isUID(uid) != want {
-			t.Errorf("isUID(%q) is %v", uid, !want)
+		if IsUID(uid) != want {
+			t.Errorf("IsUID(%q) is %v", uid, !want)
 		}
 	}
 }

@@ -1,7 +1,11 @@
 package usage
 
 import (
+	"os"
+	"path"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -36,4 +40,32 @@ func CgroupCPU(cgroup string) (time.Duration, bool) {
 	}
 	nanoseconds, ok := number(read(dir + "/cpuacct.usage"))
 	return time.Duration(nanoseconds), ok
+}
+
+// Children returns the cgroups right below one. A pod's has one for its sandbox, and one for each container.
+func Children(cgroup string) (children []string) {
+	entries, _ := os.ReadDir(CgroupDir("cpuacct", cgroup))
+	for _, entry := range entries {
+		if entry.IsDir() {
+			children = append(children, path.Join(cgroup, entry.Name()))
+		}
+	}
+	return children
+}
+
+// WantsCPU reports whether a thread in the cgroup, or below it, is on a CPU or waiting for one. That
+// is also true of one that a quota or a low weight keeps off the CPU. Threads of another pid
+// namespace are not seen.
+func WantsCPU(cgroup string) bool {
+	threads := "/tasks"
+	if CgroupV2() {
+		threads = "/cgroup.threads"
+	}
+	for thread := range strings.FieldsSeq(read(CgroupDir("cpuacct", cgroup) + threads)) {
+		stat := read("/proc/" + thread + "/task/" + thread + "/stat") // such as "12 (java) R 1 ..."
+		if strings.HasPrefix(stat[strings.LastIndexByte(stat, ')')+1:], " R") {
+			return true
+		}
+	}
+	return slices.ContainsFunc(Children(cgroup), WantsCPU)
 }

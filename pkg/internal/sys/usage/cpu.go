@@ -17,8 +17,13 @@ var CPUs = sync.OnceValue(func() int { return max(runtime.NumCPU(), strings.Coun
 // IdleCPU returns the time that all CPUs together have had nothing to run since
 // boot, in steps of 10 ms.
 func IdleCPU() (time.Duration, bool) {
-	const idleField, iowaitField = 4, 5
 	line, _, _ := strings.Cut(read("/proc/stat"), "\n")
+	return idleOf(line)
+}
+
+// idleOf reads one of the CPUs' lines in /proc/stat.
+func idleOf(line string) (time.Duration, bool) {
+	const idleField, iowaitField = 4, 5
 	fields := strings.Fields(line)
 	if len(fields) <= iowaitField {
 		return 0, false

@@ -27,6 +27,7 @@ type Accumulator struct {
 	failures  failures
 	adds      addList
 	slowest   []timing.Record
+	holds     Holds
 	workers   Workers
 	workersAt time.Time // when an ADD saw workers.Latest
 }
@@ -38,6 +39,10 @@ func New() *Accumulator {
 
 // Add counts one record. It may keep r.Delegates.
 func (a *Accumulator) Add(r timing.Record) {
+	if r.Command == timing.Start || r.Outcome == timing.Deferred {
+		a.holds.add(&r)
+		return
+	}
 	if len(a.tallies) == 0 || r.Time.Before(a.from) {
 		a.from = r.Time
 	}
@@ -96,10 +101,14 @@ func (a *Accumulator) Report() Report {
 	if workers := a.workers; workers.Max > 0 {
 		r.Workers = &workers
 	}
+	if holds := a.holds; holds != (Holds{}) {
+		r.Holds = &holds
+	}
 	if adds := a.tallies[cni.Add]; adds != nil {
 		r.Steps, r.CPU = adds.withShares(adds.steps), adds.cpu.Sum()
 	}
 	r.Nodes = slices.Sorted(slices.Values(a.nodes))
 	r.conclude(a.tallies[cni.Add], a.Multus)
+	r.Advice += r.Holds.sentences()
 	return r
 }

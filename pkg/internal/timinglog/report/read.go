@@ -66,8 +66,8 @@ func sound(r *timing.Record) bool {
 	const yearMs = 365 * 24 * 3600 * 1000
 	absurd := func(ms float64) bool { return ms < 0 || ms > yearMs }
 	year := r.Time.Year()
-	return r.V == timing.Version && year >= 1970 && year < 9000 && slices.Contains(verbs, r.Command) &&
-		(r.Outcome == timing.OK || r.Outcome == timing.Error || r.Outcome == timing.Timeout) &&
+	return r.V == timing.Version && year >= 1970 && year < 9000 && (slices.Contains(verbs, r.Command) || r.Command == timing.Start) &&
+		(r.Outcome == timing.OK || r.Outcome == timing.Error || r.Outcome == timing.Timeout || r.Outcome == timing.Deferred) &&
 		!absurd(r.LockMs) && !absurd(r.QueueMs) && r.PaceMs >= 0 && r.PaceMs <= r.QueueMs && !absurd(r.RollbackMs) && !absurd(r.TotalMs) &&
 		!slices.ContainsFunc(r.Delegates, func(d timing.Delegate) bool { return absurd(d.Ms) }) &&
 		!slices.ContainsFunc(r.Steps, func(s timing.Step) bool { return absurd(s.Ms) }) && !absurd(r.Load) && !absurd(r.CPUPressure)

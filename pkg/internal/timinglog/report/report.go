@@ -3,6 +3,7 @@
 package report
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
@@ -34,6 +35,33 @@ type Report struct {
 	CPU        *CPU            `json:"cpu,omitempty"`     // absent if no ADD recorded its node's load
 	Nodes      []string        `json:"nodes,omitempty"`   // the first hundred that the records name
 	Workers    *Workers        `json:"workers,omitempty"` // absent if no ADD recorded its pool's size
+	Holds      *Holds          `json:"holds,omitempty"`   // absent if there were none
+}
+
+// Holds is what pacing did beside holding the ADDs that then ran.
+type Holds struct {
+	Containers int     `json:"containers"` // that waited for their turn
+	MaxMs      float64 `json:"maxMs"`
+	Deferred   int     `json:"deferred"` // the times that a pod was sent back to the kubelet
+}
+
+func (h *Holds) add(r *timing.Record) {
+	if r.Outcome == timing.Deferred {
+		h.Deferred++
+	} else {
+		h.Containers, h.MaxMs = h.Containers+1, max(h.MaxMs, r.PaceMs)
+	}
+}
+
+// sentences is "" for nil.
+func (h *Holds) sentences() (text string) {
+	if h != nil && h.Containers > 0 {
+		text += fmt.Sprintf(" Pacing held %s for up to %s, so that they started in turn.", console.Count(h.Containers, "container"), console.Ms(h.MaxMs))
+	}
+	if h != nil && h.Deferred > 0 {
+		text += fmt.Sprintf(" Pacing sent a pod back to the kubelet %s, which is no failure.", console.Count(h.Deferred, "time"))
+	}
+	return text
 }
 
 // Workers is the size of the pool, as the ADDs found it.

@@ -71,8 +71,12 @@ func (r *Report) Tables(top int) []Table {
 func (r *Report) Notes() []string {
 	in := r.Input
 	read := fmt.Sprintf("Read %s from %s", console.Count(in.Records, "record"), strings.Join(in.Files, ", "))
-	if r.Calls < in.Records {
-		read += fmt.Sprintf("; the filters kept %s", console.Number(r.Calls))
+	kept := r.Calls
+	if r.Holds != nil {
+		kept += r.Holds.Containers + r.Holds.Deferred
+	}
+	if kept < in.Records {
+		read += fmt.Sprintf("; the filters kept %s", console.Number(kept))
 	}
 	notes := []string{read + "."}
 	if where := ""; r.Calls > 0 {

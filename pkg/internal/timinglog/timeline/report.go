@@ -26,11 +26,13 @@ const (
 
 // A Report is the sum of some pods' starts.
 type Report struct {
-	V       int     `json:"v"`
-	Verdict string  `json:"verdict"`
-	Answer  string  `json:"answer"` // the verdict with its evidence
-	Advice  string  `json:"advice"`
-	SlowMs  float64 `json:"slowMs"` // the time from which a start is slow
+	V       int    `json:"v"`
+	Verdict string `json:"verdict"`
+	// Paced is true if the pods are slow only as those of a paced burst are meant to be.
+	Paced  bool    `json:"paced,omitempty"`
+	Answer string  `json:"answer"` // the verdict with its evidence
+	Advice string  `json:"advice"`
+	SlowMs float64 `json:"slowMs"` // the time from which a start is slow
 
 	Warnings []string       `json:"warnings"` // what could not be read
 	Causes   []Cause        `json:"causes"`   // the one that held up the most pods first
@@ -158,15 +160,17 @@ func (r *Report) conclude() {
 	switch {
 	case slow > 0:
 		c := r.Causes[0]
-		r.Verdict, r.Answer, r.Advice = Slow, fmt.Sprintf("%s of %s took %v or more to start. %s", console.Number(slow), pods, limit, c.sentence()), c.Advice
+		r.Verdict, r.Answer, r.Advice = Slow, fmt.Sprintf("%s of %s took %v or more to start. %s", console.Number(slow), pods, limit, c.sentence())+r.heldNow(), c.Advice
 		if c.Problem != "" {
 			r.Advice = fmt.Sprintf("For %s the complaint is %q. %s", c.Example, c.Problem, c.Advice)
 		}
+		// The first pods of a burst are not held, and take their time to start.
+		r.Paced = c.Kind == report.Pace && !slices.ContainsFunc(r.Causes, func(c Cause) bool { return c.Restarts > 0 || c.Problem != "" && c.Kind != Readiness })
 		return
 	case len(r.Pods) == 0:
 		r.Verdict, r.Answer, r.Advice = CannotSay, "There is no pod's start to judge by.", "Start some pods, or widen --since and the other filters."
 	case len(ready) == 0:
-		r.Verdict, r.Answer, r.Advice = CannotSay, "No pod's start is known to its end."+r.unjudged(), "Ask again once a pod has started."
+		r.Verdict, r.Answer, r.Advice = CannotSay, "No pod's start is known to its end."+r.unjudged()+r.heldNow(), "Ask again once a pod has started."
 	default:
 		r.Verdict, r.Advice = Healthy, "There is nothing to do about their speed."
 		r.Answer = fmt.Sprintf("They are not: %s started in less than %v (median %s, slowest %s).",
@@ -179,6 +183,14 @@ func (r *Report) conclude() {
 			break
 		}
 	}
+}
+
+func (r *Report) heldNow() string {
+	held := len(slices.DeleteFunc(slices.Clone(r.Pods), func(p Pod) bool { return !p.Held() }))
+	if held == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" Still waiting for a turn: %s.", console.Count(held, "pod"))
 }
 
 // unjudged names the pods that are neither slow nor known to have started.

@@ -15,6 +15,9 @@ const Question = "Why are my pods slow?"
 // Write prints the report for a terminal, with at most top rows of causes, nodes and pods.
 func (r *Report) Write(out *console.Writer, top int) {
 	style := map[string]console.Style{Slow: console.Red, Healthy: console.Green}[r.Verdict]
+	if r.Paced {
+		style = console.Green
+	}
 	out.Linef("%s %s", Question, out.Paint(cmp.Or(style, console.Yellow), console.Text(r.Answer)))
 	out.Linef("%s", console.Text(r.Advice))
 	for _, warning := range r.Warnings {
@@ -110,13 +113,13 @@ func (r *Report) nodeTable(top int) report.Table {
 
 func (r *Report) podTable(top int) report.Table {
 	title, pods := topOf("Slowest pods", r.Pods, top)
-	t := report.Table{Title: title, Align: "llllrl", Header: []string{"POD", "NODE", "CREATED", "STATE", "TOTAL", "LONGEST STAGE"}}
+	t := report.Table{Title: title, Align: "llllrrl", Header: []string{"POD", "NODE", "CREATED", "STATE", "TOTAL", "RESTARTS", "LONGEST STAGE"}}
 	for _, p := range pods {
 		longest := "-"
 		if s := p.longest(); s.Name != "" {
 			longest = s.Name + " " + console.Ms(s.Ms)
 		}
-		t.Rows = append(t.Rows, []string{p.ID(), cmp.Or(p.Node, "-"), report.Stamp(p.Created), p.State, console.Ms(p.TotalMs), longest})
+		t.Rows = append(t.Rows, []string{p.ID(), cmp.Or(p.Node, "-"), report.Stamp(p.Created), p.State, console.Ms(p.TotalMs), console.Number(p.Restarts), longest})
 	}
 	return t
 }
@@ -130,14 +133,23 @@ func (r *Report) timelineTable() report.Table {
 	if len(r.Causes) > 0 {
 		p = r.Pods[slices.IndexFunc(r.Pods, func(p Pod) bool { return p.ID() == r.Causes[0].Example })]
 	}
-	t := report.Table{Title: "The start of " + p.ID(), Align: "rlrll", Header: []string{"AFTER", "STAGE", "TOOK", "WITHIN", "COMPLAINT"}}
+	t := report.Table{Title: "The start of " + p.ID(), Align: "rlrlrl", Header: []string{"AFTER", "STAGE", "TOOK", "WITHIN", "CPU WAIT", "COMPLAINT"}}
+	if !p.Restarted.IsZero() {
+		t.Title = fmt.Sprintf("The restart of %s, since %s", p.ID(), report.Stamp(p.Restarted))
+	}
 	var at float64
 	for i, s := range p.Stages {
-		name := s.Name
+		name, cpuWait := s.Name, "-"
+		if s.Attempt > 0 {
+			name = fmt.Sprintf("attempt %d: %s", s.Attempt, name)
+		}
+		if s.CPUWaitMs > 0 {
+			cpuWait = console.Ms(s.CPUWaitMs)
+		}
 		if p.State == Starting && i == len(p.Stages)-1 {
 			name += " (so far)"
 		}
-		t.Rows = append(t.Rows, []string{console.Ms(at), name, console.Ms(s.Ms), map[bool]string{true: "1 µs", false: "1 s"}[s.Exact], brief(s.Problem)})
+		t.Rows = append(t.Rows, []string{console.Ms(at), name, console.Ms(s.Ms), map[bool]string{true: "1 µs", false: "1 s"}[s.Exact], cpuWait, brief(s.Problem)})
 		at += s.Ms
 	}
 	return t

@@ -3,6 +3,7 @@
 package timeline
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
@@ -17,8 +18,14 @@ const (
 	Unseen     report.Kind = "unseen"     // may be a network of which Sluice has no record
 	Sandbox    report.Kind = "sandbox"    // from its ADD until the sandbox runs
 	Image      report.Kind = "image"
-	Containers report.Kind = "containers" // until all have started, init containers' work included
-	Readiness  report.Kind = "readiness"
+	Init       report.Kind = "init"       // an init container runs
+	Containers report.Kind = "containers" // until all have started
+	// These three are a container's run that ended so. Backoff is the kubelet's wait before the next.
+	Killed      report.Kind = "killed" // by a probe
+	OutOfMemory report.Kind = "oom"
+	Exited      report.Kind = "exited"
+	Backoff     report.Kind = "backoff"
+	Readiness   report.Kind = "readiness"
 	// CPU is no stage, but the cause of a long one on a node that was short of CPU.
 	CPU report.Kind = "cpu"
 )
@@ -26,17 +33,21 @@ const (
 // order is that of a start.
 var order = []report.Kind{
 	Scheduling, Kubelet, Volumes, report.Lock, report.Pace, report.Queue, report.Delegate, report.Rollback, report.Other,
-	Retry, Unseen, Sandbox, Image, Containers, Readiness,
+	Retry, Unseen, Sandbox, Image, Init, Containers, Killed, OutOfMemory, Exited, Backoff, Readiness,
 }
 
 // The names of the stages that have more than their kind.
 const (
-	otherNetworks  = "other networks"
-	unrecorded     = "sandbox and network"
-	afterADD       = "sandbox, image and containers" // without Events to tell them apart
-	afterPickUp    = "sandbox, network, image and containers"
-	gates          = "scheduling gates"
-	sluiceOverhead = "sluice"
+	otherNetworks   = "other networks"
+	unrecorded      = "sandbox and network"
+	afterADD        = "sandbox, image and containers" // without Events to tell them apart
+	afterPickUp     = "sandbox, network, image and containers"
+	gates           = "scheduling gates"
+	sluiceOverhead  = "sluice"
+	delegates       = "delegates" // of an ADD that is under way
+	initContainers  = "init containers"
+	earlierAttempts = "earlier attempts" // of which nothing is known
+	backoff         = "back-off"
 )
 
 // Facts are what the API server knows of a pod's start. Times are cut to whole seconds,
@@ -48,25 +59,36 @@ type Facts struct {
 	OtherNetworks bool // Multus gives it more than one
 	Gated         bool // it may not be scheduled yet
 	Probed        bool // it has a probe or a gate for its readiness
+	// MayIdle has the stages in which it may wait for something else than a CPU, with no complaint: an
+	// attachment of a volume, or a postStart hook.
+	MayIdle []report.Kind
 
 	Created, Scheduled time.Time // by the API server's clock; the rest are by the node's
 	PickedUp           time.Time
 	SandboxFailed      time.Time // for the first time
 	Attached           time.Time // its last other network
 	SandboxRan         time.Time
-	Pulls              []Pull // in order
+	Pulls              []Span    // the wait for each image, in order
+	Inits              []Span    // the runs of its init containers
+	Attempts           []Attempt // in order
 	Started, Ready     time.Time
+	// Restarted is set if it has served, and is starting again since then.
+	Restarted time.Time
+
+	// These are from its node, and are exact.
+	Call                *Call // that is under way
+	NodeWaits, OwnWaits []CPUWait
 
 	// Over is true if it is no longer starting, even though it may never have been Ready.
 	Over bool
-	// Waiting is the stage that its containers say they are held up in: Image, Containers or none.
+	// Waiting is the stage that its containers say they are held up in: Image, Containers, report.Pace or none.
 	Waiting report.Kind
 	// Problems has the latest complaint about a stage.
 	Problems map[report.Kind]string
 }
 
-// A Pull is the wait for one image. To is zero until it is there.
-type Pull struct{ From, To time.Time }
+// A Span is a stretch of time. To is zero until it has ended.
+type Span struct{ From, To time.Time }
 
 // The states of a pod.
 const (
@@ -81,7 +103,10 @@ type Pod struct {
 	Name      string    `json:"name"`
 	Node      string    `json:"node,omitempty"`
 	Created   time.Time `json:"created"`
+	// Restarted is where its stages begin, if it had served and is starting again.
+	Restarted time.Time `json:"restarted,omitzero"`
 	State     string    `json:"state"`
+	Restarts  int       `json:"restarts,omitempty"` // that its stages cover, or are leading up to
 	TotalMs   float64   `json:"totalMs"`
 	Stages    []Stage   `json:"stages"`
 
@@ -100,6 +125,17 @@ type Stage struct {
 	// Exact is true if Sluice timed it. Otherwise it may be off by up to a second.
 	Exact   bool   `json:"exact"`
 	Problem string `json:"problem,omitempty"`
+	// CPUWaitMs is an estimate of the part in which the pod waited for a CPU.
+	CPUWaitMs float64 `json:"cpuWaitMs,omitempty"`
+	Attempt   int     `json:"attempt,omitempty"` // the number of a container's run that ended, from 1
+}
+
+// Began returns the time of its first stage.
+func (p *Pod) Began() time.Time { return cmp.Or(p.Restarted, p.Created) }
+
+// Held reports whether pacing is holding it.
+func (p *Pod) Held() bool {
+	return p.State == Starting && p.Stages[len(p.Stages)-1].Kind == report.Pace
 }
 
 // ID names the pod as kubectl does.

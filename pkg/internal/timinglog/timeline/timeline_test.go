@@ -67,12 +67,12 @@ func TestEachCauseIsNamed(t *testing.T) {
 		"a dead kubelet":   {func(f *Facts) { f.PickedUp = time.Time{} }, nil, "starting: kubelet 59.5", Kubelet, "node is Ready"},
 		"a missing volume": {func(f *Facts) { f.Problems = problem(Volumes, "no such secret") }, nil, "starting: volumes 59.5", Volumes, "no such secret"},
 		"a missing image": {func(f *Facts) {
-			f.SandboxRan, f.Pulls, f.Problems = at(1), []Pull{{From: at(1)}}, problem(Image, "not found")
+			f.SandboxRan, f.Pulls, f.Problems = at(1), []Span{{From: at(1)}}, problem(Image, "not found")
 		},
 			[]timing.Record{added(1, 100)}, "starting: volumes 0.5, bridge 0.1, sandbox 0.4, image 58.5", Image, "not found"},
 		"a missing image, with no Events": {func(f *Facts) { f.Waiting = Image }, []timing.Record{added(1, 100)},
 			"starting: volumes 0.5, bridge 0.1, image 58.9", Image, "pull secret"},
-		"a pull after an init container": {func(f *Facts) { ran(1, 30, 30)(f); f.Pulls = []Pull{{at(4), at(29)}} }, []timing.Record{added(1, 100)},
+		"a pull after an init container": {func(f *Facts) { ran(1, 30, 30)(f); f.Pulls = []Span{{at(4), at(29)}} }, []timing.Record{added(1, 100)},
 			"ready: volumes 0.5, bridge 0.1, sandbox 0.4, containers 3, image 25, containers 1", Image, "25.0 s"},
 		"a slow probe": {ran(1, 1, 21), []timing.Record{added(1, 100)}, "ready: volumes 0.5, bridge 0.1, sandbox 0.4, readiness 20", Readiness, "initialDelaySeconds"},
 		"a failed ADD": {ran(14, 14, 14), []timing.Record{added(14, 100), broken}, "ready: volumes 0.5, bridge 0.1, retry 12.9, bridge 0.1, sandbox 0.4", Retry, "no address"},
@@ -146,7 +146,7 @@ func TestAnyFactsGiveATimeline(t *testing.T) {
 	for range 2000 {
 		f := Facts{
 			Node: []string{"", "a", "a"}[random.IntN(3)], OtherNetworks: random.IntN(2) == 0, Over: random.IntN(2) == 0, Created: at(0),
-			Scheduled: some(), PickedUp: some(), Attached: some(), SandboxRan: some(), Pulls: []Pull{{at(3), some()}}, Started: some(), Ready: some(),
+			Scheduled: some(), PickedUp: some(), Attached: some(), SandboxRan: some(), Pulls: []Span{{at(3), some()}}, Started: some(), Ready: some(),
 		}
 		var adds []timing.Record
 		for range random.IntN(4) {

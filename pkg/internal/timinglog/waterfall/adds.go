@@ -20,7 +20,7 @@ type Page struct {
 
 // Add takes a record, and ignores it unless it is an ADD.
 func (p *Page) Add(r timing.Record) {
-	if r.Command != cni.Add {
+	if r.Command != cni.Add || r.Outcome == timing.Deferred {
 		return
 	}
 	p.seen++

@@ -24,9 +24,12 @@ func WriteStarts(w io.Writer, r *timeline.Report, top int, first ...report.Table
 		Question: timeline.Question, Verdict: r.Verdict, Answer: r.Answer, Advice: r.Advice,
 		Warnings: r.Warnings, Tables: append(first, r.Tables(top)...), Notes: r.Notes(),
 	}
+	if r.Paced {
+		v.Verdict = timeline.Healthy // for its colour
+	}
 	pods := slices.Clone(r.Pods)
 	slices.SortFunc(pods, func(a, b timeline.Pod) int {
-		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.TotalMs, b.TotalMs))
+		return cmp.Or(a.Began().Compare(b.Began()), cmp.Compare(a.TotalMs, b.TotalMs))
 	})
 	if len(pods) > maxBars {
 		pods = pods[len(pods)-maxBars:]
@@ -41,7 +44,7 @@ func WriteStarts(w io.Writer, r *timeline.Report, top int, first ...report.Table
 func startCharts(pods []timeline.Pod, s style) (charts []chart) {
 	var groups [][]row
 	for i, p := range pods {
-		if i == 0 || p.Created.Sub(pods[i-1].Created) > burstGap {
+		if i == 0 || p.Began().Sub(pods[i-1].Began()) > burstGap {
 			groups = append(groups, nil)
 		}
 		groups[len(groups)-1] = append(groups[len(groups)-1], rowOf(&p))
@@ -67,14 +70,14 @@ func startCharts(pods []timeline.Pod, s style) (charts []chart) {
 }
 
 func rowOf(p *timeline.Pod) row {
-	r := row{pod: p.ID(), start: p.Created, totalMs: p.TotalMs, done: p.State == timeline.Ready, open: p.State == timeline.Starting}
+	r := row{pod: p.ID(), start: p.Began(), totalMs: p.TotalMs, done: p.State == timeline.Ready, open: p.State == timeline.Starting}
 	if p.Node != "" {
 		r.pod += " on " + p.Node
 	}
 	for _, s := range p.Stages {
 		r.parts, r.problem = append(r.parts, report.Part{Kind: s.Kind, Name: s.Name, Ms: s.Ms}), s.Problem
 	}
-	if r.open {
+	if r.open && !p.Held() {
 		r.mark = "still starting"
 	}
 	return r

@@ -1,0 +1,96 @@
+package admission
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/pace"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/podfacts"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/startup"
+)
+
+var (
+	errOvertook = errors.New("it has had its turn ahead of the line")
+	errLongLine = cni.Deferf(startup.NothingWrong + "the pods ahead of it keep the CPU busy, and the kubelet will try again")
+)
+
+// HoldContainer waits for a container's turn, and returns how long it was held. The only error is
+// that its pod has been deleted. A hook that ran out of time would fail its container, so in a line
+// that is too long for that, containers go at even intervals however busy the node is.
+func HoldContainer(ctx context.Context, r Request) (time.Duration, error) {
+	p := &Pass{req: r, start: time.Now(), ticket: takeTicket(r, sandboxKeys{})}
+	defer p.ticket.release()
+	maxHold := startup.MaxHold(r.Limit)
+	ctx, cancel := context.WithTimeout(ctx, maxHold)
+	defer cancel()
+	err := p.awaitTurn(ctx, p.whyLeave, func(ctx context.Context) bool {
+		ctx, cancel := context.WithDeadline(ctx, pace.GiveWay(time.Now(), append(p.ticket.othersHeldSince(), p.start), maxHold))
+		defer cancel()
+		return r.Pacing.Table.Wait(ctx, r.Pacing.Pod) || errors.Is(ctx.Err(), context.DeadlineExceeded) && p.takeTurn()
+	})
+	if errors.Is(err, errDeleted) {
+		r.Pacing.Table.End(r.Pacing.Pod.UID)
+		return p.Waits.Pace, err
+	}
+	if err != nil {
+		p.takeTurn()
+	}
+	return p.Waits.Pace, nil
+}
+
+func (p *Pass) takeTurn() bool {
+	p.req.Pacing.Table.Admit(p.req.Pacing.Pod)
+	return true
+}
+
+// awaitTurnInADD is for a runtime whose containers cannot wait for their turns. Unlike a hook, an
+// ADD can be sent back with no restart counted, so it never goes out of turn.
+func (p *Pass) awaitTurnInADD(ctx context.Context) error {
+	pacing := p.req.Pacing
+	// A pod with no probe counts so briefly that the line for sandboxes is enough.
+	needless := func() bool { return startup.HooksWait(p.req.RunDir) || podfacts.Node.Read(pacing.Pod.UID).Unprobed() }
+	if needless() {
+		return nil
+	}
+	if p.turn = pacing.Table.BeginADD(pacing.Pod.UID); pacing.Exempt {
+		p.takeTurn()
+		return nil
+	}
+	// Were a burst's ADDs all sent back at once, the CPUs would idle until the kubelet returned with them.
+	maxHold := startup.MaxHold(p.req.Limit)
+	ctx, cancel := context.WithTimeoutCause(ctx, maxHold-rand.N(maxHold/4+1), errLongLine)
+	defer cancel()
+	err := p.awaitTurn(ctx, func() error {
+		if needless() {
+			return errExempt
+		}
+		return p.whyLeave()
+	}, func(ctx context.Context) bool { return pacing.Table.Wait(ctx, pacing.Pod) })
+	if errors.Is(err, errExempt) {
+		return nil
+	}
+	return err
+}
+
+// awaitTurn returns nil if the pod has its turn, and otherwise why it has left the line.
+func (p *Pass) awaitTurn(ctx context.Context, whyLeave func() error, atHead func(context.Context) bool) error {
+	table, pod := p.req.Pacing.Table, p.req.Pacing.Pod
+	arrived, arrivedAt := time.Now(), pace.Now()
+	if table.Overtake(pod) {
+		return nil
+	}
+	p.ticket.setHeld(true)
+	err := p.standInLine(ctx, turnsFile, func() error {
+		if reason := whyLeave(); reason != nil || !table.Overtake(pod) {
+			return reason
+		}
+		return errOvertook
+	}, atHead)
+	if p.noteWait(arrived, err != nil || table.HeldSince(arrivedAt)); errors.Is(err, errOvertook) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,115 @@
+package startup
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/meta/pace"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/usage"
+)
+
+// longestHold leaves the runtime time to start a container within the two minutes that the kubelet gives it.
+const longestHold = 100 * time.Second
+
+// MaxHold returns the longest that a hook or an ADD waits for a turn.
+func MaxHold(queueTimeout time.Duration) time.Duration { return min(2*queueTimeout, longestHold) }
+
+// pollEvery is how often the head of the line looks at the node.
+const pollEvery = 25 * time.Millisecond
+
+// reserveFor is how long the CPU that a pod is about to use does not count as spare.
+const reserveFor = 1500 * time.Millisecond
+
+// stalledAfter is how long the same pods must have had all the places before one more may pass them.
+const stalledAfter = 8 * time.Second
+
+// Wait holds the pod while maxStarting others are starting and none of its CPUs is spare. It reports
+// whether the pod has its turn, which is false only if ctx has ended. Only one process may wait at a time.
+func (t Table) Wait(ctx context.Context, p Pod) (admitted bool) {
+	cpus := usage.AllowanceOf(p.Cgroup, p.CPUs)
+	maxStarting := pace.MaxStarting(t.MaxStarting, cpus)
+	meter, measured := usage.NewMeter(cpus)
+	var spare time.Duration
+	for last, waited := pace.Now(), false; ; waited = true {
+		usable := t.update(func(v *view) {
+			v.look()
+			a := v.applicant(p)
+			ahead := v.ahead(a)
+			spare += max(0, meter.Spare()-time.Duration(v.reserved(ahead)*float64(since(last, v.now))))
+			last = v.now
+			// The extra place is not one of those that the line waits for, or a stream of others could keep it waiting.
+			inLine := len(slices.DeleteFunc(ahead, func(t turn) bool { return t.Extra }))
+			if admitted = !measured || a.history.light() || inLine < maxStarting || spare >= pace.SpareCPU; admitted {
+				v.admit(a, false)
+			}
+			if v.Looked = v.now; waited || !admitted {
+				v.Held = v.now
+			}
+		})
+		if admitted || !usable {
+			return true
+		}
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(pollEvery):
+		}
+	}
+}
+
+// reserved returns the CPUs that pods which are launching will soon use. Were those spare, a whole
+// burst would get in before its first program ran. A pod that may be light counts half.
+func (v *view) reserved(turns []turn) (cpus float64) {
+	for _, t := range turns {
+		switch {
+		case !t.launching(v.now) || t.Used >= lightCPU || since(t.Began, v.now) > reserveFor:
+		case readHistory(v.histories, t.Workload).heavy():
+			cpus++
+		default:
+			cpus += 0.5
+		}
+	}
+	return cpus
+}
+
+// Overtake begins a pod's turn ahead of the line, and reports whether it could. That is so if its
+// workload is light. And while the line stands still behind other workloads, one pod at a time that
+// may be light gets to show it.
+func (t Table) Overtake(p Pod) (admitted bool) {
+	t.update(func(v *view) {
+		a := v.applicant(p)
+		if a.history.light() {
+			v.lookUnlessWatched() // in case its last pods have shown otherwise
+			a = v.applicant(p)
+		}
+		extra := !a.history.known && v.stalled(a)
+		if admitted = extra || a.history.light(); admitted {
+			v.admit(a, extra)
+		}
+	})
+	return admitted
+}
+
+func (v *view) stalled(a applicant) bool {
+	old := 0
+	for _, t := range v.ahead(a) {
+		if t.Extra || t.Workload == a.workload {
+			return false
+		}
+		if since(t.Began, v.now) >= stalledAfter {
+			old++
+		}
+	}
+	return old > 0 && old >= a.maxStarting(v.Table)
+}
+
+func (p Pod) maxStarting(t Table) int {
+	return pace.MaxStarting(t.MaxStarting, usage.AllowanceOf(p.Cgroup, p.CPUs))
+}
+
+// HeldSince reports whether the head of the line has had to wait since then.
+func (t Table) HeldSince(then pace.Instant) (held bool) {
+	t.update(func(v *view) { held = v.Held >= then })
+	return held
+}
