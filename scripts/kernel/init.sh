@@ -18,7 +18,7 @@ mount -t devtmpfs dev /dev
 mount -t proc proc /proc
 mount -t sysfs sys /sys
 mount -t cgroup2 cgroup /sys/fs/cgroup
-echo +memory >/sys/fs/cgroup/cgroup.subtree_control # as systemd does
+echo +cpu +memory >/sys/fs/cgroup/cgroup.subtree_control # as systemd does
 mount -t tmpfs tmp /tmp
 ln -s /proc/self/fd /dev/fd
 

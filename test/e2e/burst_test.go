@@ -38,7 +38,7 @@ func (d *density) burst(t *testing.T, l load, a arm) burst {
 	before := remains(t, d.node)
 
 	if l.spinning > 0 {
-		d.deploy(t, neighbours, "spin", l.spinning, `"args": ["spin"]`, "")
+		deploy(t, d.Cluster, neighbours, "spin", l.spinning, `"args": ["spin"]`, "")
 		d.Kubectl(t, "rollout", "status", "-n", neighbours, "deployment/spin", "--timeout=4m")
 	}
 	b, namespace := d.measure(t, l, a, neighbours)
@@ -65,11 +65,11 @@ func (d *density) burst(t *testing.T, l load, a arm) burst {
 }
 
 // deploy creates a Deployment. container and spec are more keys, as JSON; those of spec end in a comma.
-func (d *density) deploy(t *testing.T, namespace, name string, replicas int, container, spec string) {
+func deploy(t *testing.T, c *cluster.Cluster, namespace, name string, replicas int, container, spec string) {
 	if !strings.Contains(container, `"image"`) {
 		container += fmt.Sprintf(`, "image": %q`, cluster.WorkloadImage)
 	}
-	must(t, d.Create("/apis/apps/v1/namespaces/"+namespace+"/deployments", fmt.Sprintf(`{"metadata": {"name": %q},
+	must(t, c.Create("/apis/apps/v1/namespaces/"+namespace+"/deployments", fmt.Sprintf(`{"metadata": {"name": %q},
 		"spec": {"replicas": %d, "selector": {"matchLabels": {"app": %[1]q}}, "template": {"metadata": {"labels": {"app": %[1]q}},
 		"spec": {%[3]s "terminationGracePeriodSeconds": 5, "containers": [{"name": "main", "imagePullPolicy": "Never", %[4]s}]}}}}`,
 		name, replicas, spec, container)))
@@ -101,10 +101,10 @@ func (d *density) measure(t *testing.T, l load, a arm, neighbours string) (b bur
 	machine := sampleCPU(t) // the command takes seconds to prepare, which are no part of the burst
 	defer machine.stop()
 	if l.noImage > 0 {
-		d.deploy(t, neighbours, "no-image", l.noImage, `"image": "localhost/absent:latest"`, "")
+		deploy(t, d.Cluster, neighbours, "no-image", l.noImage, `"image": "localhost/absent:latest"`, "")
 	}
 	if l.noSandbox > 0 {
-		d.deploy(t, neighbours, "no-sandbox", l.noSandbox, `"args": ["serve"]`, `"securityContext": {"sysctls": [{"name": "net.ipv4.ip_local_port_range", "value": "9 1"}]},`)
+		deploy(t, d.Cluster, neighbours, "no-sandbox", l.noSandbox, `"args": ["serve"]`, `"securityContext": {"sysctls": [{"name": "net.ipv4.ip_local_port_range", "value": "9 1"}]},`)
 	}
 	mayFail, limit, initsEnd := l.crashLoops && !a.paced, 10*time.Minute, time.Now().Add(initsEndAfter)
 	if mayFail {

@@ -49,7 +49,7 @@ func awaitServing(t *testing.T, c *cluster.Cluster, namespace string, pods int, 
 // timeLightPod returns how long one of a namespace of its own takes to be Ready.
 func (d *density) timeLightPod(t *testing.T, namespace string) time.Duration {
 	start := time.Now()
-	d.deploy(t, namespace, "light", 1, `"args": ["serve"], `+readinessProbe, "")
+	deploy(t, d.Cluster, namespace, "light", 1, `"args": ["serve"], `+readinessProbe, "")
 	await(t, "the light pod", func() error {
 		if pods := podsOf(t, d.Cluster, namespace); len(pods) == 0 || !isReady(pods[0]) {
 			return fmt.Errorf("it is not Ready")
@@ -93,7 +93,7 @@ func (d *density) jvmsRecover(t *testing.T) {
 
 func (d *density) lightPodPassesSpinners(t *testing.T) {
 	createNamespaces(t, d.Cluster, "spinners", "behind")
-	d.deploy(t, "spinners", "spin", 10, `"args": ["spin"], `+readinessProbe, "")
+	deploy(t, d.Cluster, "spinners", "spin", 10, `"args": ["spin"], `+readinessProbe, "")
 	await(t, "a spinner to be held", func() error { return metricExceeds(d.node, "sluice_containers_held", 0) })
 	t.Logf("a light pod behind 10 that spin and never get ready served after %v; target 15s", d.timeLightPod(t, "behind"))
 	d.emptyNamespace(t, "behind")

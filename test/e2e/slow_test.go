@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -34,6 +35,7 @@ exec /opt/cni/bin/loopback.real
 
 type clusterReport struct {
 	Verdict, Answer, Advice string
+	Paced                   bool
 	Warnings                []string
 	Causes                  []struct {
 		Kind, Name, Problem string
@@ -41,11 +43,14 @@ type clusterReport struct {
 	}
 	Pods []struct {
 		Name, State string
-		Stages      []struct {
-			Name  string
-			Exact bool
-		}
+		Stages      []stage
 	}
+}
+
+type stage struct {
+	Name    string
+	Exact   bool
+	Attempt int
 }
 
 type slowCluster struct {
@@ -72,6 +77,11 @@ func TestWhyPodsAreSlow(t *testing.T) {
 	t.Run("density is cut short", c.densityIsCutShort)
 	t.Run("a slow delegate", c.slowDelegate)
 	t.Run("a node short of CPU", c.shortOfCPU)
+	t.Run("a crash loop for lack of CPU", c.crashLoop)
+	t.Run("a program that hangs", c.hung)
+	t.Run("a container that runs out of memory", c.outOfMemory)
+	t.Run("a container that exits", c.exits)
+	t.Run("init containers that sleep", c.sleepingInit)
 	t.Run("a pod that cannot be scheduled", c.unschedulable)
 	t.Run("a missing image", c.missingImage)
 	t.Run("a slow readiness probe", c.slowProbe)
@@ -123,7 +133,7 @@ func (c slowCluster) healthy(t *testing.T) {
 		t.Errorf("the report is %+v", r)
 	}
 	for _, p := range r.Pods {
-		if recorded := strings.Contains(fmt.Sprint(p.Stages), "{bridge true}"); recorded != strings.HasPrefix(p.Name, "web-") {
+		if recorded := slices.Contains(p.Stages, stage{Name: "bridge", Exact: true}); recorded != strings.HasPrefix(p.Name, "web-") {
 			t.Errorf("%s has the stages %v", p.Name, p.Stages)
 		}
 	}

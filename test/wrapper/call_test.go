@@ -96,13 +96,24 @@ func (n *testNode) startRaw(command string, s sandbox, stdin []byte) *call {
 	if s.program == nil {
 		s.program = []string{wrapperPath()}
 	}
-	c := &call{t: n.t, name: fmt.Sprintf("%s %.40q", command, s.id), cmd: exec.Command(s.program[0], s.program[1:]...), done: make(chan struct{})}
-	c.cmd.Env = append([]string{
+	cmd := exec.Command(s.program[0], s.program[1:]...)
+	cmd.Env = append([]string{
 		"PATH=" + os.Getenv("PATH"), "CNI_PATH=" + rig.ToolDir() + ":" + rig.BinDir(),
 		"CNI_COMMAND=" + command, "CNI_CONTAINERID=" + s.id, "CNI_NETNS=" + s.netns, "CNI_IFNAME=" + cmp.Or(s.ifName, "eth0"),
 		fmt.Sprintf("CNI_ARGS=K8S_POD_NAMESPACE=%s;K8S_POD_NAME=%s;K8S_POD_UID=%s", cmp.Or(s.namespace, "shop"), s.id, cmp.Or(s.uid, "uid")),
 	}, s.env...)
-	c.cmd.Stdin, c.cmd.Stdout, c.cmd.Stderr = bytes.NewReader(stdin), &c.stdout, &c.stderr
+	cmd.Stdin = bytes.NewReader(stdin)
+	return n.launch(fmt.Sprintf("%s %.40q", command, s.id), cmd)
+}
+
+// launchAgain repeats a hook.
+func (n *testNode) launchAgain(c *call) *call {
+	return n.launch(c.name, &exec.Cmd{Path: c.cmd.Path, Args: c.cmd.Args, Env: c.cmd.Env})
+}
+
+func (n *testNode) launch(name string, cmd *exec.Cmd) *call {
+	c := &call{t: n.t, name: name, cmd: cmd, done: make(chan struct{})}
+	c.cmd.Stdout, c.cmd.Stderr = &c.stdout, &c.stderr
 	start := time.Now()
 	if err := n.Do(c.cmd.Start); err != nil {
 		panic(err)

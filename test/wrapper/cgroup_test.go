@@ -47,6 +47,19 @@ func hierarchies(t *testing.T, controller string) (found []hierarchy) {
 	return found
 }
 
+// passingDown returns the nearest cgroup of version 2 above ours that passes a controller
+// down. One that has processes, as ours does, passes none.
+func passingDown(t *testing.T, h hierarchy, controller string) string {
+	t.Helper()
+	for parent := h.own; ; parent = filepath.Dir(parent) {
+		if passed, _ := os.ReadFile(parent + "/cgroup.subtree_control"); slices.Contains(strings.Fields(string(passed)), controller) {
+			return parent
+		} else if parent == h.top {
+			t.Fatalf("no cgroup above this process passes the %s controller down", controller)
+		}
+	}
+}
+
 // janitorScript outlives the test, however that ends, to remove its cgroups: the one thing
 // that does not go with a node's namespaces.
 const janitorScript = `cat >/dev/null

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,11 +22,12 @@ import (
 // The test plays the kubelet and the runtime.
 type pacedNode struct {
 	*testNode
-	top   string // the folder of its top cgroup
-	spell spelling
-	hint  bool // the runtime sends cgroupPath
-	keys  object
-	pods  int
+	top        string // the folder of its top cgroup
+	machineDir string // and that cgroup's folder on the machine
+	spell      spelling
+	hint       bool // the runtime sends cgroupPath
+	keys       object
+	pods       int
 }
 
 // A spelling names a pod's cgroup, and gives what the runtime would send as cgroupPath.
@@ -59,7 +61,7 @@ func newPacedNode(t *testing.T) *pacedNode { return newPacedNodeIn(t, hierarchie
 func newPacedNodeIn(t *testing.T, h hierarchy) *pacedNode {
 	t.Helper()
 	dir := tempCgroup(t, h.own)
-	n := &pacedNode{testNode: newNode(t, cgroupMount), spell: cgroupfs, hint: true, keys: object{"maxStarting": 1}}
+	n := &pacedNode{testNode: newNode(t, cgroupMount), machineDir: dir, spell: cgroupfs, hint: true, keys: object{"maxStarting": 1}}
 	n.top = n.showCgroups(h, dir)
 	n.setIdle(0)
 	return n
@@ -67,11 +69,12 @@ func newPacedNodeIn(t *testing.T, h hierarchy) *pacedNode {
 
 type pacedPod struct {
 	sandbox
-	dir  string // of its cgroup, in the node
-	keys object
+	dir    string // of its cgroup, in the node
+	parent string // the runtime's name for that
+	keys   object
 }
 
-// pod makes a pod's cgroup, as the kubelet does before there is a sandbox.
+// pod makes a pod's cgroup, as the kubelet does before there is a sandbox. The pod has no probe.
 func (n *pacedNode) pod(namespace, class string) pacedPod {
 	n.t.Helper()
 	n.pods++
@@ -81,9 +84,20 @@ func (n *pacedNode) pod(namespace, class string) pacedPod {
 	if n.hint {
 		p.keys = with(p.keys, object{"runtimeConfig": object{"cgroupPath": hint}})
 	}
-	p.dir = n.top + cgroup
+	p.dir, p.parent = n.top+cgroup, hint
 	n.must(os.MkdirAll(n.Path(p.dir+"/container"), 0o755))
+	n.describe(p, object{"known": true})
 	return p
+}
+
+const factsDir = "/var/lib/sluice/pods.v1"
+
+// describe says what the agent has learnt of a pod from the API server.
+func (n *pacedNode) describe(p pacedPod, facts object) {
+	n.t.Helper()
+	n.must(os.MkdirAll(n.Path(factsDir), 0o755))
+	n.write(factsDir+"/.new", marshal(facts))
+	n.must(os.Rename(n.Path(factsDir+"/.new"), n.Path(factsDir+"/"+p.uid)))
 }
 
 func (n *pacedNode) shopPod() pacedPod { return n.pod("shop", "burstable") }
@@ -137,21 +151,31 @@ func (n *pacedNode) spin(p pacedPod) (stop func()) {
 	n.t.Helper()
 	line := append(inCgroup(p.dir+"/container"), "sh", "-c", "while :; do :; done")
 	cmd := exec.Command(line[0], line[1:]...)
+	before := n.usedMs(p)
 	n.must(n.Do(cmd.Start))
 	stop = func() { _, _ = cmd.Process.Kill(), cmd.Wait() }
 	n.t.Cleanup(stop)
+	n.awaitBusy(p, before)
+	return stop
+}
+
+func (n *pacedNode) usedMs(p pacedPod) int64 {
+	var ns, us int64
+	v1, _ := os.ReadFile(n.Path(p.dir + "/cpuacct.usage"))
+	v2, _ := os.ReadFile(n.Path(p.dir + "/cpu.stat"))
+	_, _ = fmt.Sscan(string(v1), &ns)
+	_, _ = fmt.Sscanf(string(v2), "usage_usec %d", &us)
+	return max(ns/1e6, us/1e3)
+}
+
+func (n *pacedNode) awaitBusy(p pacedPod, beforeMs int64) {
+	n.t.Helper()
 	rig.Eventually(n.t, p.id+" to use the CPU", func() error {
-		var ns, us int64
-		v1, _ := os.ReadFile(n.Path(p.dir + "/cpuacct.usage"))
-		v2, _ := os.ReadFile(n.Path(p.dir + "/cpu.stat"))
-		_, _ = fmt.Sscan(string(v1), &ns)
-		_, _ = fmt.Sscanf(string(v2), "usage_usec %d", &us)
-		if ms := max(ns/1e6, us/1e3); ms < 200 {
+		if ms := n.usedMs(p) - beforeMs; ms < 250 {
 			return fmt.Errorf("it has used %d ms", ms)
 		}
 		return nil
 	})
-	return stop
 }
 
 // holdsTheNext shows that a pod on which prepare has acted holds up the next one, for a
@@ -210,20 +234,38 @@ func (c *call) headsTheLine() bool {
 
 type status struct {
 	Workers, MaxStarting, Running, Waiting, Pacing int
-	Calls                                          []struct{ State, ContainerID string }
+	Calls                                          []struct {
+		State, ContainerID string
+		StateMs            int
+	}
+}
+
+const confDir = "/run/net.d"
+
+func (n *testNode) writeConfig(keys object) {
+	n.t.Helper()
+	n.must(os.MkdirAll(n.Path(confDir), 0o755))
+	n.write(confDir+"/00-pods.conflist", marshal(object{"cniVersion": "1.0.0", "name": "pods", "plugins": []object{wrap(keys, puppet("a", nil))}}))
+}
+
+// awaitQuietConfig outlasts the second for which a write in the config folder sends held ADDs on.
+func (n *testNode) awaitQuietConfig() { time.Sleep(1100 * time.Millisecond) }
+
+func (n *testNode) askStatus(flags ...string) string {
+	// Whether it finds the node healthy is for test/ctl.
+	out, _ := n.Run(rig.Context(n.t), filepath.Join(rig.BinDir(), "sluicectl"), append([]string{"status", "--conf-dir", confDir}, flags...)...)
+	return out
+}
+
+func (n *testNode) readStatus() (s status) {
+	n.t.Helper()
+	n.must(json.Unmarshal([]byte(n.askStatus("--json")), &s))
+	return s
 }
 
 // status asks sluicectl, on a node whose config has these keys.
 func (n *testNode) status(keys object) (s status, text string) {
 	n.t.Helper()
-	const dir = "/run/net.d"
-	n.must(os.MkdirAll(n.Path(dir), 0o755))
-	n.write(dir+"/00-pods.conflist", marshal(object{"cniVersion": "1.0.0", "name": "pods", "plugins": []object{wrap(keys, puppet("a", nil))}}))
-	ask := func(flags ...string) string {
-		// Whether it finds the node healthy is for test/ctl.
-		out, _ := n.Run(rig.Context(n.t), filepath.Join(rig.BinDir(), "sluicectl"), append([]string{"status", "--conf-dir", dir}, flags...)...)
-		return out
-	}
-	n.must(json.Unmarshal([]byte(ask("--json")), &s))
-	return s, ask()
+	n.writeConfig(keys)
+	return n.readStatus(), n.askStatus()
 }

@@ -7,13 +7,18 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
 )
 
-var runFiles = []string{"calls.v1", "pace.v1", "profiles.v1", "queue.v1", "sandboxes.v1", "starting.v1"}
+// runFiles are those of the ADDs of pods with no probe. turnFiles come with services.
+var (
+	runFiles  = []string{"calls.v1", "pace.v1", "profiles.v1", "queue.v1", "sandboxes.v1", "shell.v1", "starting.v1"}
+	turnFiles = []string{"nri.v1", "startups.v1", "turns.v1", "workloads.v1"}
+)
 
 // list returns the names in a folder of the node, and the bytes in its files.
 func (n *testNode) list(dir string) (names []string, size int64) {
@@ -71,7 +76,7 @@ func (n *testNode) putJunk(put func(path string) error) {
 	n.t.Helper()
 	n.write("/run/precious", []byte("untouched"))
 	n.must(os.Mkdir(n.Path(runDir), 0o700))
-	for _, file := range append([]string{"stranger"}, runFiles...) {
+	for _, file := range slices.Concat([]string{"stranger"}, runFiles, turnFiles) {
 		n.must(put(n.Path(filepath.Join(runDir, file))))
 	}
 	n.t.Cleanup(func() {

@@ -149,14 +149,7 @@ func TestCgroupMemoryOfTheRuntimeIsNotExhausted(t *testing.T) {
 	parent, limitFile, eventsFile := h.own, "memory.limit_in_bytes", "memory.oom_control"
 	if h.version == 2 {
 		limitFile, eventsFile = "memory.max", "memory.events"
-		// A cgroup that has processes, as ours does, passes no controller down.
-		for ; ; parent = filepath.Dir(parent) {
-			if passed, _ := os.ReadFile(parent + "/cgroup.subtree_control"); slices.Contains(strings.Fields(string(passed)), "memory") {
-				break
-			} else if parent == h.top {
-				t.Fatal("no cgroup above this process passes the memory controller down")
-			}
-		}
+		parent = passingDown(t, h, "memory")
 	}
 	dir := tempCgroup(t, parent)
 	n := newNode(t, cgroupMount)

@@ -22,13 +22,13 @@ func TestParse(t *testing.T) {
 	for entry, want := range map[string]Config{
 		`{"delegates":[{"type":"a"}],"workers":null,"unknown":1}`: {
 			Delegates: []Delegate{{Type: "a"}}, Workers: DefaultWorkers(), AutoWorkers: true, Pace: true,
-			QueueTimeout: time.Minute, DelegateTimeout: 90 * time.Second, DeleteTimeout: 30 * time.Second,
+			StartTimeout: 2 * time.Minute, QueueTimeout: time.Minute, DelegateTimeout: 90 * time.Second, DeleteTimeout: 30 * time.Second,
 			RunDir: "/run/sluice", LogFile: "/var/log/sluice/timing.jsonl", LogMaxBytes: 10 << 20, LogMaxFiles: 3,
 			CriticalNamespaces: cni.Globs{"kube-system"},
 		},
 		everyKey: {
 			Delegates: []Delegate{{Type: "a", Capabilities: ips}}, Capabilities: ips, Workers: 2, MaxStarting: 3,
-			QueueTimeout: time.Second, DelegateTimeout: 2 * time.Second, DeleteTimeout: 3 * time.Second,
+			StartTimeout: 2 * time.Minute, QueueTimeout: time.Second, DelegateTimeout: 2 * time.Second, DeleteTimeout: 3 * time.Second,
 			RunDir: "/a", LogFile: "/b", LogMaxBytes: 2048, LogMaxFiles: 5, MaxClass: map[string]qos.Class{"trial-*": qos.BestEffort},
 		},
 	} {

@@ -83,7 +83,7 @@ func (v *view) create(c Creation) (answer Answer) {
 }
 
 // lineIsFull reports whether a hook might not get its turn in time. It would then have to let its
-// container start all the same. The last quarter of the line is kept for lanes that have nobody in it.
+// container start all the same. The last sixth of the line is kept for lanes that have nobody in it.
 func (v *view) lineIsFull(a applicant, lane uint64, maxHold time.Duration) bool {
 	var work time.Duration
 	limit := maxHold
@@ -92,7 +92,7 @@ func (v *view) lineIsFull(a applicant, lane uint64, maxHold time.Duration) bool 
 			w.Guess = h.cost(a.facts)
 		}
 		if work += w.Guess; w.Lane == lane {
-			limit = maxHold * 3 / 4
+			limit = maxHold * 5 / 6
 		}
 	}
 	places := a.maxStarting(v.Table)

@@ -60,8 +60,8 @@ func TestEachCauseIsNamed(t *testing.T) {
 		"a slow delegate": {ran(9, 9, 9), []timing.Record{added(1, 8000)}, "ready: volumes 0.5, bridge 8, sandbox 0.5", report.Delegate,
 			"The pod shop/web on the node a spent 8.00 s in the network, in the delegate bridge"},
 		"a slow delegate on a busy node": {ran(9, 9, 9), []timing.Record{asleep}, "ready: volumes 0.5, bridge 8, sandbox 0.5", report.Delegate, "short of CPU too"},
-		"no CPU":                         {ran(9, 12, 12), []timing.Record{starved}, "ready: volumes 3.5, bridge 1, sandbox 4.5, containers 3", CPU, "20.0 threads"},
-		"paced":                          {ran(10, 10, 10), []timing.Record{held}, "ready: volumes 0.5, pace 9, bridge 0.1, sandbox 0.4", CPU, "Spread the pods"},
+		"no CPU":                         {func(f *Facts) { ran(9, 12, 12)(f); f.NodeWaits = []CPUWait{{at(0), at(12), 0.9}} }, []timing.Record{starved}, "ready: volumes 3.5, bridge 1, sandbox 4.5, containers 3", CPU, "20.0 threads"},
+		"paced":                          {ran(10, 10, 10), []timing.Record{held}, "ready: volumes 0.5, pace 9, bridge 0.1, sandbox 0.4", report.Pace, "spread the pods"},
 		"unschedulable": {func(f *Facts) { *f = Facts{Created: at(0), Problems: problem(Scheduling, "Insufficient cpu")} }, nil,
 			"starting: scheduling 59.5", Scheduling, "Insufficient cpu"},
 		"a dead kubelet":   {func(f *Facts) { f.PickedUp = time.Time{} }, nil, "starting: kubelet 59.5", Kubelet, "node is Ready"},
@@ -147,6 +147,12 @@ func TestAnyFactsGiveATimeline(t *testing.T) {
 		f := Facts{
 			Node: []string{"", "a", "a"}[random.IntN(3)], OtherNetworks: random.IntN(2) == 0, Over: random.IntN(2) == 0, Created: at(0),
 			Scheduled: some(), PickedUp: some(), Attached: some(), SandboxRan: some(), Pulls: []Span{{at(3), some()}}, Started: some(), Ready: some(),
+		}
+		if f.Inits = []Span{{at(2), some()}}; random.IntN(2) == 0 {
+			f.Attempts = []Attempt{{Number: 1 + random.IntN(3), From: at(float64(random.IntN(20))), To: at(float64(20 + random.IntN(60)))}}
+		}
+		if random.IntN(4) == 0 {
+			f.Call = &Call{Command: []string{"ADD", timing.Start}[random.IntN(2)], State: []string{pacing, "running"}[random.IntN(2)], Started: at(float64(random.IntN(80))), Since: some()}
 		}
 		var adds []timing.Record
 		for range random.IntN(4) {
