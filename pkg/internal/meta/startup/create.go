@@ -26,7 +26,8 @@ type waiter struct {
 // endWait returns the pod's waiter, or the zero one.
 func (v *view) endWait(uid string) (ended waiter) {
 	if i := slices.IndexFunc(v.Waiters, func(w waiter) bool { return w.Pod == uid }); i >= 0 {
-		ended, v.Waiters = v.Waiters[i], slices.Delete(v.Waiters, i, i+1)
+		ended = v.Waiters[i]
+		v.Waiters = slices.Delete(v.Waiters, i, i+1)
 	}
 	return ended
 }
