@@ -21,6 +21,9 @@ const pollEvery = 25 * time.Millisecond
 // reserveFor is how long the CPU that a pod is about to use does not count as spare.
 const reserveFor = 1500 * time.Millisecond
 
+// negligible is the share of a CPU that even a full node leaves idle. It must not add up to room for a pod.
+const negligible = 0.1
+
 // stalledAfter is how long the same pods must have had all the places before one more may pass them.
 const stalledAfter = 8 * time.Second
 
@@ -36,7 +39,8 @@ func (t Table) Wait(ctx context.Context, p Pod) (admitted bool) {
 			v.look()
 			a := v.applicant(p)
 			ahead := v.ahead(a)
-			spare += max(0, meter.Spare()-time.Duration(v.reserved(ahead)*float64(since(last, v.now))))
+			elapsed := float64(since(last, v.now))
+			spare = max(0, spare-time.Duration(negligible*elapsed)) + max(0, meter.Spare()-time.Duration(v.reserved(ahead)*elapsed))
 			last = v.now
 			// The extra place is not one of those that the line waits for, or a stream of others could keep it waiting.
 			inLine := len(slices.DeleteFunc(ahead, func(t turn) bool { return t.Extra }))
