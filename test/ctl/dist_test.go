@@ -56,7 +56,7 @@ func TestDistFiles(t *testing.T) {
 				t.Errorf("%s: a package lacks %s: %v", arch, path, err)
 			}
 		}
-		for _, name := range []string{"sluice", "sluice-ovs", "sluicectl", "sluice-agent", "sluice-standin"} {
+		for _, name := range []string{"sluice", "sluice-ovs", "sluicectl", "sluice-agent", "sluice-nri", "sluice-standin"} {
 			outside(t, dir, "cmp", name, "usr/lib/sluice/"+name)
 			program, err := elf.Open(filepath.Join(dir, name))
 			if err != nil {

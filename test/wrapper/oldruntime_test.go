@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/containerd/nri/pkg/adaptation"
 	validator "github.com/containerd/nri/plugins/default-validator"
@@ -106,9 +107,9 @@ func TestAnOldContainerdIsGivenNoHook(t *testing.T) {
 	n := startRuntime(newPacedNode(t), oldContainerd, nil)
 	n.awaitPacing("before containerd 2.3.2")
 	n.awaitQuietConfig()
-	first, restarted := n.create(n.service("shop")), n.service("shop")
+	first := n.create(n.service("shop"))
 	calm := first.spins()
-	n.create(restarted).isRefused()
+	n.create(n.service("shop")).isRefused()
 	fresh := n.service("shop")
 	held := n.addIsHeld(fresh)
 	calm()
@@ -116,6 +117,43 @@ func TestAnOldContainerdIsGivenNoHook(t *testing.T) {
 	// The turn that its ADD got is its container's too.
 	if c := n.create(fresh); c.refusal != nil || c.hook != nil || first.hook != nil {
 		t.Errorf("the refusal is %v, and the hooks are %v and %v", c.refusal, first.hook, c.hook)
+	}
+}
+
+// The kubelet doubles its back-off each time.
+func TestARestartIsSentBackOnlyIfItMightBeKilled(t *testing.T) {
+	t.Parallel()
+	n := startRuntime(newPacedNode(t), oldContainerd, nil)
+	n.create(n.service("shop"), restarted).spins()
+	n.create(n.service("shop"), restarted).spins()
+	n.create(n.service("shop"), restarted).isRefused()
+	unkillable := n.service("shop")
+	n.describe(unkillable, with(probed, object{"killAfter": 0}))
+	n.create(unkillable, restarted).isNotHeld("a restart that no probe kills")
+}
+
+func TestAServiceIsNotTakenForLightBeforeItHasRun(t *testing.T) {
+	t.Parallel()
+	for name, meanwhile := range map[string]func(*runtimeNode, pacedPod){
+		"a slow pull":                   func(*runtimeNode, pacedPod) {},
+		"an init container that sleeps": func(n *runtimeNode, p pacedPod) { n.create(p, named("init")).runs() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := startRuntime(newPacedNode(t), oldContainerd, nil)
+			n.awaitQuietConfig()
+			first, next := n.service("shop"), n.service("shop")
+			n.describe(first, with(probed, object{"inits": []string{"init"}}))
+			n.add(first)
+			meanwhile(n, first)
+			time.Sleep(7 * time.Second) // for which it is quiet, and after which it is judged
+			// No time passes between these on a real node. Here the first may calm down, so a later one must be refused.
+			n.create(first)
+			for i := 0; n.create(next).refusal == nil; i++ {
+				if next = n.service("shop"); i == 10 {
+					t.Fatal("the whole burst was let in")
+				}
+			}
+		})
 	}
 }
 

@@ -112,6 +112,7 @@ type container struct {
 	pod     pacedPod
 	sandbox *api.PodSandbox
 	spec    *api.Container
+	broken  bool // runc fails before it comes to the hook
 	refusal error
 	hook    *call // nil if it has none
 }
@@ -130,6 +131,12 @@ func (n *runtimeNode) create(p pacedPod, changes ...func(*container)) *container
 	}
 	var answer *api.CreateContainerResponse
 	answer, c.refusal = n.runtime.CreateContainer(rig.Context(n.t), &api.CreateContainerRequest{Pod: c.sandbox, Container: c.spec})
+	if c.refusal == nil {
+		n.must(n.runtime.PostCreateContainer(rig.Context(n.t), &api.PostCreateContainerRequest{Pod: c.sandbox, Container: c.spec}))
+	}
+	if c.broken {
+		return c
+	}
 	for _, h := range answer.GetAdjust().GetHooks().GetCreateRuntime() {
 		cmd := &exec.Cmd{Path: h.Path, Args: h.Args, Env: h.Env}
 		c.hook = n.launch("the hook of "+p.id, cmd)
@@ -138,6 +145,12 @@ func (n *runtimeNode) create(p pacedPod, changes ...func(*container)) *container
 }
 
 func named(name string) func(*container) { return func(c *container) { c.spec.Name = name } }
+
+func broken(c *container) { c.broken = true }
+
+func restarted(c *container) {
+	c.spec.Annotations = map[string]string{"io.kubernetes.container.restartCount": "1"}
+}
 
 // awaitHook returns once the container may run.
 func (c *container) awaitHook() {

@@ -201,6 +201,25 @@ func TestALineTooLongForTheRuntimeFailsNoContainer(t *testing.T) {
 	n.create(refused.pod).isHeld()
 }
 
+func TestContainersThatCannotStartHoldUpNobody(t *testing.T) {
+	t.Parallel()
+	n := newRuntimeNode(t, object{"queueTimeout": "10s"})
+	for _, namespace := range []string{"one", "two", "three"} { // which fill the line
+		p := n.service(namespace)
+		n.create(p, broken)
+		n.create(p, broken)
+	}
+	var next *container
+	for began := time.Now(); next == nil || next.refusal != nil; time.Sleep(time.Second) {
+		if next = n.create(n.service("shop")); time.Since(began) > 100*time.Second {
+			t.Fatalf("on an idle node: %v", next.refusal)
+		}
+	}
+	if next.isNotHeld("a container on an idle node"); next.hook == nil {
+		t.Error("the runtime is taken to forbid hooks")
+	}
+}
+
 func TestAHeldContainerOfADeletedPodIsNotStarted(t *testing.T) {
 	t.Parallel()
 	n := newRuntimeNode(t, nil)

@@ -2,6 +2,7 @@ package install
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -132,6 +133,10 @@ func (c *Change) make() error {
 	default:
 		if err := os.MkdirAll(filepath.Dir(c.Path), 0o755); err != nil {
 			return err
+		}
+		if c.Path == nrifiles.Program {
+			// containerd does not start if it finds an executable there with a name like a temporary file's.
+			return cmp.Or(atomicfile.Write(c.Path, c.data, 0o644), os.Chmod(c.Path, c.mode))
 		}
 		return atomicfile.Write(c.Path, c.data, c.mode)
 	}

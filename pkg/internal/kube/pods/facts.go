@@ -31,7 +31,7 @@ func factsOf(p *corev1.Pod) podfacts.Facts {
 		RunsOnce: p.Spec.RestartPolicy == corev1.RestartPolicyNever, SaysReady: true,
 	}
 	if len(p.Spec.Containers) > 0 {
-		f.First = p.Spec.Containers[0].Name
+		f.First, f.Last = p.Spec.Containers[0].Name, p.Spec.Containers[len(p.Spec.Containers)-1].Name
 	}
 	lasting := slices.Clone(p.Spec.Containers)
 	for _, c := range p.Spec.InitContainers {

@@ -34,17 +34,17 @@ func TestFacts(t *testing.T) {
 		pod  string
 		want podfacts.Facts
 	}{
-		"no probe": {`spec: {containers: [{name: web}]}`, podfacts.Facts{First: "web"}},
+		"no probe": {`spec: {containers: [{name: web}]}`, podfacts.Facts{First: "web", Last: "web"}},
 		"only a liveness probe, which does not say when it is ready": {
-			`spec: {containers: [{name: web, ` + liveness + `}]}`, podfacts.Facts{First: "web", Probed: true, KillAfter: 35 * time.Second}},
+			`spec: {containers: [{name: web, ` + liveness + `}]}`, podfacts.Facts{First: "web", Last: "web", Probed: true, KillAfter: 35 * time.Second}},
 		"a startup probe comes before liveness": {
 			`{spec: {containers: [{name: web, startupProbe: {periodSeconds: 10, failureThreshold: 30}, ` + liveness + `}]},
 			  status: {containerStatuses: [{name: web, started: true, ` + running + `}]}}`,
-			podfacts.Facts{First: "web", Probed: true, SaysReady: true, KillAfter: 300 * time.Second, ReadyFrom: 42}},
+			podfacts.Facts{First: "web", Last: "web", Probed: true, SaysReady: true, KillAfter: 300 * time.Second, ReadyFrom: 42}},
 		"ready, but for its sidecar": {
 			`{spec: {initContainers: [{name: setup}, {name: proxy, restartPolicy: Always, readinessProbe: {}}], containers: [{name: web, readinessProbe: {}}]},
 			  status: {containerStatuses: [{name: web, ready: true, ` + running + `}], initContainerStatuses: [{name: proxy, started: true, ` + running + `}]}}`,
-			podfacts.Facts{First: "web", Inits: []string{"setup"}, Probed: true, SaysReady: true}},
+			podfacts.Facts{First: "web", Last: "web", Inits: []string{"setup"}, Probed: true, SaysReady: true}},
 		"a critical job": {`spec: {priorityClassName: system-cluster-critical, restartPolicy: Never}`, podfacts.Facts{Critical: true, RunsOnce: true}},
 		"annotated":      {`metadata: {annotations: {sluice-cni.github.io/pace: "off"}}`, podfacts.Facts{PaceOff: true}},
 		"deleted":        {`metadata: {deletionTimestamp: "1970-01-01T00:00:42Z"}`, podfacts.Facts{Deleted: true}},

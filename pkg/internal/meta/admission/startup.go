@@ -23,6 +23,7 @@ var (
 func HoldContainer(ctx context.Context, r Request) (time.Duration, error) {
 	p := &Pass{req: r, start: time.Now(), ticket: takeTicket(r, sandboxKeys{})}
 	defer p.ticket.release()
+	defer r.Pacing.Table.Ask(r.Pacing.Pod.UID).Release()
 	maxHold := startup.MaxHold(r.Limit)
 	ctx, cancel := context.WithTimeout(ctx, maxHold)
 	defer cancel()
@@ -55,7 +56,7 @@ func (p *Pass) awaitTurnInADD(ctx context.Context) error {
 	if needless() {
 		return nil
 	}
-	if p.turn = pacing.Table.BeginADD(pacing.Pod.UID); pacing.Exempt {
+	if p.turn = pacing.Table.Ask(pacing.Pod.UID); pacing.Exempt {
 		p.takeTurn()
 		return nil
 	}

@@ -33,9 +33,10 @@ type Options struct {
 	Config func() *config.Config
 	// BinDir lists the folders that may have the sluice plugin, as this process sees them.
 	BinDir string
-	// InPod says that those are mounts, which have other paths on the node.
-	InPod bool
-	Log   *slog.Logger
+	// InPod says that those are mounts, which have other paths on the node. PodUID is then that pod's.
+	InPod  bool
+	PodUID string
+	Log    *slog.Logger
 }
 
 func (o Options) pacing() *config.Config {

@@ -27,9 +27,12 @@ const (
 	lookWhileIdle     = time.Second
 )
 
-// maxMisses is how many hooks may fail to run, before any has, until no more are added. The runtime's
-// validator may forbid them, and then a container with one is never created.
-const maxMisses = 2
+// The runtime's validator may forbid hooks, and then a container with one is never created. So until
+// one has run, no more are added once maxMisses have not, for missesCountFor.
+const (
+	maxMisses      = 2
+	missesCountFor = 10 * time.Minute
+)
 
 // nodeCriticalScore is the OOM score that the kubelet gives guaranteed pods, and those of the
 // priority class system-node-critical.
@@ -40,14 +43,15 @@ type plugin struct {
 	Options
 	wake chan struct{}
 
-	mu      sync.Mutex
-	runtime string
-	blocks  string // what a waiting hook would block
-	synced  bool
-	program program
-	hookRan bool
-	misses  int
-	hooked  map[string]bool // the IDs of those that have a hook, until one has run
+	mu       sync.Mutex
+	runtime  string
+	blocks   string // what a waiting hook would block
+	synced   bool
+	program  program
+	hookRan  bool
+	misses   int
+	lastMiss time.Time
+	hooked   map[string]bool // the IDs of those that have a hook, until one has run
 
 	announced announcement
 	lock      lockfile.File
@@ -67,10 +71,10 @@ func (p *plugin) Configure(_ context.Context, _, name, version string) (api.Even
 }
 
 // Synchronize is given all that runs on the node, once.
-func (p *plugin) Synchronize(_ context.Context, _ []*api.PodSandbox, containers []*api.Container) ([]*api.ContainerUpdate, error) {
+func (p *plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, containers []*api.Container) ([]*api.ContainerUpdate, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.program = findProgram(p.Options, containers)
+	p.program = findProgram(p.Options, pods, containers)
 	p.synced = true
 	p.nudge()
 	return nil, nil
@@ -88,15 +92,18 @@ func (p *plugin) noHooks() string {
 	switch {
 	case p.blocks != "":
 		return p.blocks
-	case p.InPod && podcgroup.All() == "":
-		return "the agent does not see the node's cgroups: apply this release's manifests"
+	case p.InPod && (p.PodUID == "" || podcgroup.All() == ""):
+		return "the agent lacks POD_UID, or does not see the node's cgroups: apply this release's manifests"
 	case !p.program.isThere():
 		return fmt.Sprintf("the hook's program, %s, is not in %s", config.Type, p.BinDir)
-	case !p.hookRan && p.misses >= maxMisses:
+	case !p.hookRan && p.misses >= maxMisses && time.Since(p.lastMiss) < missesCountFor:
 		return "the runtime does not run our hook: see whether its NRI validator rejects hooks, then restart it"
 	}
 	return ""
 }
+
+// noteMiss needs the mutex.
+func (p *plugin) noteMiss() { p.misses, p.lastMiss = p.misses+1, time.Now() }
 
 // watch keeps the announcement and the table up to date, until ctx ends.
 func (p *plugin) watch(ctx context.Context) {
@@ -161,6 +168,12 @@ func (p *plugin) jobOf(pod *api.PodSandbox, c *api.Container) (hook.Job, podfact
 // decided is the annotation by which a second plugin of ours, such as the agent's beside sluice-nri, leaves a container alone.
 const decided = "sluice-cni.github.io/paced"
 
+// What the kubelet and the Job controller put on a container and a pod.
+const (
+	restartCount = "io.kubernetes.container.restartCount"
+	jobName      = "batch.kubernetes.io/job-name"
+)
+
 // CreateContainer returns an error to refuse the container.
 func (p *plugin) CreateContainer(_ context.Context, pod *api.PodSandbox, c *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
 	began := time.Now()
@@ -171,14 +184,15 @@ func (p *plugin) CreateContainer(_ context.Context, pod *api.PodSandbox, c *api.
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	defer p.nudge()
-	creation := startup.Creation{Pod: job.Pacing.Pod, Class: job.Class.String(), Exempt: job.Pacing.Exempt}
+	creation := startup.Creation{Pod: job.Pacing.Pod, Class: job.Class.String(), Exempt: job.Pacing.Exempt, Restart: cmp.Or(c.GetAnnotations()[restartCount], "0") != "0"}
 	// A start that is cut short, as by a restart of the kubelet, fails its container. For a pod that runs once, that is final.
-	if p.noHooks() == "" && !facts.RunsOnce && slices.Contains(runcHandlers, pod.GetRuntimeHandler()) {
+	runsOnce := facts.RunsOnce || !facts.Known && pod.GetLabels()[jobName] != ""
+	if p.noHooks() == "" && !runsOnce && slices.Contains(runcHandlers, pod.GetRuntimeHandler()) {
 		creation.MaxHold = startup.MaxHold(job.QueueTimeout)
 	}
 	answer := job.Pacing.Table.Create(creation)
 	if answer.Again {
-		p.misses++
+		p.noteMiss()
 	}
 	if answer.Refuse {
 		err := fmt.Errorf(startup.NothingWrong+"Sluice has %s to start first, so that none is starved of CPU, and the kubelet will try again",
@@ -197,6 +211,14 @@ func (p *plugin) CreateContainer(_ context.Context, pod *api.PodSandbox, c *api.
 	return adjust, nil, nil
 }
 
+// PostCreateContainer never returns an error.
+func (p *plugin) PostCreateContainer(_ context.Context, pod *api.PodSandbox, _ *api.Container) error {
+	if settings := p.pacing(); settings != nil {
+		admission.TableOf(settings).Created(pod.GetUid())
+	}
+	return nil
+}
+
 // PostStartContainer never returns an error.
 func (p *plugin) PostStartContainer(_ context.Context, pod *api.PodSandbox, c *api.Container) error {
 	settings := p.pacing()
@@ -207,7 +229,7 @@ func (p *plugin) PostStartContainer(_ context.Context, pod *api.PodSandbox, c *a
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if missed {
-		p.misses++
+		p.noteMiss()
 	} else if p.hooked[c.GetId()] {
 		p.hookRan, p.hooked = true, nil
 	}

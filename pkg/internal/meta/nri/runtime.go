@@ -34,7 +34,8 @@ var runcHandlers = []string{"", "runc", "crun", "nvidia"}
 type program struct{ here, onNode string }
 
 // findProgram looks in the folders. From a pod, it takes their paths on the node from the agent's own mounts.
-func findProgram(o Options, containers []*api.Container) program {
+// The runtime runs the hook as root, so no other pod may have a say in that.
+func findProgram(o Options, pods []*api.PodSandbox, containers []*api.Container) program {
 	dirs := filepath.SplitList(o.BinDir)
 	if len(dirs) == 0 {
 		return program{}
@@ -46,7 +47,8 @@ func findProgram(o Options, containers []*api.Container) program {
 		return program{here, here}
 	}
 	for _, c := range containers {
-		if c.GetState() == api.ContainerState_CONTAINER_STOPPED || !slices.Equal(c.GetArgs(), os.Args) {
+		ours := func(p *api.PodSandbox) bool { return p.GetId() == c.GetPodSandboxId() && p.GetUid() == o.PodUID }
+		if o.PodUID == "" || !slices.Equal(c.GetArgs(), os.Args) || !slices.ContainsFunc(pods, ours) {
 			continue
 		}
 		for _, m := range c.GetMounts() {

@@ -29,6 +29,7 @@ type Facts struct {
 	RunsOnce bool `json:"runsOnce,omitempty"` // a container that fails to start is not tried again
 
 	First string   `json:"first,omitempty"` // its first container after the init containers
+	Last  string   `json:"last,omitempty"`
 	Inits []string `json:"inits,omitempty"` // its init containers, but for sidecars
 
 	Probed    bool `json:"probed,omitempty"`    // it has a probe of any kind

@@ -29,7 +29,8 @@ func workloadOf(namespace, pod, container string) uint64 {
 type history struct {
 	known   bool
 	cpu     time.Duration
-	took    time.Duration // until it calmed down; 0 if none has been seen to
+	took    time.Duration // a place, until it calmed down; 0 if none has been seen to
+	late    bool          // it is not known, since a pod's container did not follow its ADD, as when an image is missing
 	endless bool          // one was still busy at startTimeout
 	wasted  time.Duration // the CPU time of those that never got ready, since the last that did
 }
@@ -42,7 +43,7 @@ func (h *history) finished(t *turn) {
 	switch {
 	case t.Container == "": // nothing ran
 	case !t.Unwatched || t.Used < lightCPU:
-		*h = history{known: true, cpu: t.Used, took: since(t.Began, t.LastBusy)}
+		*h = history{known: true, cpu: t.Used, took: t.Took}
 	case h.light():
 		*h = history{}
 	}
@@ -55,9 +56,9 @@ func (h *history) atLeast(t *turn) {
 		*h = history{}
 	case t.Unwatched:
 	case h.light() || !h.known:
-		h.known, h.cpu, h.took = true, t.Used, 0
+		h.known, h.late, h.cpu, h.took = true, false, t.Used, 0
 	case !t.Busy && h.took == 0:
-		h.cpu, h.took = t.Used, since(t.Began, t.LastBusy)
+		h.cpu, h.took = t.Used, t.Took
 	}
 }
 
@@ -116,22 +117,29 @@ func readHistory(f lockfile.File, workload uint64) history {
 	if _, ok := cell.Decode(data[:n], &key, &state, &cpu, &took, &wasted); !ok || uint64(key) != workload {
 		return history{}
 	}
-	return history{state >= isKnown, time.Duration(cpu), time.Duration(took), state == isEndless, time.Duration(wasted)}
+	return history{
+		known: state >= isKnown, late: state == isLate, endless: state == isEndless,
+		cpu: time.Duration(cpu), took: time.Duration(took), wasted: time.Duration(wasted),
+	}
 }
 
 // The states of a stored history.
 const (
 	isUnknown = iota
+	isLate
 	isKnown
 	isEndless
 )
 
 func writeHistory(f lockfile.File, workload uint64, h history) {
 	state := int64(isUnknown)
-	if h.endless {
+	switch {
+	case h.endless:
 		state = isEndless
-	} else if h.known {
+	case h.known:
 		state = isKnown
+	case h.late:
+		state = isLate
 	}
 	_, _ = f.WriteAt(cell.Encode("", int64(workload), state, int64(h.cpu), int64(h.took), int64(h.wasted)), historyOffset(workload))
 }

@@ -19,7 +19,7 @@ import (
 )
 
 // tableFile is one cell of JSON. Its lock tableLock is held for each change, to the histories too.
-// An ADD that has its turn holds one more, so that it stops counting if it is killed.
+// An ADD or a hook that asks for a turn holds one more, so that it stops counting if it is killed.
 const (
 	tableFile              = "startups.v1"
 	tableLock lockfile.Key = 0
@@ -27,7 +27,7 @@ const (
 	maxTable               = 4 << 20
 )
 
-func addLock(uid string) lockfile.Key { return lockfile.Key(digest.Of(uid)) | 1 }
+func askLock(uid string) lockfile.Key { return lockfile.Key(digest.Of(uid)) | 1 }
 
 // lockLimit is all that a stopped process can cost another. It is well within the 2 s that NRI gives a plugin.
 const lockLimit = 500 * time.Millisecond
@@ -103,10 +103,13 @@ func (v *view) read() string {
 // look reads the cgroups that are due, and ends the turns that are over.
 func (v *view) look() {
 	runnable, _ := usage.Runnable()
-	share := pace.BusyShare(usage.CPUs(), runnable)
+	r := reading{now: v.now, busyShare: pace.BusyShare(usage.CPUs(), runnable), place: 1}
+	if starting := v.ahead(applicant{}); len(starting) > 1 {
+		r.place = min(1, float64(Pod{Cgroup: starting[0].Cgroup}.maxStarting(v.Table))/float64(len(starting)))
+	}
 	var kept []turn
 	for _, t := range v.Turns {
-		if !v.addWasKilled(&t) && (!t.due(v.now) || !v.observe(&t, share)) {
+		if killed := t.InADD && !v.isAsking(t.Pod); !killed && (!t.due(v.now) || !v.observe(&t, r)) {
 			kept = append(kept, t)
 		}
 	}
@@ -121,26 +124,22 @@ func (v *view) lookUnlessWatched() {
 	}
 }
 
-func (v *view) addWasKilled(t *turn) bool {
-	if !t.InADD {
-		return false
-	}
-	_, running := v.file.Held(addLock(t.Pod), addLock(t.Pod))
-	return !running
+// isAsking reports whether the process that asked for a pod's turn still runs.
+func (v *view) isAsking(uid string) bool {
+	_, running := v.file.Held(askLock(uid), askLock(uid))
+	return running
 }
 
-func (v *view) observe(t *turn, busyShare float64) (over bool) {
-	cpu, ok := usage.CgroupCPU(t.Cgroup)
-	if !ok {
+// observe adds the pod's own part to a reading of the node.
+func (v *view) observe(t *turn, r reading) (over bool) {
+	var ok bool
+	if r.cpu, ok = usage.CgroupCPU(t.Cgroup); !ok {
 		return true
 	}
-	v.learn(t.Workload, func(h *history) {
-		over = t.observe(reading{
-			now: v.now, cpu: cpu, busyShare: busyShare, facts: podfacts.Node.Read(t.Pod),
-			wantsCPU:     func() bool { return usage.WantsCPU(t.Cgroup) },
-			hasContainer: func() bool { return len(usage.Children(t.Cgroup)) > 1 },
-		}, h, v.Timeout)
-	})
+	r.facts = podfacts.Node.Read(t.Pod)
+	r.wantsCPU = func() bool { return usage.WantsCPU(t.Cgroup) }
+	r.hasContainer = func() bool { return len(usage.Children(t.Cgroup)) > 1 }
+	v.learn(t.Workload, func(h *history) { over = t.observe(r, h, v.Timeout) })
 	return over
 }
 
@@ -166,6 +165,9 @@ func (v *view) applicant(p Pod) applicant {
 	a.history = readHistory(v.histories, a.workload)
 	return a
 }
+
+// light reports whether it need not wait. An ADD need not either if its container will be long in coming.
+func (a applicant) light() bool { return a.history.light() || a.history.late && a.Container == "" }
 
 // turnOf returns a pod's turn, or nil.
 func (v *view) turnOf(uid string) *turn {
@@ -197,7 +199,7 @@ func (v *view) admit(a applicant, extra bool) {
 	}
 	v.Turns = append(v.Turns, turn{
 		Pod: a.UID, Cgroup: a.Cgroup, Workload: a.workload, Container: a.Container,
-		InADD: a.Container == "", Light: a.history.light(), Extra: extra,
+		InADD: a.Container == "", Light: a.light(), Extra: extra,
 		Began: v.now, BeganUnix: time.Now().Unix(), LaunchEnd: v.now + pace.Instant(launch), CPUBefore: cpu, Seen: v.now, LastBusy: v.now,
 	})
 }
@@ -230,12 +232,12 @@ func (t Table) Deleted(uid string) {
 	})
 }
 
-// BeginADD must come before an ADD asks for its pod's turn. Until [Table.Added], that turn lasts
-// only as long as the File is open.
-func (t Table) BeginADD(uid string) lockfile.File {
+// Ask must come before an ADD or a hook waits for its pod's turn. A hook's place in the line, and an
+// ADD's turn until [Table.Added], last only as long as the File is open.
+func (t Table) Ask(uid string) lockfile.File {
 	f, err := lockfile.Open(filepath.Join(t.RunDir, tableFile))
 	if err == nil {
-		_ = f.Share(addLock(uid)) // without it the pod does not count
+		_ = f.Share(askLock(uid)) // without it the pod does not count
 	}
 	return f
 }

@@ -41,7 +41,8 @@ type turn struct {
 	// What the latest look found.
 	Seen      pace.Instant
 	Used      time.Duration
-	Busy      bool `json:",omitzero"`
+	Took      time.Duration // the time for which it has had a place, less what it shared with more than maxStarting
+	Busy      bool          `json:",omitzero"`
 	LastBusy  pace.Instant
 	Unwatched bool `json:",omitzero"` // nobody looked for a while, so Used may be more than its start-up
 	Endless   bool `json:",omitzero"` // these two are as in its workload's history
@@ -72,6 +73,7 @@ type reading struct {
 	now          pace.Instant
 	cpu          time.Duration // of its cgroup
 	busyShare    float64
+	place        float64 // the part of one that each starting pod has
 	wantsCPU     func() bool
 	hasContainer func() bool // beside its sandbox
 	facts        podfacts.Facts
@@ -87,6 +89,9 @@ func (t *turn) measure(r reading, h history) {
 	t.Unwatched = t.Unwatched || elapsed > longestWindow
 	if t.Seen, t.Used = r.now, used; t.Busy {
 		t.LastBusy = r.now
+	}
+	if t.starting(r.now) {
+		t.Took += time.Duration(r.place * float64(elapsed))
 	}
 	if t.Container == "" && !t.InADD && r.hasContainer() {
 		t.Container = unnamed
@@ -121,7 +126,10 @@ func (t *turn) observe(r reading, h *history, timeout time.Duration) (over bool)
 		return true
 	case t.Used >= lightCPU:
 		h.atLeast(t)
-	case !h.known && quiet >= time.Second && (!awaited || t.Container == ""):
+	case h.known || quiet < time.Second:
+	case t.Container == "":
+		h.late = true
+	case !awaited:
 		h.known = true // as light, until one of its pods shows otherwise
 	}
 	t.Endless, t.Failing = h.endless, h.wasted >= timeout

@@ -44,7 +44,7 @@ func (t Table) Wait(ctx context.Context, p Pod) (admitted bool) {
 			last = v.now
 			// The extra place is not one of those that the line waits for, or a stream of others could keep it waiting.
 			inLine := len(slices.DeleteFunc(ahead, func(t turn) bool { return t.Extra }))
-			if admitted = !measured || a.history.light() || inLine < maxStarting || spare >= pace.SpareCPU; admitted {
+			if admitted = !measured || a.light() || inLine < maxStarting || spare >= pace.SpareCPU; admitted {
 				v.admit(a, false)
 			}
 			if v.Looked = v.now; waited || !admitted {
@@ -83,12 +83,12 @@ func (v *view) reserved(turns []turn) (cpus float64) {
 func (t Table) Overtake(p Pod) (admitted bool) {
 	t.update(func(v *view) {
 		a := v.applicant(p)
-		if a.history.light() {
+		if a.light() {
 			v.lookUnlessWatched() // in case its last pods have shown otherwise
 			a = v.applicant(p)
 		}
-		extra := !a.history.known && v.stalled(a)
-		if admitted = extra || a.history.light(); admitted {
+		extra := !a.light() && !a.history.known && v.stalled(a)
+		if admitted = extra || a.light(); admitted {
 			v.admit(a, extra)
 		}
 	})
