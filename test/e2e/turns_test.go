@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -99,13 +100,16 @@ func TestTurnsNeverBlockTheRuntime(t *testing.T) {
 			// Each of these takes the lock that a reload of the config waits for, or asks every pod's shim.
 			f.node.WriteFile(t, "/etc/cni/net.d/token", "renewed")
 			critical := &pod{namespace: "kube-system", name: "urgent", node: f.node, container: readinessProbe}
+			written := time.Now()
 			run(t, f.Cluster, critical)
+			t.Log("after the write, a critical pod served in", time.Since(written).Round(100*time.Millisecond))
 			old.reaches(t, critical.addr(), critical)
-			wantWords(t, f.Kubectl(t, "get", "--raw", "/api/v1/nodes/a/proxy/stats/summary"), `"old"`)
+			wantWords(t, f.Kubectl(t, "get", "--raw", "/api/v1/nodes/a/proxy/stats/summary?only_cpu_and_memory=true"), `"old"`)
 			f.node.Sh(t, `for task in $(ctr -n k8s.io tasks ls -q); do ctr -n k8s.io tasks metrics "$task" || true; done`)
 			doomed.delete(t)
 			f.wantNoHarm(t)
 
+			scaled := time.Now()
 			f.Kubectl(t, "scale", "-n", spinners, "deployment/spin", "--replicas", "2") // which takes those that have not started
 			await(t, "the held pods to go", func() error {
 				if left := podsOf(t, f.Cluster, spinners); len(left) > 2 {
@@ -114,6 +118,7 @@ func TestTurnsNeverBlockTheRuntime(t *testing.T) {
 				return nil
 			})
 			f.awaitHeld(t, 0)
+			t.Log("the held pods were gone in", time.Since(scaled).Round(100*time.Millisecond))
 			f.wantNoHarm(t)
 		})
 	}
@@ -164,13 +169,13 @@ func TestTurnsComeAndGoWithInstall(t *testing.T) {
 	wantWords(t, sluicectlOn(t, f.node, "status"), "each container waits for its turn")
 	f.node.RestartContainerd(t, "")
 	awaitSh(t, f.node, "the runtime to start the plugin", launched)
-	held := f.fill(t)
+	f.fill(t)
 
 	f.node.Sh(t, `kill -KILL $(`+launched+`)`)
 	sluicectlOn(t, f.node, "uninstall")
 	awaitSh(t, f.node, "the plugin to end", `! pgrep -x 90-sluice && test -z "$(find /opt/nri /etc/nri -type f)"`)
 	run(t, f.Cluster, &pod{name: "after", node: f.node, container: readinessProbe})
 	f.Kubectl(t, "delete", "pod", "-n", spinners, "--field-selector=status.phase=Running", "--wait=false")
-	f.awaitStarted(t, held[0]) // whose hook was left behind
+	f.awaitHeld(t, 1) // the hooks that were left behind go on in turn
 	f.wantNoHarm(t)
 }

@@ -95,6 +95,7 @@ func (c *Cluster) AddNode(t *testing.T, name string, options NodeOptions) *Node 
 		_, err := n.Subnet()
 		return err
 	})
+	n.confine(t)
 	n.Daemon("kube-proxy", "kube-proxy", "--config", "/run/kube-proxy.yaml")
 	return n
 }
@@ -103,9 +104,7 @@ func (c *Cluster) AddNode(t *testing.T, name string, options NodeOptions) *Node 
 func (c *Cluster) AddRuntime(t *testing.T, name string, options NodeOptions) *Node {
 	t.Helper()
 	n := c.AddHost(t, name)
-	if options.CPUs > 0 {
-		n.confine(t, options.CPUs)
-	}
+	n.cpus = options.CPUs
 	if options.OVS {
 		n.StartOVS(t)
 	}
@@ -172,6 +171,7 @@ func (n *Node) Reboot(t *testing.T, meanwhile func()) {
 	n.startContainerd(t)
 	meanwhile()
 	n.Daemon("kubelet", n.kubelet...)
+	n.confine(t)
 	n.Daemon("kube-proxy", "kube-proxy", "--config", "/run/kube-proxy.yaml")
 }
 

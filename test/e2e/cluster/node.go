@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -36,6 +35,7 @@ type Node struct {
 	cgroups []string
 	daemons []*exec.Cmd
 	runtime string   // the folder of its containerd
+	cpus    int      // that it may use; 0 for all
 	kubelet []string // its command line
 }
 
@@ -81,25 +81,27 @@ func (c *Cluster) AddHost(t *testing.T, name string) *Node {
 	return n
 }
 
-// confine keeps all of the node to the first few of the CPUs that the tests may use.
-func (n *Node) confine(t *testing.T, count int) {
+// confine keeps the node's daemons and pods to the first few of the CPUs that the tests may use. That must
+// follow the kubelet's start, which gives its pods' cgroup all of the machine's.
+func (n *Node) confine(t *testing.T) {
 	t.Helper()
+	if n.cpus == 0 {
+		return
+	}
 	var allowed unix.CPUSet
 	Must(t, unix.SchedGetaffinity(0, &allowed))
 	var cpus []string
-	for cpu := 0; len(cpus) < min(count, allowed.Count()); cpu++ {
+	for cpu := 0; len(cpus) < min(n.cpus, allowed.Count()); cpu++ {
 		if allowed.IsSet(cpu) {
 			cpus = append(cpus, strconv.Itoa(cpu))
 		}
 	}
-	for _, system := range n.cgroups {
+	Await(t, "the node's cpuset", func() error {
 		// In version 1 no cgroup may have a CPU that its parent lacks.
-		for _, dir := range []string{system, filepath.Dir(system)} {
-			if _, err := os.Stat(dir + "/cpuset.cpus"); err == nil {
-				Must(t, os.WriteFile(dir+"/cpuset.cpus", []byte(strings.Join(cpus, ",")), 0))
-			}
-		}
-	}
+		_, err := n.TrySh(`cd /sys/fs/cgroup; [ -e cgroup.controllers ] || cd cpuset; test -d kubepods/besteffort
+			for dir in $(find system kubepods -depth -type d); do [ ! -e "$dir/cpuset.cpus" ] || echo "$1" >"$dir/cpuset.cpus"; done`, strings.Join(cpus, ","))
+		return err
+	})
 }
 
 // Stop ends all that runs on the node.

@@ -50,7 +50,7 @@ func (p *pod) placeAttempts(f *timeline.Facts) {
 			attempts[i].Probe = kills.probe
 		}
 		// Where those before it are not known, the time since the pod's creation shows that one must have served.
-		if unknown := time.Duration(a.Number - 1); a.Served || i == 0 && unknown > 0 && a.From.Sub(f.Created) > unknown*longestRound {
+		if unknown := a.Number - 1; a.Served || i == 0 && unknown > 0 && a.From.Sub(f.Created) > time.Duration(unknown)*longestRound {
 			anew = i
 		}
 	}
