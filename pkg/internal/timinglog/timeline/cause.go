@@ -65,15 +65,18 @@ func (p *Pod) blame() Stage {
 	if r := p.restarts(); r.Attempt > 0 && (r.Ms >= s.Ms || p.State == Starting && s.Kind != report.Pace && s.Kind != Image) {
 		return r
 	}
-	// A lack of CPU slows every stage, so it does not explain a delegate that took most of the time.
-	if 2*s.CPUWaitMs <= s.Ms || s.Kind == report.Delegate && 2*s.Ms >= p.TotalMs {
-		return s
-	}
 	cpu := Stage{Kind: CPU, Name: "CPU"}
 	for _, s := range p.Stages {
 		cpu.Ms += s.CPUWaitMs
 	}
-	return cpu
+	switch {
+	// A lack of CPU slows every stage, so it does not explain a delegate that took most of the time.
+	case s.Kind == report.Delegate && 2*s.Ms >= p.TotalMs:
+	// A pod that is starved even in its turn is on a node that has more to do than a burst.
+	case 2*s.CPUWaitMs > s.Ms, s.Kind == report.Pace && cpu.Ms > s.Ms:
+		return cpu
+	}
+	return s
 }
 
 // causesOf returns those of the slow pods, which come slowest first. The one that held up the most is first.

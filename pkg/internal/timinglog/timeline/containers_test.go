@@ -56,6 +56,13 @@ func TestWhatContainersDidIsNamed(t *testing.T) {
 		"a container that was held": {
 			facts: ran(1, 21, 27), later: []timing.Record{hold},
 			stages: "ready: " + network + "pace 20, readiness 6", cause: report.Pace, words: "by design", paced: true},
+		"one that was starved even in its turn": {
+			facts: func(f *Facts) {
+				ran(1, 36, 51)(f)
+				f.NodeWaits = []CPUWait{{at(0), at(60), 0.9}}
+				f.OwnWaits = f.NodeWaits
+			}, later: []timing.Record{hold},
+			stages: "ready: " + network + "pace 20, containers 15, readiness 15", cause: CPU, words: "short of CPU"},
 		"one that is held": {
 			facts: func(f *Facts) {
 				f.SandboxRan, f.Call = at(1), &Call{Command: timing.Start, State: pacing, Started: at(2)}
