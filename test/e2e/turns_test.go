@@ -173,7 +173,7 @@ func TestTurnsComeAndGoWithInstall(t *testing.T) {
 
 	f.node.Sh(t, `kill -KILL $(`+launched+`)`)
 	sluicectlOn(t, f.node, "uninstall")
-	awaitSh(t, f.node, "the plugin to end", `! pgrep -x 90-sluice && test -z "$(find /opt/nri /etc/nri -type f)"`)
+	awaitSh(t, f.node, "the plugin to end", `! pgrep -r R,S,D -x 90-sluice && test -z "$(find /opt/nri /etc/nri -type f)"`)
 	run(t, f.Cluster, &pod{name: "after", node: f.node, container: readinessProbe})
 	f.Kubectl(t, "delete", "pod", "-n", spinners, "--field-selector=status.phase=Running", "--wait=false")
 	f.awaitHeld(t, 1) // the hooks that were left behind go on in turn

@@ -184,7 +184,7 @@ func TestALineTooLongForTheRuntimeFailsNoContainer(t *testing.T) {
 	// A hook may wait for 20 s, and each of these is guessed to take 10.
 	n := newRuntimeNode(t, object{"queueTimeout": "10s"})
 	n.create(n.service("shop")).spins()
-	line := []*container{n.create(n.service("shop")), n.create(n.service("shop"))}
+	line := []*container{n.create(n.service("shop")).isHeld(), n.create(n.service("shop"))}
 	refused := n.create(n.service("shop"))
 	refused.isRefused()
 	if line = append(line, n.create(n.service("bank"))); line[2].refusal != nil {
@@ -194,6 +194,9 @@ func TestALineTooLongForTheRuntimeFailsNoContainer(t *testing.T) {
 		if ms := c.runs(); ms == 0 {
 			t.Errorf("%s was not held", c.pod.id)
 		}
+	}
+	if ms := line[0].record().PaceMs; ms >= 19_900 {
+		t.Errorf("the first went at its limit, after %v ms, and so together with the next", ms)
 	}
 	if r := refused.record(); r.Outcome != timing.Deferred {
 		t.Errorf("the record of a refusal is %+v", r)

@@ -28,23 +28,20 @@ func HoldContainer(ctx context.Context, r Request) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, maxHold)
 	defer cancel()
 	err := p.awaitTurn(ctx, p.whyLeave, func(ctx context.Context) bool {
-		ctx, cancel := context.WithDeadline(ctx, pace.GiveWay(time.Now(), append(p.ticket.othersHeldSince(), p.start), maxHold))
-		defer cancel()
-		return r.Pacing.Table.Wait(ctx, r.Pacing.Pod) || errors.Is(ctx.Err(), context.DeadlineExceeded) && p.takeTurn()
+		became := time.Now()
+		return r.Pacing.Table.Wait(ctx, r.Pacing.Pod, func() bool {
+			// More may join the line while this one is its head.
+			return time.Now().After(pace.GiveWay(became, append(p.ticket.othersHeldSince(), p.start), maxHold))
+		})
 	})
 	if errors.Is(err, errDeleted) {
 		r.Pacing.Table.End(r.Pacing.Pod.UID)
 		return p.Waits.Pace, err
 	}
 	if err != nil {
-		p.takeTurn()
+		r.Pacing.Table.Admit(r.Pacing.Pod)
 	}
 	return p.Waits.Pace, nil
-}
-
-func (p *Pass) takeTurn() bool {
-	p.req.Pacing.Table.Admit(p.req.Pacing.Pod)
-	return true
 }
 
 // awaitTurnInADD is for a runtime whose containers cannot wait for their turns. Unlike a hook, an
@@ -57,7 +54,7 @@ func (p *Pass) awaitTurnInADD(ctx context.Context) error {
 		return nil
 	}
 	if p.turn = pacing.Table.Ask(pacing.Pod.UID); pacing.Exempt {
-		p.takeTurn()
+		pacing.Table.Admit(pacing.Pod)
 		return nil
 	}
 	// Were a burst's ADDs all sent back at once, the CPUs would idle until the kubelet returned with them.
@@ -69,7 +66,7 @@ func (p *Pass) awaitTurnInADD(ctx context.Context) error {
 			return errExempt
 		}
 		return p.whyLeave()
-	}, func(ctx context.Context) bool { return pacing.Table.Wait(ctx, pacing.Pod) })
+	}, func(ctx context.Context) bool { return pacing.Table.Wait(ctx, pacing.Pod, func() bool { return false }) })
 	if errors.Is(err, errExempt) {
 		return nil
 	}

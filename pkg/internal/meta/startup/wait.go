@@ -27,14 +27,15 @@ const negligible = 0.1
 // stalledAfter is how long the same pods must have had all the places before one more may pass them.
 const stalledAfter = 8 * time.Second
 
-// Wait holds the pod while maxStarting others are starting and none of its CPUs is spare. It reports
-// whether the pod has its turn, which is false only if ctx has ended. Only one process may wait at a time.
-func (t Table) Wait(ctx context.Context, p Pod) (admitted bool) {
+// Wait holds the pod while maxStarting others are starting and none of its CPUs is spare, or until it is overdue.
+// It reports whether the pod has its turn, which is false only if ctx has ended. Only one process may wait at a time.
+func (t Table) Wait(ctx context.Context, p Pod, overdue func() bool) (admitted bool) {
 	cpus := usage.AllowanceOf(p.Cgroup, p.CPUs)
 	maxStarting := pace.MaxStarting(t.MaxStarting, cpus)
 	meter, measured := usage.NewMeter(cpus)
 	var spare time.Duration
 	for last, waited := pace.Now(), false; ; waited = true {
+		mustGo := !measured || waited && overdue()
 		usable := t.update(func(v *view) {
 			v.look()
 			a := v.applicant(p)
@@ -44,7 +45,7 @@ func (t Table) Wait(ctx context.Context, p Pod) (admitted bool) {
 			last = v.now
 			// The extra place is not one of those that the line waits for, or a stream of others could keep it waiting.
 			inLine := len(slices.DeleteFunc(ahead, func(t turn) bool { return t.Extra }))
-			if admitted = !measured || a.light() || inLine < maxStarting || spare >= pace.SpareCPU; admitted {
+			if admitted = mustGo || a.light() || inLine < maxStarting || spare >= pace.SpareCPU; admitted {
 				v.admit(a, false)
 			}
 			if v.Looked = v.now; waited || !admitted {
