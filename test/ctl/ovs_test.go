@@ -19,7 +19,7 @@ func TestOVSNetwork(t *testing.T) {
 	h.must(os.Remove(h.confDir))
 	equal(t, "warnings", "", h.ctl(0, installOVS...).stderr)
 	equal(t, "the version for older runtimes", "1.0.0", decode[struct{ CNIVersion string }](t, h.read(ourConfig)).CNIVersion)
-	equal(t, "the capabilities", map[string]bool{"cgroupPath": true, "portMappings": true, "bandwidth": true, "ips": true, "mac": true}, h.network().List.Plugins[0].Network.Capabilities)
+	equal(t, "the capabilities", map[string]bool{"cgroupPath": true, "io.kubernetes.cri.pod-annotations": true, "portMappings": true, "bandwidth": true, "ips": true, "mac": true}, h.network().List.Plugins[0].Network.Capabilities)
 	h.status(0)
 	h.unchanged(func() {
 		contains(t, h.ctl(0, installOVS...).stdout, "nothing to change")

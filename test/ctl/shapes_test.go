@@ -66,7 +66,7 @@ func TestPluginsSeeTheSameCalls(t *testing.T) {
 			info, err := os.Stat(h.conf(tc.config))
 			h.must(err)
 			equal(t, "the mode", tc.mode, info.Mode())
-			want := map[string]bool{"cgroupPath": true}
+			want := map[string]bool{"cgroupPath": true, "io.kubernetes.cri.pod-annotations": true}
 			for name := range strings.FieldsSeq(tc.capabilities) {
 				want[name] = true
 			}
