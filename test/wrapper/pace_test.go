@@ -61,6 +61,25 @@ func TestALonePodOnABusyNodeIsNotHeld(t *testing.T) {
 	n.wantNotHeld("the second pod, with the default maxStarting", n.shopPod())
 }
 
+func TestMoreSandboxesStartWhileOtherPodsUseTheCPU(t *testing.T) {
+	t.Parallel()
+	n := newPacedNode(t)
+	n.spin(n.shopPod()) // it has long been running
+	n.keys = object{}
+	// A pod whose sandbox never runs counts for two seconds. The next is let in before any has stopped counting.
+	rig.Eventually(t, "a held pod to start beside as many as maxStarting", func() error {
+		var pods []pacedPod
+		defer func() { n.delete(pods...) }()
+		for began := time.Now(); time.Since(began) < 2*time.Second; {
+			pods = append(pods, n.shopPod())
+			if n.add(pods[len(pods)-1]).PaceMs > 0 && time.Since(began) < 2*time.Second {
+				return nil
+			}
+		}
+		return errors.New("none was")
+	})
+}
+
 func TestSomeCallsAreNeverHeld(t *testing.T) {
 	t.Parallel()
 	n := newPacedNode(t)

@@ -33,14 +33,19 @@ func MaxStarting(set int, cpus usage.Allowance) int {
 
 // Wait holds the pod while maxStarting others are starting and none of its CPUs is spare, or
 // until ctx ends. If it has to hold the pod, it asks giveWay for the time at which to stop.
-// Only one process may wait at a time.
-func (t *Table) Wait(ctx context.Context, maxStarting int, cpus usage.Allowance, giveWay func() time.Time) {
+// Only one process may wait at a time. With 0 for set, the number grows while other pods use the CPUs.
+func (t *Table) Wait(ctx context.Context, set int, cpus usage.Allowance, giveWay func() time.Time) {
+	maxStarting := MaxStarting(set, cpus)
 	if t.starting() < maxStarting {
 		return
 	}
 	meter, ok := usage.NewMeter(cpus)
 	if !ok {
 		return
+	}
+	var others othersMeter
+	if set == 0 {
+		others = t.newOthersMeter()
 	}
 	ctx, cancel := context.WithDeadline(ctx, giveWay())
 	defer cancel()
@@ -51,7 +56,7 @@ func (t *Table) Wait(ctx context.Context, maxStarting int, cpus usage.Allowance,
 			return
 		case <-time.After(pollEvery):
 		}
-		if spare += meter.Spare(); spare >= SpareCPU || t.starting() < maxStarting {
+		if spare += meter.Spare(); spare >= SpareCPU || t.starting() < maxStarting+others.places() {
 			t.markHeld()
 			return
 		}
