@@ -39,10 +39,22 @@ func TestGC(t *testing.T) {
 		s.Must("ip", "link", "del", vethOf(s.add(p)))
 		s.gc("")
 		others.areAlone()
+		s.gc(`"cni.dev/valid-attachments": null, "cni.dev/attachments": null,`)
+		others.areAlone()
 
 		s.gc(`"cni.dev/valid-attachments": [],`)
 		s.wantTraces(nil)
 	})
+}
+
+// CRI-O sends that at each start for a network under Multus.
+func TestGCWithANullListFreesNoAddressOfAnIPAMPlugin(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, keys{"subnets": "", "ipam": `{"type": "host-local", "subnet": "10.128.1.0/24"}`})
+	p := s.MustAdd("shop", "pod")
+	s.gc(`"cni.dev/valid-attachments": null,`)
+	s.check(p)
+	s.sh("test -e /var/lib/cni/networks/pods/%s", p.Addr(v4))
 }
 
 func TestStatus(t *testing.T) {

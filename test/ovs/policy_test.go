@@ -128,7 +128,7 @@ func TestPolicyAndTheNode(t *testing.T) {
 // kube-proxy masquerades a pod that calls a load balancer's address, and one that a service leads to itself.
 func TestPolicyLeavesMasqueradedServicesPublic(t *testing.T) {
 	t.Parallel()
-	c := startKube(t, keys{"tenants": tenants})
+	c := startKube(t, keys{"tenants": tenants, "serviceCIDRs": `["10.97.0.0/16", "fd61::/16"]`})
 	closed, open, db := c.run(1, "shop", "closed", "app=closed"), c.run(1, "shop", "open", ""), c.run(1, "bank", "db", "")
 	c.policy("shop", "closed", `{podSelector: {matchLabels: {app: closed}}, policyTypes: [Ingress, Egress]}`)
 	c.sync()

@@ -140,3 +140,15 @@ func (g Globs) Match(namespace string) bool {
 		return ok
 	})
 }
+
+// Array joins JSON values into an array, leaving each as it is.
+func Array(values []json.RawMessage) json.RawMessage {
+	out := []byte{'['}
+	for i, value := range values {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		out = append(out, value...)
+	}
+	return append(out, ']')
+}

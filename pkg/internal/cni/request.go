@@ -20,6 +20,9 @@ const (
 	Version = "VERSION"
 )
 
+// AttachmentKeys are the two names under which runtimes send GC's list.
+var AttachmentKeys = []string{"cni.dev/valid-attachments", "cni.dev/attachments"}
+
 // MaxConfigBytes is the largest config that a plugin accepts.
 const MaxConfigBytes = 4 << 20
 

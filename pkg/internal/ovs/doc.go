@@ -8,6 +8,7 @@
 //	description  what a node should have, and how it differs
 //	pipeline     flows                         ┐
 //	firewall     the nftables tables           │ plain data in; they know
+//	hostfirewall other programs' chains        │
 //	links        links, addresses and routes   │ no store, request or config
 //	bridge       rows in OVSDB, the daemons    ┘
 //	policy       NetworkPolicies to plain data; only the agent and sluicectl link it

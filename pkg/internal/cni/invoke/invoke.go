@@ -50,6 +50,12 @@ func (c Caller) Call(ctx context.Context, plugin string, env cni.Env, config cni
 	return out.Stdout, nil
 }
 
+// IsInstalled reports whether a plugin is in one of the folders.
+func IsInstalled(plugin string, dirs []string) bool {
+	_, err := find(plugin, dirs)
+	return err == nil
+}
+
 func find(plugin string, dirs []string) (string, error) {
 	for _, dir := range dirs {
 		path := filepath.Join(dir, plugin)
@@ -98,4 +104,16 @@ func ParseResult(stdout []byte, version string) (types.Result, []byte, error) {
 		return nil, nil, fmt.Errorf("printed a malformed CNI result: %w", err)
 	}
 	return result, whole, nil
+}
+
+// Convert returns a result in another version of the specification.
+func Convert(result []byte, from, to string) ([]byte, error) {
+	parsed, _, err := ParseResult(result, from)
+	if err == nil {
+		parsed, err = parsed.GetAsVersion(to)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("converting a result from CNI %s to %s: %w", from, to, err)
+	}
+	return json.Marshal(parsed)
 }

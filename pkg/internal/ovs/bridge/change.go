@@ -119,3 +119,39 @@ func (c *Client) writeListeners(targets []string) (ops []ovsdb.Op) {
 	}
 	return append(ops, ovsdb.Update("Bridge", ovsdb.Named(c.name), ovsdb.Row{"controller": ovsdb.Set(rows...)}))
 }
+
+// Ours returns the bridges that Sluice has set up.
+func (c *Client) Ours() (names []string, err error) {
+	r, err := c.transact(ovsdb.Select("Bridge", everyRow, "name", "external_ids"))
+	for _, row := range r.Rows(0) {
+		if _, ours := row.Map("external_ids")[networkKey]; ours {
+			names = append(names, row.String("name"))
+		}
+	}
+	return names, err
+}
+
+// Delete removes the bridge if it is ours, with all its rows, and with the last such bridge the time-outs of these zones.
+func (c *Client) Delete(zones []int) error {
+	ours, err := c.Ours()
+	if err != nil {
+		return err
+	}
+	r, err := c.transact(ovsdb.Select("Bridge", ovsdb.Named(c.name), "_uuid"), ovsdb.Select("Open_vSwitch", everyRow, "datapaths"))
+	if err != nil || r.Row(0) != nil && !slices.Contains(ours, c.name) {
+		return err
+	}
+	ops := []ovsdb.Op{ovsdb.Delete("QoS", c.noQoS().Where())}
+	if r.Row(0) != nil {
+		ops = append(ops, ovsdb.Mutate("Open_vSwitch", everyRow, "bridges", "delete", r.Row(0).UUID("_uuid").Value()))
+	}
+	if datapath := r.Row(1).Entries("datapaths").UUID(userspace); datapath != "" && !slices.ContainsFunc(ours, func(name string) bool { return name != c.name }) {
+		for _, zone := range zones {
+			ops = append(ops, ovsdb.Mutate("Datapath", datapath.Where(), "ct_zones", "delete", ovsdb.Set(ovsdb.Int(zone))))
+		}
+	}
+	if _, err := c.transact(ops...); err != nil {
+		return err
+	}
+	return c.Sync()
+}

@@ -59,6 +59,10 @@ type Config struct {
 	IsolateNamespaces bool
 	// NetworkPolicy keeps pods closed until the agent has stored the cluster's policies.
 	NetworkPolicy bool
+	// AllowForwarding adds rules for the bridge to the node's chains that drop what is forwarded.
+	AllowForwarding bool
+	// ServiceCIDRs has the ClusterIPs. In a family of which it has none, any address may be one.
+	ServiceCIDRs []netip.Prefix
 	// NodeAddress is this node's own in "peers", or the zero Addr if it is not listed.
 	NodeAddress netip.Addr
 
@@ -87,6 +91,9 @@ func FromObject(o cni.Object) (*Config, error) {
 		c.getLocation(),
 		cni.GetInt(o, "mtu", &c.MTU, 576, 65535),
 		cni.Get(o, "masquerade", &c.Masquerade),
+		cni.Get(o, "allowForwarding", &c.AllowForwarding),
+		getPrefixes(o, "serviceCIDRs", &c.ServiceCIDRs),
+		checkCount("serviceCIDRs", len(c.ServiceCIDRs), MaxClusterCIDRs, "ranges"),
 		cni.Get(o, "networkPolicy", &c.NetworkPolicy),
 		cni.GetInt(o, "vxlanPort", &c.VXLANPort, 1, 65535),
 		c.checkMTU(),
@@ -115,7 +122,7 @@ func ForDel(o cni.Object) *Config {
 func defaults() *Config {
 	return &Config{
 		Bridge: DefaultBridge, Datapath: Kernel, OVSRunDir: "/run/openvswitch", StateDir: DefaultStateDir,
-		Masquerade: true, VXLANPort: 4789,
+		Masquerade: true, AllowForwarding: true, VXLANPort: 4789,
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/hostfirewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
@@ -90,6 +91,7 @@ type Delta struct {
 	Routes                   Change[links.Route]
 	Redirects                Change[links.Redirect]
 	Firewall, PolicyFirewall TableChange
+	Openings                 Change[hostfirewall.Opening]
 	Leases                   Change[Lease]
 	Records                  Change[Record]
 }
@@ -115,6 +117,11 @@ func Compare(want, have Node) Delta {
 		Leases:       leases.compare(want.Leases, have.Leases, &all),
 		Records:      records.compare(want.Records, have.Records, &all),
 	}
+	before := len(all)
+	d.Openings = openings.compare(want.Openings, have.Openings, &all)
+	for i := range all[before:] {
+		all[before+i].Minor = all[before+i].Stray // no pod loses anything by one too many
+	}
 	others := len(all)
 	d.PolicyFirewall = compareTables(want.PolicyFirewall, have.PolicyFirewall, &all)
 	for i := range all[others:] {
@@ -127,7 +134,7 @@ func Compare(want, have Node) Delta {
 type element interface {
 	bridge.Settings | bridge.Port | string | bridge.Timeouts | openflow.Flow | bridge.TunnelRoute |
 		links.Link | links.SoftLink | links.Sysctl | links.Address | links.Neighbour | links.Route | links.Redirect |
-		firewall.Chain | firewall.Rule | firewall.Set | firewall.Element | Lease | Record
+		firewall.Chain | firewall.Rule | firewall.Set | firewall.Element | hostfirewall.Opening | Lease | Record
 }
 
 // A kind says how to compare elements of one type.

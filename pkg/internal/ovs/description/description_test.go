@@ -27,7 +27,7 @@ var update = flag.Bool("update", false, "write the golden files of a new Revisio
 
 const (
 	flat    = `{"subnets": ["10.128.0.0/23"]}`
-	tenants = `{"subnets": ["10.128.0.0/23", "fd00:1::/64"], "clusterCIDRs": ["10.128.0.0/14", "fd00::/16"], "datapath": "netdev", "masquerade": false,
+	tenants = `{"subnets": ["10.128.0.0/23", "fd00:1::/64"], "clusterCIDRs": ["10.128.0.0/14", "fd00::/16"], "datapath": "netdev", "masquerade": false, "serviceCIDRs": ["10.96.0.0/16"],
 		"isolateNamespaces": true, "tenants": [{"id": 10, "namespaces": ["shop"]}, {"id": 20, "namespaces": ["bank"]}],
 		"peers": [{"address": "192.0.2.1", "subnets": ["10.128.0.0/23"]}, {"address": "192.0.2.2", "subnets": ["10.128.2.0/23", "fd00:2::/64"]},
 			{"address": "2001:db8::3", "subnets": ["10.128.4.0/23"]}]}`
@@ -213,6 +213,7 @@ func TestIdentityFollowsTheDescription(t *testing.T) {
 	for _, keys := range []string{
 		`"type": "sluice-ovs"`, `"subnets": ["10.128.0.0/22"]`, `"subnets": null, "ipam": {"type": "host-local"}`, `"clusterCIDRs": ["10.128.0.0/14"]`,
 		`"datapath": "netdev"`, `"mtu": 1400`, `"masquerade": false`, `"vxlanPort": 8472`, `"isolateNamespaces": true`, `"networkPolicy": true`, `"globalNamespaces": []`,
+		`"allowForwarding": false`, `"serviceCIDRs": ["10.96.0.0/16"]`,
 		`"tenants": [{"id": 1, "namespaces": ["a"]}]`, `"tenants": [{"id": 2, "namespaces": ["a"]}]`, `"tenants": [{"id": 1, "namespaces": ["b"]}]`,
 		`"peers": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"]}]`, `"peers": [{"address": "192.0.2.3", "subnets": ["10.2.0.0/24"]}]`,
 		`"peers": [{"address": "192.0.2.1", "subnets": ["10.128.0.0/23"]}]`,

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/hostfirewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 )
 
@@ -51,7 +52,7 @@ var sysctls = kind[links.Sysctl]{
 	about: func(s links.Sysctl) Difference {
 		return Difference{
 			Name: "the sysctl " + s.Name(), Pod: podNamed(path.Base(path.Dir(s.Path))),
-			Minor: s.Optional, Newer: slices.Contains([]string{"proxy_ndp", "rp_filter"}, path.Base(s.Path)),
+			Minor: s.Optional, Newer: slices.Contains([]string{"proxy_ndp", "rp_filter", "drop_unicast_in_l2_multicast"}, path.Base(s.Path)),
 		}
 	},
 	alterations: func(a *alterations, want, have links.Sysctl) { has(a, "value", want.Value, have.Value) },
@@ -104,9 +105,11 @@ var redirects = kind[links.Redirect]{
 }
 
 var chains = kind[firewall.Chain]{
-	name:  KindNftables,
-	key:   func(c firewall.Chain) string { return c.Name },
-	about: func(c firewall.Chain) Difference { return Difference{Name: "the nftables chain " + c.Name} },
+	name: KindNftables,
+	key:  func(c firewall.Chain) string { return c.Name },
+	about: func(c firewall.Chain) Difference {
+		return Difference{Name: "the nftables chain " + c.Name, Newer: c.Name != firewall.VethChain}
+	},
 	alterations: func(a *alterations, want, have firewall.Chain) {
 		has(a, "type", want.Type, have.Type)
 		has(a, "hook", want.Hook, have.Hook)
@@ -140,5 +143,16 @@ var elements = kind[firewall.Element]{
 	key:  func(e firewall.Element) string { return e.Set + " " + e.String() + strconv.FormatBool(e.End) },
 	about: func(e firewall.Element) Difference {
 		return Difference{Name: fmt.Sprintf("the element %s of the nftables set %s", e, e.Set), Newer: true}
+	},
+}
+
+var openings = kind[hostfirewall.Opening]{
+	name: KindNftables,
+	key:  func(o hostfirewall.Opening) string { return o.Chain.String() },
+	about: func(o hostfirewall.Opening) Difference {
+		return Difference{Name: "the pods' way through " + o.Chain.String(), Newer: true}
+	},
+	alterations: func(a *alterations, want, have hostfirewall.Opening) {
+		a.note(!slices.Equal(want.Rules, have.Rules), "has other rules")
 	},
 }

@@ -14,7 +14,7 @@ import (
 
 // Revision counts changes to the description. A new one makes the first ADD
 // after an upgrade bring the node up to date.
-const Revision = 2
+const Revision = 3
 
 // A Network is a config under its network's name.
 type Network struct {
@@ -34,7 +34,7 @@ func NewNetwork(name string, c *ovsconfig.Config) Network {
 // Identity is equal for two networks that have the same description. A new key
 // goes in here: in the fingerprint it would make older calls set the bridge back.
 func (n Network) Identity() string {
-	return fmt.Sprint(n.Fingerprint, n.Config.NodeAddress, n.Config.IsolateNamespaces, n.Config.NetworkPolicy)
+	return fmt.Sprint(n.Fingerprint, n.Config.NodeAddress, n.Config.IsolateNamespaces, n.Config.NetworkPolicy, n.Config.AllowForwarding, n.Config.ServiceCIDRs)
 }
 
 // Shared returns the network's settings as plain data, with some gateways beside those of its subnets.
@@ -42,7 +42,7 @@ func (n Network) Shared(gateways []model.Gateway) model.Network {
 	c := n.Config
 	shared := model.Network{
 		Bridge: c.Bridge, Userspace: c.Datapath == ovsconfig.Userspace, Masquerade: c.Masquerade, VXLANPort: c.VXLANPort,
-		Flat: c.Flat(), ClusterCIDRs: c.ClusterCIDRs, Gateways: append(ipam.Subnets(c.Subnets).Gateways(), gateways...),
+		Flat: c.Flat(), ClusterCIDRs: c.ClusterCIDRs, ServiceCIDRs: c.ServiceCIDRs, Gateways: append(ipam.Subnets(c.Subnets).Gateways(), gateways...),
 	}
 	// The widest subnet of a gateway comes first. The rest are those of pods from before it grew.
 	slices.SortFunc(shared.Gateways, func(a, b model.Gateway) int {

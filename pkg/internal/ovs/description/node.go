@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/hostfirewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/ipam"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
@@ -42,6 +43,7 @@ type Node struct {
 	Redirects      []links.Redirect
 	Firewall       firewall.Table
 	PolicyFirewall firewall.Table
+	Openings       []hostfirewall.Opening
 
 	// In the state folder.
 	Leases  []Lease
@@ -90,6 +92,9 @@ type Inputs struct {
 	// IgnoresIPv6Source is true of a switch that needs a bridge.TunnelRoute for each IPv6 peer.
 	IgnoresIPv6Source bool
 
+	LinksToRouters []string             // see links.LinksToRouters
+	DroppingChains []hostfirewall.Chain // see hostfirewall.Read
+
 	// IdleGateways are those of an IPAM plugin's ranges that may stay though no pod uses them.
 	IdleGateways []model.Gateway
 	Shapers      map[string]bool // see links.Shapers
@@ -120,6 +125,8 @@ func Of(in Inputs) Node {
 	}
 
 	n := OfShared(in.Network, shared, mtu)
+	first, openings := in.besideOthers(shared)
+	n.Sysctls, n.Openings = append(first, n.Sysctls...), openings // those must be set before forwarding is
 	n.Settings[0].Config = in.Record.Encode()
 	n.Records = []Record{{Text: n.Settings[0].Config}}
 	n.Listeners = bridge.Listeners(in.SocketDir, shared.Bridge)

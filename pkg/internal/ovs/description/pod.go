@@ -27,7 +27,7 @@ func OfPod(shared model.Network, id model.ID, p model.Pod, tenant int) Node {
 		Ports:      []bridge.Port{{Name: id.Name(), Requested: p.Port(), Number: p.Port(), NoQoS: true, Bridge: shared.Bridge, Record: record}},
 		Flows:      pipeline.Pod(shared, id, p, tenant),
 		Links:      []links.Link{vethOf(id, p)},
-		Sysctls:    []links.Sysctl{links.VethSysctl(id.Name())},
+		Sysctls:    links.VethSysctls(id.Name()),
 		Neighbours: ProxiesOf(id, p),
 		Records:    []Record{{id, record}},
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/hostfirewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
@@ -59,6 +60,7 @@ func Sysctls(shared model.Network) (all []links.Sysctl) {
 	if slices.ContainsFunc(shared.Gateways, func(g model.Gateway) bool { return g.Addr.Is4() }) {
 		set("net/ipv4/ip_forward", "1")
 		set("net/ipv4/conf/"+shared.Bridge+"/forwarding", "1")
+		set("net/ipv4/conf/"+shared.Bridge+"/drop_unicast_in_l2_multicast", "1") // see model.HeldMAC
 		if !shared.Masquerade {
 			const loose = "2" // replies from other nodes' own addresses arrive through the bridge
 			set("net/ipv4/conf/"+shared.Bridge+"/rp_filter", loose)
@@ -71,6 +73,21 @@ func Sysctls(shared model.Network) (all []links.Sysctl) {
 		set("net/ipv6/conf/"+shared.Bridge+"/proxy_ndp", "1")
 	}
 	return all
+}
+
+// besideOthers returns the part that depends on what else the node has.
+func (in Inputs) besideOthers(shared model.Network) (sysctls []links.Sysctl, openings []hostfirewall.Opening) {
+	if slices.ContainsFunc(shared.Gateways, func(g model.Gateway) bool { return g.Addr.Is6() }) {
+		for _, link := range in.LinksToRouters {
+			sysctls = append(sysctls, links.KeepRouter(link))
+		}
+	}
+	for _, c := range in.DroppingChains {
+		if in.Config.AllowForwarding && slices.ContainsFunc(shared.Gateways, func(g model.Gateway) bool { return c.Carries(g.Addr.Is6()) }) {
+			openings = append(openings, hostfirewall.Open(c, shared.Masquerade))
+		}
+	}
+	return sysctls, openings
 }
 
 // Conntrack is the node's own time-outs in seconds, or zeros.

@@ -3,7 +3,6 @@ package firewall
 import (
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -36,6 +35,11 @@ func OfPolicies(n model.Network, p model.Policies) Table {
 	b.addRanges(hairpin, []netip.Prefix{model.Host(model.HairpinIPv4), model.Host(model.HairpinIPv6)})
 	toPods, fromElsewhere := to(n.Bridge), link(expr.MetaKeyIIFNAME, expr.CmpOpNeq, n.Bridge+"\x00")
 
+	// This undoes what the bridge has done to make the node drop these, should this table be lost.
+	b.startBase("held", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -460)
+	b.rule("IPv4 to be judged", from(n.Bridge), toHeldMAC, ipv4.is(), takeIn)
+	b.rule("IPv6 to be judged", from(n.Bridge), toHeldMAC, ipv6.is(), ipv6.swap(), takeIn)
+
 	// The bridge and the next chain go by the source address.
 	b.startBase("forged", nftables.ChainTypeFilter, nftables.ChainHookForward, 0)
 	b.rule("the node's address from elsewhere", toPods, fromNodeAddress, drop)
@@ -66,23 +70,20 @@ func OfPolicies(n model.Network, p model.Policies) Table {
 	return b.Table
 }
 
-// addKeepSource comes before kube-proxy's masquerading, and clears its mark. With tenants that is how
-// a load balancer's address is public, so there it is only for a pod that a service leads to itself.
+// addKeepSource is for more connections than the bridge's own table keeps the source of. With tenants, masquerading
+// is how a load balancer's address is public, so there it is only for a pod that one leads to itself.
 func (b *builder) addKeepSource(n model.Network, p model.Policies) {
-	keep := func(f family) terms {
-		return append(slices.Clone(clearMark), f.load(source), &expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(f.protocol), RegAddrMin: 1, RegAddrMax: 1})
-	}
-	b.startBase("keep-source", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 99)
+	b.startKeepSource(n)
 	if n.Flat {
 		for _, f := range families {
-			b.rule(f.name+" between pods", to(n.Bridge), f.within(local, source), keep(f))
+			b.rule(f.name+" between pods", to(n.Bridge), f.within(local, source), f.keepSource())
 		}
 		return
 	}
 	for _, e := range p.Endpoints {
 		for _, a := range e.Addrs {
 			if f, is := map[bool]family{true: ipv4, false: ipv6}[a.Is4()], compare(expr.CmpOpEq, a.AsSlice()); e.Isolated != 0 {
-				b.rule(a.String()+" to itself", f.is(), terms{f.load(source), is, f.load(destination), is}, keep(f))
+				b.rule(a.String()+" to itself", f.is(), terms{f.load(source), is, f.load(destination), is}, f.keepSource())
 			}
 		}
 	}
@@ -91,6 +92,7 @@ func (b *builder) addKeepSource(n model.Network, p model.Policies) {
 func (b *builder) addJumps() {
 	for _, f := range families {
 		b.rule(f.name+" from pods", fromMarkedMAC, f.within(local, source), jump(egressChain))
+		b.rule(f.name+" from pods, unjudged", fromMarkedMAC, f.within(local, source), drop) // only if that chain has lost rules
 	}
 }
 
@@ -172,8 +174,20 @@ var (
 		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, compare(expr.CmpOpEq, []byte{unix.IPPROTO_ICMPV6}),
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Len: 1}, compare(expr.CmpOpEq, []byte{135}),
 	}
-	clearMark = terms{&expr.Immediate{Register: 1, Data: word(0)}, &expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true}}
+	toHeldMAC = terms{&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseLLHeader, Len: 6}, compare(expr.CmpOpEq, model.HeldMAC)}
+	takeIn    = terms{&expr.Immediate{Register: 1, Data: []byte{unix.PACKET_HOST}}, &expr.Meta{Key: expr.MetaKeyPKTTYPE, Register: 1, SourceRegister: true}}
 )
+
+// swap swaps a packet's addresses, which changes no checksum.
+func (f family) swap() (t terms) {
+	for _, end := range []uint32{source, destination} {
+		t = append(t, &expr.Payload{DestRegister: 1 + end, Base: expr.PayloadBaseNetworkHeader, Offset: f.offset + end*f.size, Len: f.size})
+	}
+	for _, end := range []uint32{source, destination} {
+		t = append(t, &expr.Payload{OperationType: expr.PayloadWrite, SourceRegister: 2 - end, Base: expr.PayloadBaseNetworkHeader, Offset: f.offset + end*f.size, Len: f.size})
+	}
+	return t
+}
 
 func jump(chain string) terms { return terms{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}} }
 

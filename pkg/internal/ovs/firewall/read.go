@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -134,4 +135,15 @@ func CheckRuleCount(n model.Network, count int) error {
 		return fmt.Errorf("the nftables table %s has %d rules, not %d", Name(n.Bridge), count, want)
 	}
 	return nil
+}
+
+// Bridges returns those for which the node has a table.
+func Bridges() (bridges []string) {
+	tables, _ := new(nftables.Conn).ListTablesOfFamily(nftables.TableFamilyINet) // a node without nftables has none
+	for _, t := range tables {
+		if bridge, ok := strings.CutPrefix(strings.TrimSuffix(t.Name, ".policy"), Name("")); ok {
+			bridges = append(bridges, bridge)
+		}
+	}
+	return bridges
 }

@@ -5,8 +5,10 @@
 package firewall
 
 import (
+	"math"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -78,11 +80,14 @@ func (e Element) IsPeer() bool { return e.Set == setName(peers, e.Addr.Is6()) }
 // VethChain is the chain that isolation rests on. Every release has it.
 const VethChain = "veths"
 
+const masqueradeChain = "postrouting"
+
 // The sets, each of which exists once for each family.
 const (
-	pods    = "pods"    // this node's pod subnets
-	cluster = "cluster" // clusterCIDRs
-	peers   = "peers"   // those addresses of other nodes to which pods are not masqueraded anyway
+	pods     = "pods"     // this node's pod subnets
+	cluster  = "cluster"  // clusterCIDRs
+	services = "services" // serviceCIDRs
+	peers    = "peers"    // those addresses of other nodes to which pods are not masqueraded anyway
 )
 
 func setName(set string, ipv6 bool) string {
@@ -97,6 +102,9 @@ func Of(n model.Network) Table {
 	b := builder{Table: rulesOf(n)}
 	b.addRanges(pods, n.Subnets())
 	b.addRanges(cluster, n.ClusterCIDRs)
+	if !n.Flat {
+		b.addRanges(services, n.ServiceCIDRs)
+	}
 	for _, f := range families {
 		b.Sets = append(b.Sets, Set{Name: f.set(peers), Type: f.setType})
 	}
@@ -136,13 +144,28 @@ func rulesOf(n model.Network) Table {
 	for _, f := range families {
 		if n.Flat {
 			rule(f.name+" from local pods", f.within(pods, source), done)
+		} else if f.hasAny(n.ServiceCIDRs) {
+			rule(f.name+" pods to ClusterIPs", fromPods, f.within(services, destination), setMark(serviceMark))
 		}
 	}
-	rule("pods to node ports", toNodeAddress, sourceBehind(n.Bridge), setMark)
+	rule("pods to node ports", toNodeAddress, sourceBehind(n.Bridge), setMark(publicMark))
+
+	// Masqueraded, as by kube-proxy's masqueradeAll, a pod's packet would be the node's, and reach every tenant.
+	if !n.Flat {
+		b.startKeepSource(n)
+		for _, f := range families {
+			if f.hasAny(n.ServiceCIDRs) {
+				rule(f.name+" to ClusterIPs", toPods, marked(serviceMark), f.within(pods, source), f.keepSource())
+			} else {
+				rule(f.name+" through node ports", f.is(), marked(publicMark), translated, done)
+				rule(f.name+" to any other address", toPods, f.within(pods, source), f.keepSource())
+			}
+		}
+	}
 
 	// IPVS makes ClusterIPs addresses of the node as well, but translates them by itself.
-	start("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 100)
-	rule("pods through node ports", toPods, marked, translated, masquerade)
+	start(masqueradeChain, nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 100)
+	rule("pods through node ports", toPods, marked(publicMark), translated, masquerade)
 
 	// Another node sends back through the tunnel only what is for our subnets.
 	for _, f := range families {
@@ -161,4 +184,31 @@ func rulesOf(n model.Network) Table {
 		}
 	}
 	return b.Table
+}
+
+// startKeepSource starts a chain that comes before kube-proxy's masquerading. That program's mark then stays on the
+// packet, and the kernel's datapath passes it on to the tunnel's packet, which must not be masqueraded either.
+func (b *builder) startKeepSource(n model.Network) {
+	b.startBase("keep-source", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 99)
+	for _, f := range families {
+		b.rule(f.name+" the tunnel", f.is(), marked(math.MaxUint32), udpTo(n.VXLANPort), fromNodeAddress, f.keepSource())
+	}
+}
+
+func (f family) hasAny(prefixes []netip.Prefix) bool {
+	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Addr().Is4() == (f == ipv4) })
+}
+
+// Masquerades reports whether a table that was read has been masquerading all that another would.
+func (t Table) Masquerades(want Table) bool {
+	codes := func(t Table) (codes []string) {
+		for _, r := range t.Rules {
+			if r.Chain == masqueradeChain {
+				codes = append(codes, r.Code())
+			}
+		}
+		return codes
+	}
+	lacks := func(e Element) bool { return e.Set == setName(pods, e.Addr.Is6()) && !slices.Contains(t.Elements, e) }
+	return slices.Equal(codes(t), codes(want)) && !slices.ContainsFunc(want.Elements, lacks) && !slices.ContainsFunc(t.Chains, func(c Chain) bool { return c.Dormant })
 }

@@ -9,8 +9,11 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
-// publicMark is the bit of the packet mark that says a pod addressed the node itself.
-const publicMark = 1 << 22
+// Our bits of the packet mark say what a pod addressed.
+const (
+	publicMark  = 1 << 22 // the node itself
+	serviceMark = 1 << 23 // a ClusterIP
+)
 
 // statusDNAT is the bit of a connection's status that says its destination is translated.
 const statusDNAT = 1 << 5
@@ -25,9 +28,15 @@ var (
 	masquerade      = terms{&expr.Masq{}}
 	toNodeAddress   = terms{&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true}, compare(expr.CmpOpEq, word(unix.RTN_LOCAL))}
 	loadMark        = &expr.Meta{Key: expr.MetaKeyMARK, Register: 1}
-	setMark         = terms{loadMark, bitwise(word(^uint32(publicMark)), word(publicMark)), &expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true}}
-	marked          = terms{loadMark, bitwise(word(publicMark), word(0)), compare(expr.CmpOpNeq, word(0))}
 )
+
+func setMark(bit uint32) terms {
+	return terms{loadMark, bitwise(word(^bit), word(bit)), &expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true}}
+}
+
+func marked(bits uint32) terms {
+	return terms{loadMark, bitwise(word(bits), word(0)), compare(expr.CmpOpNeq, word(0))}
+}
 
 func word(n uint32) []byte { return binaryutil.NativeEndian.PutUint32(n) }
 
@@ -96,6 +105,11 @@ func (f family) is() terms {
 // load reads the source or destination.
 func (f family) load(end uint32) expr.Any {
 	return &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: f.offset + end*f.size, Len: f.size}
+}
+
+// keepSource translates the source to itself. A connection is translated once, so no later chain masquerades it.
+func (f family) keepSource() terms {
+	return terms{f.load(source), &expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(f.protocol), RegAddrMin: 1, RegAddrMax: 1}}
 }
 
 // within matches a packet whose source or destination is in a set.

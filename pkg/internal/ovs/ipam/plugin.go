@@ -25,9 +25,6 @@ type Plugin struct {
 	Keys   cni.Object
 }
 
-// AttachmentKeys are the two names under which runtimes send GC's list.
-var AttachmentKeys = []string{"cni.dev/valid-attachments", "cni.dev/attachments"}
-
 func (i Plugin) run(ctx context.Context, command string) ([]byte, error) {
 	if i.Type == "" {
 		return nil, nil
@@ -62,7 +59,7 @@ func (i Plugin) Collect(ctx context.Context, valid []types.GCAttachment) error {
 		return err
 	}
 	i.Keys = maps.Clone(i.Keys)
-	for _, key := range AttachmentKeys {
+	for _, key := range cni.AttachmentKeys {
 		i.Keys[key] = list
 	}
 	return i.Call(ctx, cni.GC)

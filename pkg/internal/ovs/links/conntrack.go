@@ -2,6 +2,7 @@ package links
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -10,6 +11,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // ForgetConnections deletes the kernel's conntrack entries, in every zone, that
@@ -28,11 +31,53 @@ func ForgetConnections(addrs []netip.Addr) error {
 			attributes = append(attributes, nl.NewRtAttr(kind, a.AsSlice()).Serialize())
 		}
 	}
+	err := forget(func(entry []byte) bool {
+		tuples := tuplesOf(entry)
+		return slices.ContainsFunc(attributes, func(attribute []byte) bool { return bytes.Contains(tuples, attribute) })
+	})
+	if err != nil {
+		return fmt.Errorf("deleting the conntrack entries of the last pod at %v, which needs nf_conntrack_netlink: %w", addrs, err)
+	}
+	return nil
+}
+
+// ForgetUnanswered deletes the node's own entries from or to some subnets that were neither masqueraded nor answered.
+// The kernel translates a connection by its first packet, so a stream that began while the rules were gone would stay dead.
+func ForgetUnanswered(subnets model.PrefixSet) error {
+	const seenReply, sourceNAT = 1 << 1, 1 << 4
+	err := forget(func(entry []byte) bool {
+		attributes := attributesOf(entry[nl.SizeofNfgenmsg:])
+		if status := attributes[nl.CTA_STATUS]; len(status) != 4 || binary.BigEndian.Uint32(status)&(seenReply|sourceNAT) != 0 || attributes[nl.CTA_ZONE] != nil {
+			return false
+		}
+		for _, value := range attributesOf(attributesOf(attributes[nl.CTA_TUPLE_REPLY])[nl.CTA_TUPLE_IP]) {
+			if a, ok := netip.AddrFromSlice(value); ok && subnets.Covers(model.Host(a)) {
+				return true
+			}
+		}
+		return false
+	})
+	if err != nil {
+		return fmt.Errorf("deleting the conntrack entries that were not masqueraded, which needs nf_conntrack_netlink: %w", err)
+	}
+	return nil
+}
+
+func attributesOf(data []byte) map[uint16][]byte {
+	parsed, _ := nl.ParseRouteAttr(data) // the kernel's are well formed
+	values := map[uint16][]byte{}
+	for _, a := range parsed {
+		values[a.Attr.Type&nl.NLA_TYPE_MASK] = a.Value
+	}
+	return values
+}
+
+func forget(picks func(entry []byte) bool) error {
 	var found [][]byte
 	dump := conntrackRequest(nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP)
 	dump.AddData(&nl.Nfgenmsg{NfgenFamily: unix.AF_UNSPEC})
 	err := dump.ExecuteIter(unix.NETLINK_NETFILTER, 0, func(entry []byte) bool {
-		if tuples := tuplesOf(entry); slices.ContainsFunc(attributes, func(attribute []byte) bool { return bytes.Contains(tuples, attribute) }) {
+		if picks(entry) {
 			found = append(found, bytes.Clone(entry))
 		}
 		return true
@@ -44,10 +89,7 @@ func ForgetConnections(addrs []netip.Addr) error {
 			err = deleteErr
 		}
 	}
-	if err != nil {
-		return fmt.Errorf("deleting the conntrack entries of the last pod at %v, which needs nf_conntrack_netlink: %w", addrs, err)
-	}
-	return nil
+	return err
 }
 
 func conntrackRequest(operation, flags int) *nl.NetlinkRequest {

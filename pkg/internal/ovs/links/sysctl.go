@@ -14,14 +14,18 @@ import (
 // A Sysctl is a setting of the node's kernel.
 type Sysctl struct {
 	Path, Value string // the path is within /proc/sys
-	// Optional is true of one that only saves work, and so may be absent or read-only.
+	// Optional is true of one that no pod needs, and so may be absent or read-only.
 	Optional bool
 }
 
-// VethSysctl turns IPv6 off on the node's end of a veth. Or each would get IPv6
-// routes, all of which Open vSwitch reads again on every change.
-func VethSysctl(veth string) Sysctl {
-	return Sysctl{Path: "net/ipv6/conf/" + veth + "/disable_ipv6", Value: "1", Optional: true}
+// VethSysctls make the node deaf to its end of a veth, with or without the firewall. With IPv6 on, each
+// would also get routes, all of which Open vSwitch reads again on every change.
+func VethSysctls(veth string) []Sysctl {
+	const strict = "1" // the way back to any pod is through the gateway
+	return []Sysctl{
+		{Path: "net/ipv6/conf/" + veth + "/disable_ipv6", Value: "1", Optional: true},
+		{Path: "net/ipv4/conf/" + veth + "/rp_filter", Value: strict, Optional: true},
+	}
 }
 
 // Name returns the name that sysctl(8) takes.

@@ -106,7 +106,12 @@ func (v Veth) create(sandbox int) error {
 	if _, err := req.Execute(unix.NETLINK_ROUTE, 0); err != nil {
 		return err
 	}
-	return VethSysctl(v.Host.Name).Set()
+	for _, s := range VethSysctls(v.Host.Name) {
+		if err := s.Set(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Delete removes a link of the node, and so a veth's other end. One that is

@@ -57,3 +57,7 @@ func within(hash, first, last uint64) uint32 { return uint32(first + hash%(last-
 func MarkedMAC(pod uint32) net.HardwareAddr {
 	return binary.BigEndian.AppendUint32([]byte{0x16, 0x5c}, pod)
 }
+
+// HeldMAC is the destination MAC under which the bridge gives the node the packets of a pod that is isolated for egress.
+// It is a multicast one, so the node neither forwards them nor takes them in, until the table that judges them lets it.
+var HeldMAC = net.HardwareAddr{0x07, 0x5c, 0, 0, 0, 1}

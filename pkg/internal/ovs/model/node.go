@@ -49,6 +49,7 @@ type Network struct {
 	Tenants      []int // the IDs of the configured ones
 	Flat         bool  // all pods are in the global tenant
 	ClusterCIDRs []netip.Prefix
+	ServiceCIDRs []netip.Prefix
 	Gateways     []Gateway
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/hostfirewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
@@ -26,9 +27,19 @@ import (
 func (r *repair) applyFirewall(v snapshot) {
 	if v.Firewall.Differs {
 		r.note(firewall.Replace(firewall.Name(r.Config.Bridge), v.want.Firewall))
+		if v.hasPods() && !v.have.Firewall.Masquerades(v.want.Firewall) {
+			r.note(links.ForgetUnanswered(destinations(v.want.Routes)))
+		}
 	}
-	if v.PolicyFirewall.Differs {
+	// One that is to go must outlast the flows that leave packets to it.
+	if v.PolicyFirewall.Differs && len(v.want.PolicyFirewall.Chains) > 0 {
 		r.note(firewall.ReplacePolicies(r.Config.Bridge, v.want.PolicyFirewall))
+	}
+	for _, o := range v.Openings.Set {
+		r.note(o.Set(r.Config.Bridge))
+	}
+	for _, o := range v.Openings.Remove {
+		r.note(hostfirewall.Opening{Chain: o.Chain}.Set(r.Config.Bridge))
 	}
 }
 

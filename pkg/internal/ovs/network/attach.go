@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/hostfirewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
@@ -43,6 +44,11 @@ func (a *addition) checkNode() error {
 	}
 	if err = cmp.Or(err, firewall.CheckRuleCount(a.shared(), a.rules)); err != nil {
 		return fault{err}
+	}
+	if a.Config.AllowForwarding {
+		if err := hostfirewall.Check(a.Config.Bridge, a.pod.Addrs()[0].Is4(), a.hasIPv6()); err != nil {
+			return fault{err}
+		}
 	}
 	link := a.pod.Link
 	if link.OffloadsIn, err = a.offloadsIn(); err != nil {

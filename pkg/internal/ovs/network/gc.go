@@ -6,22 +6,20 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/ipam"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
-// gc removes every pod that the runtime does not list. With no list at all it
-// removes only those that have vanished, since taking that for an empty list
-// would cut off the whole node.
+// gc removes every pod that the runtime does not list. With no list, or null, it removes
+// only those that have vanished. CRI-O sends null for a network under Multus, whose pods it does not know.
 func (s *session) gc(req *cni.Request) error {
 	valid, listed, all := map[model.ID]bool{}, false, []types.GCAttachment{}
-	for _, key := range ipam.AttachmentKeys {
+	for _, key := range cni.AttachmentKeys {
 		var attachments []types.GCAttachment
 		if err := cni.Get(req.Config, key, &attachments); err != nil {
 			return err
 		}
-		listed = listed || req.Config[key] != nil
+		listed = listed || req.Config.Has(key)
 		for _, a := range attachments {
 			if id := model.IDOf(s.Config.Bridge, a.ContainerID, a.IfName); !valid[id] {
 				valid[id], all = true, append(all, a)

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/hostfirewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	of "github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
@@ -43,6 +44,12 @@ func (l *lab) damageOf(p part, random *rand.Rand) damage {
 		return damage{
 			view:   "ovs-appctl ovs/route/show | grep User || true",
 			remove: l.script("ovs-appctl ovs/route/del %s/128", e.Peer), alter: l.script("ovs-appctl ovs/route/add %s/128 %s 2001:db8::9", e.Peer, e.Link),
+		}
+	case hostfirewall.Opening:
+		return damage{
+			view:   "iptables-nft -S FORWARD; ip6tables-nft -S FORWARD",
+			remove: l.script("nft flush chain ip filter FORWARD"), alter: l.script("iptables-nft -D FORWARD 1"),
+			stray: l.script("ip6tables-nft -A FORWARD -i sluice0 -m comment --comment 'sluice-sluice0: from pods' -j ACCEPT"),
 		}
 	case description.Lease:
 		return l.damageLease(e)

@@ -73,7 +73,7 @@ func newLab(t *testing.T, tools string) *lab {
 	must(t, err)
 	l.Network = New("pods", config, nil)
 	l.sh(`ip link add uplink up type veth peer wire; ip link set wire up; ip addr add 192.0.2.1/24 dev uplink; ip addr add 2001:db8::1/64 dev uplink nodad; ip netns add pod; ip -n pod link set lo up
-		ip link add decoy up type ifb; ovs-vsctl add-br other -- set bridge other datapath_type=` + datapath)
+		iptables-nft -P FORWARD DROP; ip link add decoy up type ifb; ovs-vsctl add-br other -- set bridge other datapath_type=` + datapath)
 	key := model.KeyOf("shop", "pod", "uid")
 	_, err = l.NewEnforcer().Enforce(t.Context(), model.Policies{
 		Enforced: true, Count: 1, Namespaces: []model.Namespace{{Key: key.Namespace, Isolated: model.Ingress | model.Egress}},

@@ -130,7 +130,8 @@ func (e *Enforcer) apply(s *session, p model.Policies) error {
 
 	// The firewall comes first: it drops the packets of a pod that the flows mark and it does not know.
 	want := description.OfPolicies(shared, p)
-	if !known || description.Compare(description.Node{Firewall: want.PolicyFirewall}, description.Node{Firewall: e.table}).Firewall.Differs {
+	differs := !known || description.Compare(description.Node{Firewall: want.PolicyFirewall}, description.Node{Firewall: e.table}).Firewall.Differs
+	if differs && p.Isolate() {
 		if err := firewall.ReplacePolicies(s.Config.Bridge, want.PolicyFirewall); err != nil {
 			return err
 		}
@@ -146,7 +147,14 @@ func (e *Enforcer) apply(s *session, p model.Policies) error {
 		}
 	}
 	e.applied, e.effects, e.table = p.Version, effects, want.PolicyFirewall
-	return s.ovs.ChangeFlows(removals, changed)
+	if err := s.ovs.ChangeFlows(removals, changed); err != nil || !differs || p.Isolate() {
+		return err
+	}
+	// A table that is to go must outlast the flows that leave packets to it.
+	if err := s.ovs.Revalidate(); err != nil {
+		return err
+	}
+	return firewall.ReplacePolicies(s.Config.Bridge, firewall.Table{})
 }
 
 // A PolicyStatus says what has become of the cluster's NetworkPolicies on this node.

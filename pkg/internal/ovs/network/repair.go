@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
@@ -219,7 +220,10 @@ func (v snapshot) hadPodsBefore() bool {
 // finish restores the traffic first, which needs no free disk, and goes on past any failure.
 func (r *repair) finish(first, v snapshot) error {
 	r.note(r.applyKernel(v))
-	r.note(r.applyFlows(v))
+	flowsErr := r.applyFlows(v)
+	if r.note(flowsErr); flowsErr == nil && v.PolicyFirewall.Differs && len(v.want.PolicyFirewall.Chains) == 0 {
+		r.note(firewall.ReplacePolicies(r.Config.Bridge, firewall.Table{}))
+	}
 	r.note(each(v.TunnelRoutes.Set, r.ovs.SetTunnelRoute))
 	r.note(r.applyLeases(first, v))
 	r.note(r.applyRecords(v))

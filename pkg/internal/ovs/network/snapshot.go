@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/hostfirewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
@@ -189,6 +190,12 @@ func (s *session) readInputs(v *snapshot, why purpose) error {
 		TCPEstablished: links.ConntrackTimeout("tcp_timeout_established"),
 	}
 	in.SocketDir = s.ovs.SocketDir()
+	if in.LinksToRouters, err = links.LinksToRouters(v.routes); err != nil {
+		return err
+	}
+	if in.DroppingChains, v.have.Openings, err = hostfirewall.Read(s.Config.Bridge); err != nil {
+		return err
+	}
 	if in.Peers, in.NodeAddress, err = s.peers(); err != nil {
 		return err
 	}

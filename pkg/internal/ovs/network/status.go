@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 )
 
 // pingLimit leaves STATUS the time to give its answer.
@@ -19,6 +20,17 @@ const pingLimit = 3500 * time.Millisecond
 // is no reason, since an ADD repairs it; and nor is a lack of addresses, which
 // fails only the pod that gets none.
 func (s *session) status() error {
+	answer := make(chan error, 1)
+	go func() { answer <- s.caller.plugin.Call(s.ctx, cni.Status) }() // a busy switch may take all the time that there is
+	err, ipamErr := s.checkDaemons(), <-answer
+	// That is the code with which an IPAM plugin says that it has run out.
+	if err == nil && ipamErr != nil && cni.AsError(ipamErr).Code != cni.ErrNotAvailable {
+		return ipamErr
+	}
+	return err
+}
+
+func (s *session) checkDaemons() error {
 	ctx, cancel := context.WithTimeout(s.ctx, pingLimit)
 	defer cancel()
 	switchErr, err := s.ping(ctx)
@@ -34,11 +46,18 @@ func (s *session) status() error {
 	if err != nil {
 		return cni.Errorf(cni.ErrNotAvailable, "%w", err)
 	}
-	// That is the code with which an IPAM plugin says that it has run out.
-	if err := s.caller.plugin.Call(s.ctx, cni.Status); err != nil && cni.AsError(err).Code != cni.ErrNotAvailable {
-		return err
-	}
+	s.repairAfterRestart(ctx)
 	return nil
+}
+
+// repairAfterRestart is for a node whose agent has gone. containerd asks for STATUS every few seconds, and may send no ADD for days.
+func (s *session) repairAfterRestart(ctx context.Context) {
+	if table, err := s.store.PeekTable(); err != nil || len(table.Leases()) == 0 || s.reservations.AgentRuns() {
+		return
+	}
+	if shared, err := s.ovs.Flows(pipeline.SharedCookie); err == nil && len(shared) == 0 {
+		s.caller.Repair(ctx) // the next call goes on from where this one's time ends
+	}
 }
 
 // ping asks both daemons at once.

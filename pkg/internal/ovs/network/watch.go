@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
@@ -24,7 +25,7 @@ const (
 // bridge it learns at once that the switch has stopped.
 func (n *Network) Watch(ctx context.Context, report func(Outcome)) {
 	w := watcher{Network: n, report: report, last: "nothing yet"}
-	w.announced = w.newReservations()
+	w.announced, w.firewallChanged = w.newReservations(), firewall.Changes(ctx, n.Bridge())
 	defer func() { w.announced.Close() }()
 	_ = n.Declare(ctx) // the first repair records the config too, and says why it cannot
 	for ctx.Err() == nil {
@@ -44,6 +45,8 @@ type watcher struct {
 	last      string
 	flows     int
 	announced *state.Reservations
+
+	firewallChanged <-chan struct{}
 }
 
 func (w *watcher) run(ctx context.Context) {
@@ -108,11 +111,18 @@ func (w *watcher) interval() time.Duration {
 	return max(inspectEvery, time.Duration(w.store().CountPeers()+len(w.config.Config.Peers))*perPeer, time.Duration(w.flows)*perFlow)
 }
 
-// idle returns when the next inspection is due, or as soon as the bridge goes away.
+// idle returns when the next inspection is due, or as soon as the bridge goes away or the firewall is changed.
 // It reports false at once if there is no bridge to wait on.
 func (w *watcher) idle(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, w.interval())
 	defer cancel()
+	go func() {
+		select {
+		case <-w.firewallChanged: // the inspection that follows sees it, even if that was due anyway
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
 	s := w.open(ctx)
 	defer s.close()
 	return s.ovs.Idle()

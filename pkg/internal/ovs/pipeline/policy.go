@@ -116,6 +116,27 @@ func (b *builder) addEntries(n model.Network) {
 	b.add(mark, 20, peer.Under(model.MaxIdentity|isolated(model.Egress), isolated(model.Egress))).do(marked)
 	b.add(mark, 10, peer.Under(model.MaxIdentity, 0))
 	b.add(mark, 0).do(marked, of.Move(podKey, 0, of.EthSrc, 0, 32))
+	b.addHeld(n)
+}
+
+// addHeld keeps a pod closed if the node loses that table. Each flow comes just before one that gives the node a packet.
+func (b *builder) addHeld(n model.Network) {
+	hold := func(priority uint16, f family, match ...of.Term) {
+		// A sysctl has the node refuse such a packet for itself, but in IPv6 it would do so before any table has seen it.
+		// With its addresses swapped, a packet is not for the node.
+		if b.add(destination, priority, append(match, f.is, peer.Bits(isolated(model.Egress), 0))...); f.hairpin.Is6() {
+			b.do(of.Copy(f.src, f.register), of.Copy(f.dst, f.src), of.Copy(f.register, f.dst))
+		}
+		b.do(of.Set(of.EthDst.MAC(model.HeldMAC)), of.Output(of.PortLocal))
+	}
+	for _, f := range families {
+		hold(1, f)
+	}
+	for i, g := range n.Gateways {
+		if f := familyOf(g.Addr); i == 0 || g.Addr != n.Gateways[i-1].Addr {
+			hold(401, f, f.dst.Addr(g.Addr))
+		}
+	}
 }
 
 func lookUp(f family, namespace, pod, address of.Field) []of.Action {

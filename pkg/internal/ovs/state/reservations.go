@@ -3,6 +3,7 @@ package state
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 
 	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
@@ -34,6 +35,9 @@ func (r *Reservations) Close() {
 	r.file.Release()
 	r.file = lockfile.File{}
 }
+
+// Remove removes the file, once the bridge has gone.
+func (r *Reservations) Remove() error { return os.RemoveAll(r.path) }
 
 func (r *Reservations) open() (err error) {
 	if r.file.File == nil {

@@ -56,6 +56,24 @@ func (s *Store) Exists() bool {
 	return !isAbsent(err)
 }
 
+// Bridges returns those that have a folder.
+func Bridges(stateDir string) (names []string) {
+	entries, _ := os.ReadDir(stateDir) // most nodes have none
+	for _, entry := range entries {
+		if _, err := os.Lstat(filepath.Join(stateDir, entry.Name(), locksFile)); err == nil {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
+}
+
+// Remove removes the bridge's folder, and the one above if that empties it.
+func (s *Store) Remove() error {
+	err := os.RemoveAll(s.dir)
+	_ = os.Remove(filepath.Dir(s.dir))
+	return err
+}
+
 // Close lets go of every lock.
 func (s *Store) Close() {
 	s.locks.Release()

@@ -40,6 +40,9 @@ func Update(table string, where Where, row Row) Op {
 	return Op(op("update", table, where).with("row", row.value()))
 }
 
+// Delete removes rows.
+func Delete(table string, where Where) Op { return Op(op("delete", table, where)) }
+
 // Mutate changes a column in place with a mutator such as "insert", "delete" or "+=".
 func Mutate(table string, where Where, column, mutator string, value Value) Op {
 	return Op(op("mutate", table, where).with("mutations", list(list(String(column), Value(`"`+mutator+`"`), value))))

@@ -1,0 +1,70 @@
+package network
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/hostfirewall"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+)
+
+// A Block is a rule of the node's own firewall that stops a path which pods need. It is not ours to override.
+type Block struct {
+	hostfirewall.Drop
+	path, remedy string
+}
+
+func (b Block) String() string {
+	some := ", but for what earlier rules accept"
+	if b.Total {
+		some = ""
+	}
+	return fmt.Sprintf("%s drops %s%s; %s", b.Rule, b.path, some, b.remedy)
+}
+
+// Blocks reads the node's whole firewall, which on a large cluster takes too long to do often. It changes nothing.
+func (n *Network) Blocks(ctx context.Context) (blocks []Block) {
+	s := n.open(ctx)
+	defer s.close()
+	name, ruleset := s.Config.Bridge, hostfirewall.Load()
+	var opened []hostfirewall.Chain
+	if s.Config.AllowForwarding {
+		opened, _, _ = hostfirewall.Read(name) // inspection reports an error
+	}
+	look := func(p hostfirewall.Packet, onlyTotal bool, path, remedy string) {
+		for _, drop := range ruleset.Find(p, opened) {
+			if b := (Block{drop, path, remedy}); (drop.Total || !onlyTotal) && !slices.Contains(blocks, b) {
+				blocks = append(blocks, b)
+			}
+		}
+	}
+	var addresses []links.Address
+	if gateway, err := links.FindGateway(name); err == nil {
+		addresses, _ = gateway.Addresses() // those of an IPAM plugin, which only the node knows
+	}
+	for _, g := range s.Shared(s.idleGateways(addresses, nil)).Gateways {
+		pod, program := g.Addr.Next(), map[bool]string{true: "iptables", false: "ip6tables"}[g.Addr.Is4()]
+		example := func(chain, option string) string {
+			return fmt.Sprintf(`accept that first, as "%s -I %s %s %s -j ACCEPT" would`, program, chain, option, name)
+		}
+		look(hostfirewall.Packet{In: name, From: pod, To: g.Addr}, false, "what pods send to their own node", example("INPUT", "-i"))
+		look(hostfirewall.Packet{Out: name, From: g.Addr, To: pod}, false, "what the node sends to its pods, such as probes", example("OUTPUT", "-o"))
+		look(hostfirewall.Packet{In: name, Out: cmp.Or(links.DefaultLink(g.Addr), hostfirewall.Unknown), From: pod}, false,
+			"what pods send to the outside", example("FORWARD", "-i"))
+	}
+	// The userspace datapath takes a tunnel's packets before the firewall sees them.
+	if peers, _, _ := s.peers(); len(peers) > 0 && !s.userspace() {
+		peer := peers[slices.Min(slices.Collect(maps.Keys(peers)))].Address
+		uplinks, _ := links.ReadUplinks([]netip.Addr{peer}, nil) // with no path, the link is unknown
+		path := uplinks.Paths[peer]
+		look(hostfirewall.Packet{In: cmp.Or(path.Link, hostfirewall.Unknown), From: peer, To: path.Source, Protocol: unix.IPPROTO_UDP, Port: uint16(s.Config.VXLANPort)},
+			true, "the tunnel from other nodes", fmt.Sprintf("accept UDP port %d from them first", s.Config.VXLANPort))
+	}
+	return blocks
+}
