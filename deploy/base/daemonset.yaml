@@ -28,6 +28,7 @@ spec:
             - --node-name=$(NODE_NAME)
             - --metrics-addr=[$(NODE_IP)]:9650
             - --settings=/etc/sluice/sluice.json
+            - --daemonset=$(NAMESPACE)/sluice-agent
           env:
             - name: NODE_NAME
               valueFrom:
@@ -41,6 +42,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.uid
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
           ports:
             - name: metrics
               containerPort: 9650

@@ -62,8 +62,11 @@ func run(ctx context.Context, o options, listener net.Listener, log *slog.Logger
 	if err := a.connect(); err != nil {
 		return err
 	}
+	reconciler, err := a.newReconciler()
+	if err != nil {
+		return err
+	}
 	// Traces are not worth a node without its agent.
-	var err error
 	if a.traces, err = traces.New(ctx, o.nodeName, log); err != nil {
 		log.Error("no traces are sent", "err", err)
 	} else if a.traces != nil {
@@ -75,8 +78,9 @@ func run(ctx context.Context, o options, listener net.Listener, log *slog.Logger
 	loops.Go(func() error { return a.serve(ctx, listener) })
 	loops.Go(func() error { a.followConfig(ctx); return nil })
 	loops.Go(func() error { a.paceContainers(ctx); return nil })
+	loops.Go(func() error { a.recordKilledCalls(ctx); return nil })
 	if o.install != "" {
-		loops.Go(func() error { return a.keepInstalled(ctx) })
+		loops.Go(func() error { a.keepInstalled(ctx, reconciler); return nil })
 	}
 	if a.kube != nil {
 		loops.Go(func() error { a.nodes.Run(ctx); return nil })
@@ -84,7 +88,16 @@ func run(ctx context.Context, o options, listener net.Listener, log *slog.Logger
 		loops.Go(func() error { a.events.Run(ctx); return nil })
 		loops.Go(func() error { a.explainHolds(ctx); return nil })
 	}
-	return loops.Wait()
+	if o.daemonSet == "" {
+		return loops.Wait()
+	}
+	set := a.kube.DaemonSet(o.daemonSet)
+	if o.install == installOVS {
+		watching, stop := context.WithCancel(context.WithoutCancel(ctx))
+		defer stop()
+		go set.Watch(watching)
+	}
+	return errors.Join(loops.Wait(), a.leave(set, reconciler))
 }
 
 func (a *agent) connect() (err error) {

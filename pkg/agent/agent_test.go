@@ -218,6 +218,7 @@ func TestUsage(t *testing.T) {
 		{"--settings s", 2, "--install"},
 		{"--install wrap --ovs-settings s", 2, "--install ovs"},
 		{"--install wrap --node-name n --daemonset d", 2, "NAMESPACE/NAME"},
+		{"--repair-only --install wrap", 2, "--repair-only"},
 		{"--metrics-addr " + taken.Addr().String(), 1, "another agent"},
 		{"--metrics-addr 127.0.0.1:0 --node-name n --kubeconfig /dev/null/none", 1, "--kubeconfig"},
 	} {

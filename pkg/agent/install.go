@@ -2,62 +2,90 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/install"
 	"github.com/sluice-cni/sluice/pkg/internal/install/reconcile"
-	"github.com/sluice-cni/sluice/pkg/internal/meta/podfacts"
+	"github.com/sluice-cni/sluice/pkg/internal/kube"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/dirwatch"
 )
 
-// keepInstalled installs Sluice, and again after every change, until ctx ends.
-func (a *agent) keepInstalled(ctx context.Context) error {
+// askLimit is for one request to the API server.
+const askLimit = 5 * time.Second
+
+func inPod() bool { return os.Getenv("KUBERNETES_SERVICE_HOST") != "" }
+
+func (a *agent) newReconciler() (*reconcile.Reconciler, error) {
 	own, err := install.OwnDir()
-	if err != nil {
-		return err
-	}
-	reconciler := &reconcile.Reconciler{
+	r := &reconcile.Reconciler{
 		Options:      install.Options{SourceDir: own, ConfDir: a.confDir, BinDir: a.binDir},
 		SettingsFile: a.settings, OVSFile: a.ovsSettings, Log: a.log,
 	}
+	if inPod() {
+		r.Options.Pod = &install.Pod{}
+	}
+	if a.install == installOVS {
+		r.Subnets = a.nodes.Subnets
+	}
+	return r, err
+}
+
+// keepInstalled installs Sluice, and again after every change, until ctx ends.
+func (a *agent) keepInstalled(ctx context.Context, r *reconcile.Reconciler) {
 	// The delay lets a network that removes its config and writes it anew finish first.
 	watcher := dirwatch.Watcher{Dir: a.confDir, Debounce: 200 * time.Millisecond, Poll: time.Minute}
 	if a.install == installOVS {
-		reconciler.Subnets, watcher.Wake = a.nodes.Subnets, a.nodes.SubnetsChanged()
+		watcher.Wake = a.nodes.SubnetsChanged()
 	}
 	watcher.RunRetrying(ctx, 2*time.Second, func() bool {
-		reconciler.NetworkPolicy = a.networkPolicy && a.mayInstallNetworkPolicy()
-		err := reconciler.Sync(ctx)
+		r.NetworkPolicy = a.networkPolicy && a.mayInstallNetworkPolicy()
+		a.learnOwnPod(ctx, r.Options.Pod)
+		a.learnServiceCIDRs(ctx, r)
+		err := r.Sync(ctx)
 		if ctx.Err() == nil {
 			a.health.set(partInstall, err)
 		}
-		return err == nil && reconciler.NetworkPolicy == a.networkPolicy
+		return err == nil && r.NetworkPolicy == a.networkPolicy
 	})
-	if a.daemonSet == "" {
-		return nil
-	}
-	return a.unwrapIfWithdrawn(reconciler)
 }
 
-// unwrapIfWithdrawn unwraps the node if no agent will come after this one, since our
-// copy of the network's config would go stale. Across an upgrade, a
-// reboot or an outage of the API server, the node stays wrapped.
-func (a *agent) unwrapIfWithdrawn(reconciler *reconcile.Reconciler) error {
-	asking, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	namespace, name, _ := strings.Cut(a.daemonSet, "/")
-	withdrawn, err := a.kube.Withdrawn(asking, namespace, name, a.nodeName)
-	if err != nil {
-		a.log.Warn("leaving the node wrapped", "err", err)
+// learnOwnPod finds out where the agent's folders are on the node, and which runtime that has. Without the API server, fewer things are checked.
+func (a *agent) learnOwnPod(ctx context.Context, known *install.Pod) {
+	uid := os.Getenv("POD_UID")
+	if known == nil || known.Runtime != "" || a.kube == nil || uid == "" {
+		return
 	}
-	if !withdrawn {
-		return nil
-	}
-	a.log.Info("unwrapping, because the DaemonSet has left this node")
-	removing, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, askLimit)
 	defer cancel()
-	return errors.Join(reconciler.Unwrap(removing), os.RemoveAll(string(podfacts.Node)))
+	// The kubelet reports the container, and so its runtime, a moment after it has started.
+	for ; known.Runtime == "" && ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
+		pod, err := a.kube.PodOnNode(ctx, a.nodeName, uid)
+		if err != nil {
+			return
+		}
+		firstBinDir, _, _ := strings.Cut(a.binDir, ":")
+		known.ConfDir, known.BinDir = kube.HostPath(pod.Spec, a.confDir), kube.HostPath(pod.Spec, firstBinDir)
+		for _, c := range pod.Status.ContainerStatuses {
+			if runtime, _, found := strings.Cut(c.ContainerID, "://"); found {
+				known.Runtime = runtime
+				return
+			}
+		}
+	}
+}
+
+// learnServiceCIDRs keeps those that are installed while the API server does not answer.
+func (a *agent) learnServiceCIDRs(ctx context.Context, r *reconcile.Reconciler) {
+	if a.install != installOVS {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, askLimit)
+	defer cancel()
+	if ranges, err := a.kube.ServiceCIDRs(ctx); err == nil {
+		r.ServiceCIDRs = ranges
+	} else if installed := a.config.Load().ovs; installed != nil {
+		r.ServiceCIDRs = installed.ServiceCIDRs
+	}
 }

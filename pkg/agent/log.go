@@ -9,6 +9,7 @@ import (
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/dirwatch"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog"
+	"github.com/sluice-cni/sluice/pkg/internal/timinglog/unfinished"
 	"github.com/sluice-cni/sluice/pkg/timing"
 )
 
@@ -36,6 +37,22 @@ func (a *agent) followLog(ctx context.Context, path string) {
 	dir := filepath.Dir(path)
 	_ = os.MkdirAll(dir, 0o755) // so that even the first records are seen at once
 	dirwatch.Watcher{Dir: dir, Debounce: 10 * time.Millisecond, Poll: 2 * time.Second}.Run(ctx, a.drainLog)
+}
+
+// recordKilledCalls is for a node on which no other call comes to do so.
+func (a *agent) recordKilledCalls(ctx context.Context) {
+	for tick := time.Tick(time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		if c := a.wrapperInForce(); c != nil {
+			for _, r := range unfinished.Killed(c.RunDir) {
+				_ = c.Log().Append(r) // the calls say so if the log cannot be written
+			}
+		}
+	}
 }
 
 func (a *agent) drainLog() {

@@ -52,7 +52,8 @@ type options struct {
 	nodeName, kubeconfig, daemonSet string
 	install, settings, ovsSettings  string
 	slow                            time.Duration
-	networkPolicy, help, version    bool
+	networkPolicy, repairOnly       bool
+	help, version                   bool
 }
 
 // Main runs the agent until SIGTERM or SIGINT, and returns its exit status.
@@ -79,17 +80,22 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	klog.SetSlogLogger(log)
-	listener, err := net.Listen("tcp", o.metricsAddr)
-	if err != nil {
-		err = fmt.Errorf("%w; is another agent running? If not, choose another --metrics-addr", err)
-	} else {
-		err = run(ctx, o, listener, log)
-	}
-	if err != nil {
+	if err := o.run(ctx, log); err != nil {
 		log.Error("stopped", "err", err)
 		return 1
 	}
 	return 0
+}
+
+func (o *options) run(ctx context.Context, log *slog.Logger) error {
+	if o.repairOnly {
+		return repairOnly(ctx, *o, log)
+	}
+	listener, err := net.Listen("tcp", o.metricsAddr)
+	if err != nil {
+		return fmt.Errorf("%w; is another agent running? If not, choose another --metrics-addr", err)
+	}
+	return run(ctx, *o, listener, log)
 }
 
 func (o *options) flags() *pflag.FlagSet {
@@ -105,8 +111,9 @@ func (o *options) flags() *pflag.FlagSet {
 	f.StringVar(&o.install, "install", "", "keep Sluice installed; `mode` is wrap (around the node's network) or ovs")
 	f.StringVar(&o.settings, "settings", "", "JSON `file` of keys for the sluice entry that is installed")
 	f.StringVar(&o.ovsSettings, "ovs-settings", "", "JSON `file` of keys for the sluice-ovs entry that is installed")
-	f.StringVar(&o.daemonSet, "daemonset", "", "on stopping, unwrap if the DaemonSet `namespace/name` has left this node")
+	f.StringVar(&o.daemonSet, "daemonset", "", "on stopping, leave the node fit to do without an agent if the DaemonSet `namespace/name` has left it")
 	f.BoolVar(&o.networkPolicy, "network-policy", false, "enforce NetworkPolicies on the Open vSwitch network")
+	f.BoolVar(&o.repairOnly, "repair-only", false, "only repair the Open vSwitch network, as the agent that sluicectl install starts does")
 	f.BoolVar(&o.version, "version", false, "print the version")
 	f.BoolVarP(&o.help, "help", "h", false, "print this help")
 	return f
@@ -138,8 +145,10 @@ func (o *options) check(rest []string) error {
 		return errors.New("--settings needs --install")
 	case o.ovsSettings != "" && o.install != installOVS:
 		return errors.New("--ovs-settings needs --install ovs")
-	case o.daemonSet != "" && (o.install != installWrap || o.nodeName == ""):
-		return errors.New("--daemonset needs --install wrap and --node-name")
+	case o.daemonSet != "" && (o.install == "" || o.nodeName == ""):
+		return errors.New("--daemonset needs --install and --node-name")
+	case o.repairOnly && (o.install != "" || o.nodeName != ""):
+		return errors.New("--repair-only goes with neither --install nor --node-name")
 	case o.daemonSet != "" && (namespace == "" || name == ""):
 		return fmt.Errorf("--daemonset is %q: use NAMESPACE/NAME", o.daemonSet)
 	}

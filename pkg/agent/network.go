@@ -31,11 +31,8 @@ func (a *agent) reconcileNetwork(ctx context.Context, c *config) {
 		if len(o.Repaired) > 0 || o.Err != nil {
 			a.metrics.Repair(o.Err)
 		}
-		if len(o.Repaired) > 0 {
-			a.log.Info("repaired the Open vSwitch network", "found", description.Summary(o.Repaired))
-		}
 		a.differences.Report(countKinds(o.Repaired), countKinds(o.Left))
-		a.health.set(partOVS, o.Err)
+		a.logRepair(o)
 	})
 	syncers.Wait()
 	a.differences.Forget()

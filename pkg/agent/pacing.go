@@ -27,7 +27,7 @@ func (a *agent) runDir() string {
 // paceContainers is the node's NRI plugin.
 func (a *agent) paceContainers(ctx context.Context) {
 	nri.Run(ctx, nri.Options{
-		Config: a.wrapperInForce, BinDir: a.binDir, InPod: os.Getenv("KUBERNETES_SERVICE_HOST") != "", PodUID: os.Getenv("POD_UID"), Log: a.log,
+		Config: a.wrapperInForce, BinDir: a.binDir, InPod: inPod(), PodUID: os.Getenv("POD_UID"), Log: a.log,
 	})
 }
 

@@ -34,8 +34,8 @@ func newInstallCommand() *cobra.Command {
 
 It copies the plugins from sluicectl's own folder, then writes a config that
 sorts first. It never edits the config that it wraps, and running pods are not
-touched. Run it again to upgrade, to follow a change in the wrapped config, or
-to change a setting; the settings that you leave out stay as they are.`,
+touched. New pods get that config as it is then. Run it again to upgrade or to
+change a setting; the settings that you leave out stay as they are.`,
 		Example: `  # See what would change, then wrap the current network
   sudo sluicectl install --dry-run
   sudo sluicectl install
@@ -48,7 +48,7 @@ to change a setting; the settings that you leave out stay as they are.`,
 
   # On k3s
   sudo sluicectl install --conf-dir /var/lib/rancher/k3s/agent/etc/cni/net.d \
-    --bin-dir /var/lib/rancher/k3s/data/current/bin`,
+    --bin-dir /var/lib/rancher/k3s/data/cni`,
 		RunE: f.run,
 	}
 	addNodeFlags(cmd, &f.ConfDir, &f.BinDir, &f.asJSON)
@@ -106,7 +106,7 @@ func (f *installFlags) run(cmd *cobra.Command, _ []string) error {
 	}
 	switch {
 	case err == nil && !f.DryRun:
-		result.UpdateBridge(cmd.Context(), f.BinDir)
+		result.UpdateBridge(cmd.Context(), f.Options)
 		result.StartNRIPlugin(cmd.Context())
 	case errors.Is(err, install.ErrNoSource):
 		err = fmt.Errorf("%w.\nInstall a network first, name the runtime's folder with --conf-dir (k3s has its own), or set up ours with --ovs --subnet CIDR", err)
@@ -153,10 +153,16 @@ func installSummary(r install.Result, dryRun bool) string {
 	if r.Source != "" {
 		what = fmt.Sprintf("wraps the network %q from %s", r.Network, r.Source)
 	}
+	var more string
 	if r.Repaired != "" {
-		return fmt.Sprintf("Installed: %s %s.\nThe bridge is up to date again. It differed: %s.", r.Config, what, console.Text(r.Repaired))
+		more = fmt.Sprintf("\nThe bridge is up to date again. It differed: %s.", console.Text(r.Repaired))
+	}
+	if r.Agent != "" {
+		more += fmt.Sprintf("\nAn agent keeps the network repaired, %s.", r.Agent)
 	}
 	switch {
+	case more != "":
+		return fmt.Sprintf("Installed: %s %s.%s", r.Config, what, more)
 	case len(r.Changes) == 0:
 		return fmt.Sprintf("Already installed, nothing to change: %s %s.", r.Config, what)
 	case dryRun:

@@ -39,6 +39,7 @@ var rules = []rule{
 	{from: in + "ovs", to: in + "meta", why: "only pkg/wrapper joins the meta-plugin and the network"},
 	{from: in + "ovs/links", to: "pkg", exceptTo: plainData, why: "it takes plain data, and knows no store, request or config"},
 	{from: in + "ovs/firewall", to: "pkg", exceptTo: plainData, why: "it takes plain data, and knows no store, request or config"},
+	{from: in + "ovs/hostfirewall", to: "pkg", why: "it takes plain data, and knows no store, request or config"},
 	{from: in + "ovs/pipeline", to: "pkg", exceptTo: plainData, why: "it takes plain data, and knows no store, request or config"},
 	{from: in + "ovs/policy", to: "pkg", exceptTo: []string{in + "ovs/model", in + "sys"}, why: "the compiler knows neither the API server nor OpenFlow"},
 	{from: in + "ovs/network", to: "k8s.io", why: "the plugins start once a pod, and must stay small"},

@@ -11,32 +11,53 @@ import (
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/usage"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog"
+	"github.com/sluice-cni/sluice/pkg/internal/timinglog/unfinished"
 	"github.com/sluice-cni/sluice/pkg/timing"
 )
 
 // The longest texts in a record, in bytes. No name in Kubernetes is longer.
 const maxName, maxError = 256, 2048
 
-// record logs the call. A log that cannot be written never fails a pod.
-func (c *call) record(err error, stderr io.Writer) {
+// describe returns a record of what the call is for.
+func (c *call) describe() timing.Record {
 	req := c.Request
-	if !c.inSandbox() && req.Command != cni.GC {
-		return
-	}
 	r := timing.Record{
 		V: timing.Version, Time: c.start.UTC().Truncate(time.Microsecond), Command: req.Command,
 		Network: clip(req.Network, maxName), ContainerID: clip(req.ContainerID, maxName), IfName: clip(req.IfName, maxName),
 		PodNamespace: clip(req.Pod.Namespace, maxName), PodName: clip(req.Pod.Name, maxName), PodUID: clip(req.Pod.UID, maxName),
-		LockMs: timinglog.Ms(c.waits.Lock), QueueMs: timinglog.Ms(c.waits.Queue), PaceMs: timinglog.Ms(c.waits.Pace), RollbackMs: timinglog.Ms(c.Rollback), Workers: c.workers,
 		Delegates: []timing.Delegate{}, Outcome: timing.OK,
 	}
 	if c.inSandbox() {
 		r.Class = c.class().String()
 	}
+	r.Node, _ = os.Hostname() // the record is of use without it
+	return r
+}
+
+func (c *call) noteState(state admission.State) {
+	switch state {
+	case admission.Locking:
+		c.note.Wait(unfinished.ForLock)
+	case admission.Pacing:
+		c.note.Wait(unfinished.ForTurn)
+	case admission.Queued:
+		c.note.Wait(unfinished.ForWorker)
+	}
+}
+
+// record logs the call, and those before it that were killed. A log that cannot be written never fails a pod.
+func (c *call) record(err error, stderr io.Writer) {
+	if !c.inSandbox() && c.Request.Command != cni.GC {
+		return
+	}
+	r := c.describe()
+	r.LockMs, r.QueueMs, r.PaceMs = timinglog.Ms(c.waits.Lock), timinglog.Ms(c.waits.Queue), timinglog.Ms(c.waits.Pace)
+	r.RollbackMs, r.Workers = timinglog.Ms(c.Rollback), c.workers
 	r.Steps = c.ovsSteps.list()
-	describeNode(&r)
+	describeLoad(&r)
 	for _, step := range c.Steps {
 		r.Delegates = append(r.Delegates, timing.Delegate{Type: clip(step.Type, maxName), Ms: timinglog.Ms(step.Took)})
 	}
@@ -51,13 +72,16 @@ func (c *call) record(err error, stderr io.Writer) {
 	}
 	r.TotalMs = timinglog.Ms(time.Since(c.start))
 
-	if err := c.Config.Log().Append(r); err != nil {
-		_, _ = fmt.Fprintf(stderr, "sluice: this call's timing record was dropped: %v; check logFile\n", err)
+	c.note.End()
+	for _, r := range append(unfinished.KilledBefore(c.Config.RunDir, r), r) {
+		if err := c.Config.Log().Append(r); err != nil {
+			_, _ = fmt.Fprintf(stderr, "sluice: this call's timing record was dropped: %v; check logFile\n", err)
+			return
+		}
 	}
 }
 
-func describeNode(r *timing.Record) {
-	r.Node, _ = os.Hostname() // the record is of use without it
+func describeLoad(r *timing.Record) {
 	if r.Command != cni.Add {
 		return
 	}

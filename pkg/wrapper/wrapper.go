@@ -25,6 +25,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/sysmon"
+	"github.com/sluice-cni/sluice/pkg/internal/timinglog/unfinished"
 )
 
 // Main serves one CNI call, or runs as a container's hook, given a process's environment
@@ -49,10 +50,7 @@ func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	var result []byte
 	err := cmp.Or(readErr, configErr, c.refuse())
 	if err == nil {
-		if c.Builtins = c.builtins(reached); config.SkipIdle {
-			c.IsIdle = c.isIdle
-		}
-		result, err = c.run(context.Background())
+		result, err = c.serve(context.Background(), reached)
 	}
 	c.record(err, &diagnostics)
 	return cni.Reply(req, stdout, result, err)
@@ -73,6 +71,9 @@ type call struct {
 	facts   podfacts.Facts
 	waits   admission.Waits
 	workers int
+	note    *unfinished.Note
+	// former is the DELs of networks that may have added the pod, before this one took their place.
+	former []formerDel
 
 	ovsSteps steps
 }
@@ -115,6 +116,7 @@ func (c *call) run(ctx context.Context) ([]byte, error) {
 	}
 	c.cgroup = podcgroup.Find(c.Config.CgroupPath(), c.Request.Pod.UID)
 	c.facts = podfacts.Node.Read(c.Request.Pod.UID)
+	c.note = unfinished.Begin(c.Config.RunDir, c.describe())
 	request := c.admissionRequest(netns)
 	if c.Config.AutoWorkers {
 		request.Sizer = sizing.Open(c.Config.RunDir, c.workKey())
@@ -127,9 +129,10 @@ func (c *call) run(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.Caller.Track = pass.Track
+	c.Caller.Track, c.Begins = pass.Track, c.note.Delegate
 	began := time.Now()
 	result, err := c.Run(ctx)
+	c.deleteFromFormer(ctx)
 	if request.Sizer != nil {
 		request.Sizer.Learn(time.Since(began), err == nil)
 	}
@@ -142,7 +145,7 @@ func (c *call) run(ctx context.Context) ([]byte, error) {
 func (c *call) admissionRequest(netns string) admission.Request {
 	r := admission.Request{
 		Call: c.Request, NetNS: netns, Class: c.class(),
-		RunDir: c.Config.RunDir, Limit: c.waitLimit(), Workers: c.Config.Workers,
+		RunDir: c.Config.RunDir, Limit: c.waitLimit(), Workers: c.Config.Workers, Reached: c.noteState,
 	}
 	if c.Config.Pace && c.cgroup != "" {
 		r.Pacing = c.pacing()
@@ -155,7 +158,7 @@ func (c *call) pacing() *admission.Part {
 	p := admission.NewPart(c.Config, startup.Pod{
 		UID: cmp.Or(pod.UID, c.cgroup), Namespace: pod.Namespace, Name: pod.Name, Cgroup: c.cgroup, CPUs: podcgroup.SharedCPUs(),
 	}, c.class(), c.facts.PaceOff || metaconfig.PaceOff(c.Config.Annotations()))
-	p.Folders = reload.Folders{Config: c.Config.ConfDir, Plugins: c.Request.Path}
+	p.Folders = reload.Folders{Config: c.Config.ConfDirs(), Plugins: c.Request.Path}
 	return p
 }
 

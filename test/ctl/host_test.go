@@ -48,9 +48,7 @@ func fixtureHost(t *testing.T, fixture string) *host {
 	t.Helper()
 	h := newHost(t, node.Options{})
 	h.must(os.CopyFS(h.confDir, os.DirFS(filepath.Join("testdata", fixture))))
-	for name := range strings.FieldsSeq("flannel calico aws-cni egress-cni ovn-k8s-cni-overlay cilium-cni bridge ptp portmap bandwidth tuning host-local loopback") {
-		h.must(os.Symlink(filepath.Join(rig.ToolDir(), "puppet"), h.bin(name)))
-	}
+	h.impersonate(strings.Fields("flannel calico calico-ipam aws-cni egress-cni ovn-k8s-cni-overlay cilium-cni bridge ptp portmap bandwidth tuning host-local loopback")...)
 	return h
 }
 

@@ -117,6 +117,7 @@ func TestInstallSaysWhatIsMissing(t *testing.T) {
 	h.refuses([]string{"install"}, "no network config", "--conf-dir", "--ovs")
 
 	h.write("10-held.conflist", heldNetwork)
+	h.provide("puppet")
 	program, err := os.ReadFile(h.sluicectl)
 	alone := filepath.Join(t.TempDir(), "sluicectl")
 	h.must(errors.Join(err, os.WriteFile(alone, program, 0o755)))
@@ -125,5 +126,6 @@ func TestInstallSaysWhatIsMissing(t *testing.T) {
 	h.refuses([]string{"install"}, "sluice-ovs", "in one folder")
 
 	h.must(errors.Join(os.Remove(alone), os.Symlink(whole, alone)))
-	contains(t, h.ctl(0, "install").stderr, `"puppet" is not in`, "--bin-dir")
+	h.edit("10-held.conflist", "}]}", `}, {"type": "absent"}]}`)
+	contains(t, h.ctl(0, "install").stderr, `"absent" is not in`, "--bin-dir")
 }

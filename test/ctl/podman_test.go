@@ -3,8 +3,11 @@ package ctl_test
 import (
 	"io/fs"
 	"os"
+	"strings"
 
 	"testing"
+
+	"github.com/sluice-cni/sluice/test/internal/rig"
 )
 
 const podmanSource, podmanAside = "87-podman-bridge.conflist", "87-podman-bridge.conflist.wrapped"
@@ -35,7 +38,7 @@ func TestPodmansConfigIsSetAsideAndPutBack(t *testing.T) {
 	h.wantCheck("source", "ok")
 
 	h.edit(podmanAside, "10.22.0.0", "10.23.0.0")
-	h.wantCheck("source", "failed", "has changed")
+	equal(t, "a new pod's address", "10.23.0.2", h.startPod("web").Addr(0).String())
 	h.write(podmanSource, source) // as a package may
 	h.wantCheck("source", "warning", "duplicate")
 	h.ctl(0, "install")
@@ -80,4 +83,33 @@ func TestPodmansNetworkOutlivesAKillAtEveryStep(t *testing.T) {
 			h.wantConfigs(podmanSource)
 		}
 	}
+}
+
+func TestPodmanPicksItsNetworkByName(t *testing.T) {
+	h := podmanHost(t)
+	h.ctl(0, "install")
+	h.write("1st.conflist", strings.Replace(secondNetwork, `"name": "second"`, `"name": "1st"`, 1))
+	p := h.Pod("", "web")
+	p.Runtime.Args = nil // podman sends no UID
+	h.must(h.network().Add(rig.Context(t), p))
+	equal(t, "its address", "10.22.0.2", p.Addr(0).String())
+}
+
+func TestPodmanStillSeesTheSubnetOfANetworkThatItMade(t *testing.T) {
+	h := podmanHost(t)
+	h.must(os.Rename(h.conf(podmanSource), h.conf("shop.conflist")))
+	h.edit("shop.conflist", `"name": "podman"`, `"name": "shop"`)
+	h.refuses([]string{"install"}, "podman must see")
+	h.impersonate("firewall")
+	h.setPlugin("shop.conflist", "firewall", true)
+	source := h.read("shop.conflist")
+	for range 2 {
+		h.ctl(0, "install")
+		plugins := h.network().List.Plugins
+		equal(t, "the list", []any{2, "bridge", "sluice"}, []any{len(plugins), plugins[0].Network.Type, plugins[1].Network.Type})
+	}
+	h.delAsContainerd(h.startPod("web"))
+	equal(t, "the calls of the wrapped plugin", 2, len(h.takeCalls()))
+	h.ctl(0, "uninstall")
+	equal(t, "the source", source, h.read("shop.conflist"))
 }

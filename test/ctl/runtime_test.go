@@ -24,6 +24,19 @@ func (h *host) network() *rig.Network {
 	return h.networkFrom(files[0])
 }
 
+// firstNetwork is [host.network] for a folder of lists that an agent may be changing.
+func (h *host) firstNetwork() (*rig.Network, error) {
+	names := h.configs()
+	if len(names) == 0 {
+		return nil, os.ErrNotExist
+	}
+	list, err := libcni.NetworkConfFromFile(h.conf(names[0]))
+	if err != nil {
+		return nil, err
+	}
+	return h.runtime(list), nil
+}
+
 func (h *host) networkFrom(path string) *rig.Network {
 	h.t.Helper()
 	if filepath.Ext(path) == ".conflist" {

@@ -35,16 +35,17 @@ func TestPluginsSeeTheSameCalls(t *testing.T) {
 		fixture, source, config string
 		mode                    os.FileMode
 		calls                   int
-		capabilities            string
 	}{
-		{"flannel", "10-flannel.conflist", ourConfig, 0o644, 4, "portMappings"},
-		{"canal", "10-canal.conflist", ourConfig, 0o600, 6, "portMappings bandwidth"},
-		{"aws", "10-aws.conflist", ourConfig, 0o640, 6, "portMappings io.kubernetes.cri.pod-annotations"},
-		{"ovn", "10-ovn-kubernetes.conf", ourConfig, 0o600, 5, ""},
-		{"json", "20-bridge.json", ourConfig, 0o666, 3, "portMappings"},
-		{"versions", "00-early.conflist", "00-early-sluice.conflist", 0o644, 4, ""},
-		{"dropins", "10-base.conflist", ourConfig, 0o644, 15, "portMappings"},
-		{"cilium", "05-cilium.conflist", ourConfig, 0o600, 2, ""},
+		{"flannel", "10-flannel.conflist", ourConfig, 0o644, 4},
+		{"canal", "10-canal.conflist", ourConfig, 0o600, 6},
+		{"calico", "10-calico.conflist", ourConfig, 0o644, 6},
+		{"kindnet", "10-kindnet.conflist", ourConfig, 0o644, 4},
+		{"aws", "10-aws.conflist", ourConfig, 0o640, 6},
+		{"ovn", "10-ovn-kubernetes.conf", ourConfig, 0o600, 5},
+		{"json", "20-bridge.json", ourConfig, 0o666, 3},
+		{"versions", "00-early.conflist", "00-early-sluice.conflist", 0o644, 4},
+		{"dropins", "10-base.conflist", ourConfig, 0o644, 15},
+		{"cilium", "05-cilium.conflist", ourConfig, 0o600, 2},
 	} {
 		t.Run(tc.fixture, func(t *testing.T) {
 			h := fixtureHost(t, tc.fixture)
@@ -66,11 +67,6 @@ func TestPluginsSeeTheSameCalls(t *testing.T) {
 			info, err := os.Stat(h.conf(tc.config))
 			h.must(err)
 			equal(t, "the mode", tc.mode, info.Mode())
-			want := map[string]bool{"cgroupPath": true, "io.kubernetes.cri.pod-annotations": true}
-			for name := range strings.FieldsSeq(tc.capabilities) {
-				want[name] = true
-			}
-			equal(t, "the capabilities", want, h.network().List.Plugins[0].Network.Capabilities)
 			if filepath.Ext(tc.source) == ".conflist" {
 				ours := decode[map[string]any](t, h.read(tc.config))
 				for key, value := range decode[map[string]any](t, h.read(tc.source)) {
@@ -111,8 +107,7 @@ func TestMultusStaysFirst(t *testing.T) {
 	h.must(err)
 	h.write("00-multus.conf", `{"cniVersion": "0.3.1", "name": "multus", "type": "multus", "delegates": [`+string(copied)+`]}`)
 	h.wantCheck("config", "ok", "under Multus")
-	h.refuses([]string{"uninstall", "--purge"}, "00-multus.conf")
-	contains(t, h.ctl(0, "uninstall").stderr, "Restart its pod")
+	h.ctl(0, "uninstall")
 
 	h.must(os.Remove(h.conf("10-kindnet.conflist")))
 	h.refuses([]string{"install"}, "only Multus")

@@ -2,6 +2,7 @@ package ctl_test
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -64,11 +65,10 @@ func TestStatusFindsEachFault(t *testing.T) {
 		{"behind a broken file", func(h *host) { h.write("00-a.conf", "{") }, "config", "00-a.conf, line 1", false},
 		{"capability dropped", func(h *host) { h.edit(ourConfig, `"portMappings"`, `"dns"`) }, "config", "portMappings", true},
 		{"bad setting", func(h *host) { h.edit(ourConfig, `"delegates"`, `"workers": 0, "delegates"`) }, "config", "workers", false},
-		{"source changed", func(h *host) { h.edit(source, "true", "false") }, "source", "has changed", true},
-		{"source gone", func(h *host) { h.must(os.Remove(h.conf(source))) }, "source", "is gone", true},
+		{"source gone", func(h *host) { h.must(errors.Join(os.Remove(h.conf(source)), os.Remove(h.conf("99-loopback.conf")))) }, "source", "is gone", false},
 		{"source half-written", func(h *host) { h.write(source, "{") }, "source", "half-written", false},
-		{"another sorts before the source", other("05-new.conf"), "source", "05-new.conf", true},
-		{"drop-in added", func(h *host) { h.must(os.Mkdir(h.conf("overlay"), 0o755)); other("overlay/a.conf")(h) }, "source", "has changed", true},
+		{"a new plugin of the source gone", func(h *host) { h.setPlugin(source, "absent", true) }, "plugins", "lacks absent", false},
+		{"Multus behind ours", func(h *host) { h.write("05-multus.conf", `{"cniVersion": "1.0.0", "name": "m", "type": "multus"}`) }, "config", "Multus", false},
 		{"our plugin gone", func(h *host) { h.must(os.Remove(h.bin("sluice"))) }, "plugins", "lacks sluice", true},
 		{"our plugin not executable", func(h *host) { h.must(os.Chmod(h.bin("sluice"), 0o644)) }, "plugins", "lacks sluice", true},
 		{"delegate gone", func(h *host) { h.must(os.Remove(h.bin("portmap"))) }, "plugins", "lacks portmap", false},

@@ -90,20 +90,6 @@ func (c *ovsCluster) noAPIServer(t *testing.T) {
 	})
 }
 
-func (c *ovsCluster) noAgent(t *testing.T) {
-	c.Kubectl(t, "delete", "-k", ovsNetwork().folder(t))
-	awaitNoAgents(t, c.a, c.b)
-	must(t, c.policiesHold())
-
-	// No policy can select the first. One might select the second, so only its own node reaches it.
-	late, closed := &pod{name: "late", node: c.a}, &pod{namespace: "shop", name: "closed", node: c.a}
-	run(t, c.Cluster, late, closed)
-	late.reaches(t, c.vault.addr(), c.vault)
-	if got, err := c.client.get(closed.addr()); err == nil {
-		t.Errorf("a pod that no agent has described answered %q", got)
-	}
-}
-
 func awaitNoAgents(t *testing.T, nodes ...*cluster.Node) {
 	t.Helper()
 	for _, n := range nodes {

@@ -33,8 +33,8 @@ func TestOVSNetwork(t *testing.T) {
 	await(t, "a to be Ready", c.a.Ready)
 	await(t, "b to be Ready", c.b.Ready)
 	t.Log("\n" + c.Kubectl(t, "get", "nodes"))
-	checkRights(t, c.Cluster, "events [] [] [create]", "namespaces [] [] [list watch]", "networkpolicies.networking.k8s.io [] [] [list watch]",
-		"nodes [] [] [list watch]", "pods [] [] [list watch]")
+	checkRights(t, c.Cluster, "daemonsets.apps [] [sluice-agent] [get list watch]", "events [] [] [create]", "namespaces [] [] [list watch]", "networkpolicies.networking.k8s.io [] [] [list watch]",
+		"nodes [] [] [get list watch]", "pods [] [] [list watch]", "servicecidrs.networking.k8s.io [] [] [list]")
 
 	createNamespaces(t, c.Cluster, "shop", "shop-test", "bank")
 	c.client = &pod{namespace: "shop", name: "client", node: c.a}
@@ -55,7 +55,9 @@ func TestOVSNetwork(t *testing.T) {
 	t.Run("the switch restarts", c.switchRestarts)
 	t.Run("rolling upgrade", c.upgrade)
 	t.Run("no API server", c.noAPIServer)
-	t.Run("no agent", c.noAgent)
+	t.Run("an agent is deleted by force", c.agentIsForcedOut)
+	t.Run("the overlay is deleted", c.overlayIsDeleted)
+	t.Run("uninstall --cluster", c.uninstall)
 }
 
 func (c *ovsCluster) podToPod(t *testing.T) {

@@ -54,7 +54,7 @@ func TestPodman(t *testing.T) {
 			h.use(t, network)
 
 			said := sluicectlOn(t, h.Node, "install")
-			before, after, warned := strings.Cut(said, "Warning: podman does not see the subnets")
+			before, after, warned := strings.Cut(said, `Warning: The plugin "bridge" runs outside`)
 			if warned != (network == "shop") || strings.Contains(before+after, "arning") {
 				t.Errorf("install said:\n%s", said)
 			}
@@ -75,6 +75,21 @@ func TestPodman(t *testing.T) {
 			}
 			h.use(t, network)
 		})
+	}
+}
+
+func TestPodmanGivesNoOtherNetworkAWrappedOnesSubnet(t *testing.T) {
+	h := podmanHost{cluster.StartAPI(t).AddHost(t, "a")}
+	h.WriteFile(t, "/etc/containers/containers.conf", podmanSettings)
+	place := func(network string) []string {
+		return strings.Split(h.podman(t, "network inspect --format {{.NetworkInterface}},{{.Subnets}} "+network), ",")
+	}
+	h.podman(t, "network create shop")
+	shop := place("shop")
+	sluicectlOn(t, h.Node, "install")
+	h.podman(t, "network create zoo")
+	if zoo := place("zoo"); zoo[0] == shop[0] || zoo[1] == shop[1] {
+		t.Errorf("one network has %q, and the other %q", shop, zoo)
 	}
 }
 

@@ -38,7 +38,7 @@ func TestWrapBridgeNetwork(t *testing.T) {
 	throughout := oldA.stream(t, oldB.addr())
 
 	deployment{base: "overlays/wrap"}.apply(t, c.Cluster)
-	checkRights(t, c.Cluster, "daemonsets.apps [] [sluice-agent] [get]", "events [] [] [create]", "nodes [] [] [get]", "pods [] [] [list watch]")
+	checkRights(t, c.Cluster, "daemonsets.apps [] [sluice-agent] [get list watch]", "events [] [] [create]", "nodes [] [] [get]", "pods [] [] [list watch]")
 	newA, newB := &pod{name: "new-a", node: c.a, container: guaranteed}, &pod{name: "new-b", node: c.b, container: guaranteed}
 	run(t, c.Cluster, newA, newB)
 	newA.checkAdded(t, "guaranteed")

@@ -16,7 +16,7 @@ import (
 
 // runFiles are those of the ADDs of pods with no probe. turnFiles come with services.
 var (
-	runFiles  = []string{"calls.v1", "pace.v1", "profiles.v1", "queue.v1", "sandboxes.v1", "shell.v1", "starting.v1"}
+	runFiles  = []string{"calls.v1", "pace.v1", "profiles.v1", "queue.v1", "sandboxes.v1", "shell.v1", "starting.v1", "unfinished.v1"}
 	turnFiles = []string{"nri.v1", "startups.v1", "turns.v1", "workloads.v1"}
 )
 

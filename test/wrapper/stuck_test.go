@@ -2,7 +2,6 @@ package wrapper_test
 
 import (
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -88,21 +87,25 @@ func TestADelegatesLimitStartsWhenItDoes(t *testing.T) {
 	patient.succeeds()
 }
 
-func TestStatusEndsWithinFiveSeconds(t *testing.T) {
+func TestStatusEndsADelegateThatHangs(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
-	config := wrap(nil, puppet("a", acts{"STATUS": {Sleep: 2 * time.Second}}), puppet("b", acts{"STATUS": {Child: true, Hold: true}}))
-	// A busy machine can delay any one try.
-	var took []time.Duration
-	for len(took) == 0 || (len(took) < 5 && slices.Min(took) >= 5*time.Second) {
-		c := n.start("STATUS", sandbox{}, config)
-		c.failsWith(50, `"puppet"`)
-		took = append(took, c.took)
-	}
-	if slices.Min(took) >= 5*time.Second {
-		t.Errorf("STATUS took %v", took)
-	}
+	n.start("STATUS", sandbox{}, wrap(nil, puppet("a", nil), puppet("b", acts{"STATUS": {Child: true, Hold: true}}))).failsWith(50, `"puppet"`)
 	n.awaitProcesses("puppet", 0)
+}
+
+func TestASlowStatusLeavesTheNextDelegateItsTime(t *testing.T) {
+	t.Parallel()
+	slow := acts{"STATUS": {Sleep: 2500 * time.Millisecond}}
+	newNode(t).start("STATUS", sandbox{}, wrap(nil, puppet("a", slow), puppet("b", slow))).succeeds()
+}
+
+func TestGCWithANullListReachesNoOtherPlugin(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.start("GC", sandbox{}, wrap(object{"cni.dev/valid-attachments": nil}, puppet("a", nil))).succeeds()
+	n.start("GC", sandbox{}, wrap(object{"cni.dev/valid-attachments": []object{}}, puppet("b", nil))).succeeds()
+	n.wantRuns("GC  b")
 }
 
 func TestDelWithdrawsItsOwnQueuedAdd(t *testing.T) {

@@ -4,18 +4,8 @@ kind: Kustomization
 namespace: kube-system
 resources:
   - ../../base
-  - rbac.yaml
 patches:
   - target:
       kind: DaemonSet
     patch: |
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --install=wrap}
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --daemonset=$(NAMESPACE)/sluice-agent}
-      - op: add
-        path: /spec/template/spec/containers/0/env/-
-        value: {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
-  # To see whether the DaemonSet's nodeSelector still matches.
-  - target:
-      kind: ClusterRole
-    patch: |
-      - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [nodes], verbs: [get]}}

@@ -134,7 +134,7 @@ func (a Arm) entries() []entry {
 }
 
 func (a Arm) conflist() []byte {
-	plugins := conflist.Array(a.plugins)
+	plugins := cni.Array(a.plugins)
 	if a.wrapper != nil {
 		capabilities := cni.Object{"cgroupPath": []byte("true")}
 		for _, e := range a.entries() {
@@ -144,7 +144,7 @@ func (a Arm) conflist() []byte {
 		}
 		keys := maps.Clone(a.wrapper)
 		keys["type"], keys["delegates"], keys["capabilities"] = cni.Quote(metaconfig.Type), plugins, capabilities.JSON()
-		plugins = conflist.Array([]json.RawMessage{keys.JSON()})
+		plugins = cni.Array([]json.RawMessage{keys.JSON()})
 	}
 	return cni.Object{"name": cni.Quote(a.network), "cniVersion": cni.Quote(a.version), "plugins": plugins}.JSON()
 }

@@ -2,8 +2,10 @@ package install
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
@@ -11,20 +13,27 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
 )
 
-// UpdateBridge is for after an install, where no agent may follow. If the config
-// has the OVS network, it makes that config the one in force, and repairs the
-// bridge if there is one yet. A failure is a warning, since the config is installed.
-func (r *Result) UpdateBridge(ctx context.Context, binDir string) {
+// UpdateBridge is for after an install on a node. If the config has the OVS network, it makes that config the one in
+// force, repairs the bridge if there is one yet, and sees that an agent goes on doing so. A failure is a warning, since
+// the config is installed. So is each of the node's firewall rules that stops the pods.
+func (r *Result) UpdateBridge(ctx context.Context, o Options) {
 	list, err := conflist.Load(r.Config)
 	if err != nil || list.OVS() == nil {
 		return
 	}
 	config, err := ovsconfig.Parse(list.OVS())
-	if err == nil {
-		err = r.updateBridge(ctx, network.New(list.Name, config, filepath.SplitList(binDir)).From(r.Config))
-	}
 	if err != nil {
+		return // install has refused it
+	}
+	pods := network.New(list.Name, config, filepath.SplitList(o.BinDir)).From(r.Config)
+	if err := r.updateBridge(ctx, pods); err != nil {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("The bridge is not as the config says: %v.", err))
+	}
+	if r.Agent, err = r.startRepairer(ctx, o, pods); err != nil {
+		r.Agent, r.Warnings = "", append(r.Warnings, fmt.Sprintf("The service that repairs the network did not start: %v. Run sluice-agent yourself.", err))
+	}
+	for _, block := range pods.Blocks(ctx) {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("The node's firewall is in the way: %s.", block))
 	}
 }
 
@@ -40,4 +49,46 @@ func (r *Result) updateBridge(ctx context.Context, pods *network.Network) error 
 		r.Repaired = description.Summary(outcome.Repaired)
 	}
 	return outcome.Err
+}
+
+// removeBridges takes down the OVS network that was installed, and any that an earlier uninstall
+// has left. It passes over those that a config still has.
+func (p *plan) removeBridges(ctx context.Context) {
+	var candidates []*network.Network
+	var done []string
+	for _, file := range p.folder.Files {
+		if file.Err != nil {
+			continue
+		}
+		if config, err := ovsconfig.Parse(file.List.OVS()); err == nil && file.Ours {
+			candidates = append(candidates, network.New(file.List.Name, config, nil))
+		} else if err == nil {
+			done = append(done, config.Bridge)
+		}
+	}
+	installed := len(candidates)
+	for i, pods := range append(candidates, network.Find(ctx)...) {
+		if slices.Contains(done, pods.Bridge()) {
+			continue
+		}
+		if done = append(done, pods.Bridge()); i < installed && !p.DryRun && !pods.HasPods(ctx) {
+			await(ctx, agentLimit, func() bool { return !pods.HasAgent() })
+		}
+		var err error
+		switch what := fmt.Sprintf("the bridge %s, with its routes, firewall rules and state", pods.Bridge()); {
+		case pods.HasPods(ctx):
+			err = network.ErrHasPods
+		case pods.HasAgent() && (!p.DryRun || i >= installed):
+			err = errors.New("a sluice-agent still looks after it")
+		case p.DryRun:
+			p.Removed = append(p.Removed, what)
+		default:
+			if err = pods.Remove(ctx); err == nil {
+				p.Removed = append(p.Removed, what)
+			}
+		}
+		if err != nil {
+			p.warnf("The bridge %s stays, since %v. Uninstall again when that is no longer so.", pods.Bridge(), err)
+		}
+	}
 }

@@ -15,8 +15,8 @@ import (
 
 	"github.com/aymanbagabas/go-udiff"
 
-	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	"github.com/sluice-cni/sluice/pkg/internal/install/nrifiles"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/source"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/atomicfile"
 )
 
@@ -38,8 +38,10 @@ type Change struct {
 	To     string `json:"to,omitempty"`   // the new path, of a rename
 	Diff   string `json:"diff,omitempty"` // of a config, unified, with secrets hidden
 
-	data []byte
-	mode fs.FileMode
+	data   []byte
+	was    []byte // of a config that it updates
+	mode   fs.FileMode
+	folder bool
 }
 
 // write plans to give a file these contents and this mode, unless it has them.
@@ -57,10 +59,14 @@ func (p *plan) write(path string, data []byte, mode fs.FileMode) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err == nil && info.Mode().Perm() == mode && bytes.Equal(old, data) {
+	// A mesh that adds itself to a config writes all of it in its own style, and would see ours as a change.
+	isConfig := filepath.Dir(path) == filepath.Clean(p.ConfDir)
+	if err == nil && info.Mode().Perm() == mode && (bytes.Equal(old, data) || isConfig && source.SameJSON(old, data)) {
 		return nil
 	}
-	change.Diff = diff(path, old, data)
+	if isConfig {
+		change.was, change.Diff = old, diff(path, old, data)
+	}
 	p.Changes = append(p.Changes, change)
 	return nil
 }
@@ -78,13 +84,31 @@ func (p *plan) remove(path string) {
 	p.Changes = append(p.Changes, change)
 }
 
+// removeFolder plans to remove the stored data in one of our folders, whose names all end in a version, and the folder if that empties it.
+func (p *plan) removeFolder(dir string) {
+	if _, err := os.Lstat(dir); err == nil {
+		p.Changes = append(p.Changes, Change{Action: Remove, Path: dir, folder: true})
+	}
+}
+
+func emptyFolder(dir string) (err error) {
+	entries, _ := os.ReadDir(dir) // it may have gone
+	for _, entry := range entries {
+		if strings.Contains(entry.Name(), ".v1") {
+			err = cmp.Or(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
+		}
+	}
+	_ = os.Remove(dir) // it stays if a person has put more in it
+	return err
+}
+
 // removeTemporaryFiles plans to remove the temporary files of an operation that was killed.
 func (p *plan) removeTemporaryFiles() {
 	for _, dir := range slices.Compact([]string{p.ConfDir, p.binDir(), filepath.Dir(nrifiles.Program)}) {
 		entries, _ := os.ReadDir(dir) // a later step reports a folder that is needed
 		for _, entry := range entries {
 			target, temporary := atomicfile.Target(entry.Name())
-			if temporary && (slices.Contains(Plugins(), target) || strings.HasSuffix(target, conflist.NameSuffix) || target == filepath.Base(nrifiles.Program)) {
+			if ours := append(Plugins(), agentProgram, filepath.Base(nrifiles.Program)); temporary && (slices.Contains(ours, target) || strings.HasSuffix(target, source.NameSuffix)) {
 				p.remove(filepath.Join(dir, entry.Name()))
 			}
 		}
@@ -127,10 +151,18 @@ func (p *plan) apply(ctx context.Context) error {
 func (c *Change) make() error {
 	switch c.Action {
 	case Remove:
+		if c.folder {
+			return emptyFolder(c.Path)
+		}
 		return atomicfile.Remove(c.Path)
 	case Rename:
 		return atomicfile.Rename(c.Path, c.To)
 	default:
+		if c.was != nil {
+			if now, _ := os.ReadFile(c.Path); !bytes.Equal(now, c.was) {
+				return ErrChanged
+			}
+		}
 		if err := os.MkdirAll(filepath.Dir(c.Path), 0o755); err != nil {
 			return err
 		}
@@ -147,8 +179,5 @@ func (c *Change) make() error {
 var secret = regexp.MustCompile(`(?i)("[^"\n]*(?:token|password|secret|key)[^"\n]*"\s*:\s*)"(?:[^"\\\n]|\\.)*"`)
 
 func diff(path string, before, after []byte) string {
-	if !strings.HasSuffix(path, ".conflist") {
-		return ""
-	}
 	return secret.ReplaceAllString(udiff.Unified(path, path, string(before), string(after)), `$1"(hidden)"`)
 }

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/source"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 )
 
@@ -29,14 +31,14 @@ func (p *plan) installed() (*conflist.List, error) {
 	return ours.List, nil
 }
 
-// configure plans the plugins, and then our config: the keys and mode of list
-// around a sluice entry that runs chain.
+// configure plans the plugins, and then our config: the keys and mode of list around a
+// sluice entry that runs chain. The plugins that others have added beside that entry stay.
 func (p *plan) configure(list conflist.List, chain []conflist.Plugin, marker conflist.Marker) error {
 	if err := p.checkCilium(); err != nil {
 		return err
 	}
 	p.Network, p.Config = list.Name, filepath.Join(p.ConfDir, p.configName())
-	entry, err := p.entry(chain)
+	entry, err := p.entry(chain[marker.Outside:])
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrBadSettings, err)
 	}
@@ -44,40 +46,48 @@ func (p *plan) configure(list conflist.List, chain []conflist.Plugin, marker con
 	if err := p.review(&list); err != nil {
 		return fmt.Errorf("%s: %w", cmp.Or(list.Path, p.Config), err)
 	}
-	if err := p.checkContainerd(); err != nil {
+	if err := p.checkRuntime(chain[0].Type); err != nil {
 		return err
 	}
 	marker.V = conflist.MarkerVersion
 	keys := maps.Clone(list.Keys)
-	keys[conflist.MarkerKey], _ = json.Marshal(marker) // it holds only strings and a number
-	keys["plugins"] = conflist.Array([]json.RawMessage{entry})
-	var text bytes.Buffer
-	if err := json.Indent(&text, ordered(keys, "cniVersion", "cniVersions", "name", conflist.MarkerKey), "", "  "); err != nil {
-		return err
-	}
-	text.WriteByte('\n')
-	if text.Len() > cni.MaxConfigBytes {
+	keys[source.MarkerKey], _ = json.Marshal(marker) // it holds only strings and numbers
+	before, after := p.folder.Stack().Layers[0].Additions()
+	outside := (&conflist.List{Plugins: chain[:marker.Outside]}).Entries()
+	keys["plugins"] = cni.Array(slices.Concat(outside, source.Entries(before), []json.RawMessage{entry}, source.Entries(after)))
+	text := indented(keys)
+	if len(text) > cni.MaxConfigBytes {
 		return fmt.Errorf("%w: the config would be larger than %d MiB, which plugins refuse: shorten its lists", ErrBadSettings, cni.MaxConfigBytes>>20)
 	}
 
 	if err := p.copyPlugins(); err != nil {
 		return err
 	}
-	if err := p.write(p.Config, text.Bytes(), list.Mode); err != nil {
+	if p.folder.Ours() == nil {
+		p.remove(filepath.Join(p.ConfDir, source.AddedFile)) // those plugins are not in the new file, and have not left it
+	}
+	if err := cmp.Or(p.write(p.Config, text, list.Mode), p.repointMultus(p.Config, nil)); err != nil {
 		return err
 	}
 	p.removeConfigs(p.Config)
 	p.copyNRIPlugin()
 
 	for _, plugin := range chain {
-		if plugin.Type != ovsconfig.Type && FindPlugin(p.BinDir, plugin.Type) == "" {
-			p.warnf("The plugin %q is not in %s. If the runtime keeps its plugins elsewhere, it will not find ours: install again with that folder as --bin-dir.", plugin.Type, p.BinDir)
+		if plugin.Type != ovsconfig.Type && !p.hasPlugin(plugin.Type) {
+			p.warnf("The plugin %q is not in %s. If the runtime keeps its plugins elsewhere, it may not find ours: %s.", plugin.Type, p.BinDir, p.binDirAdvice("that folder"))
 		}
 	}
 	if multus := p.folder.Multus(); multus != nil && (!multus.List.Adopts(&conflist.List{Path: p.Config, Name: list.Name}) || multus.List.HoldsOtherCopy(entry)) {
 		p.warnf("Multus (%s) stays first. Restart its pod on this node, so that it adopts %s as its default network; if Multus is gone, remove that file.", multus.Name(), p.Config)
 	}
 	return nil
+}
+
+// indented returns a list as people would write it.
+func indented(keys cni.Object) []byte {
+	var text bytes.Buffer
+	_ = json.Indent(&text, ordered(keys, "cniVersion", "cniVersions", "name", source.MarkerKey), "", "  ") // all of it was parsed as JSON
+	return append(text.Bytes(), '\n')
 }
 
 // review refuses a config that no plugin would take, or that has a mistake which
@@ -91,14 +101,14 @@ func (p *plan) review(list *conflist.List) error {
 // configName returns a name that sorts before every network's config, yet
 // after Multus's, which must stay first and adopts the next.
 func (p *plan) configName() string {
-	const usual = "00" + conflist.NameSuffix
+	const usual = "00" + source.NameSuffix
 	next, multus := p.folder.Source(), p.folder.Multus()
 	switch {
 	case next != nil && (next.Name() <= usual || multus != nil && multus.Name() > usual):
 		// A hyphen sorts before the dot of the extension.
-		return strings.TrimSuffix(next.Name(), filepath.Ext(next.Name())) + conflist.NameSuffix
+		return strings.TrimSuffix(next.Name(), filepath.Ext(next.Name())) + source.NameSuffix
 	case multus != nil && multus.Name() > usual:
-		return "z" + conflist.NameSuffix
+		return "z" + source.NameSuffix
 	}
 	return usual
 }
@@ -111,6 +121,9 @@ func (p *plan) removeConfigs(keep string) {
 		if file.Ours && file.Path != keep {
 			p.remove(file.Path)
 		}
+	}
+	if keep == "" {
+		p.remove(filepath.Join(p.ConfDir, source.AddedFile))
 	}
 	for _, path := range p.folder.CiliumRenamed {
 		if conflist.LooksOurs(path) {

@@ -8,6 +8,8 @@
 //	reconcile   installs again whenever the folder or the settings change, for the agent
 //	status      says whether what is installed works
 //
+// Package meta/source says how our config stands for the rest of the folder, which other programs go on changing.
+//
 // Each operation works out all of its changes before it makes one, and makes
 // them by renames in an order that leaves a working node after every step. It
 // changes nothing that is already right, so it can be called again and again.

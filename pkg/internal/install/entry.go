@@ -5,16 +5,17 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
-	"github.com/sluice-cni/sluice/pkg/internal/meta/reload"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 )
+
+// conventionalCapabilities are all that runtimes send. Our entry declares them for the plugins that a network may get later.
+var conventionalCapabilities = []string{"aliases", "bandwidth", "deviceID", "dns", "infinibandGUID", "ipRanges", "ips", "mac", "portMappings"}
 
 // entry returns the sluice entry for a chain, with typing mistakes corrected.
 func (p *plan) entry(chain []conflist.Plugin) (json.RawMessage, error) {
@@ -31,6 +32,11 @@ func (p *plan) entry(chain []conflist.Plugin) (json.RawMessage, error) {
 	}
 	// The runtime sends only the capabilities that our entry declares.
 	capabilities := map[string]bool{"cgroupPath": true, metaconfig.AnnotationsCapability: true}
+	if string(p.own["follow"]) == string(cni.Quote(metaconfig.FollowSource)) || p.folder.Source() != nil && p.folder.Source().IsCopy() {
+		for _, name := range conventionalCapabilities {
+			capabilities[name] = true
+		}
+	}
 	for _, plugin := range chain {
 		for name, wanted := range plugin.Capabilities {
 			if wanted {
@@ -38,12 +44,15 @@ func (p *plan) entry(chain []conflist.Plugin) (json.RawMessage, error) {
 			}
 		}
 	}
-	if dir, err := filepath.Abs(p.ConfDir); err == nil && p.OnNode && !keys.Has("confDir") && !slices.Contains(reload.UsualDirs, dir) {
+	if dir := p.confDirOnNode(); dir != "" && !keys.Has("confDir") && !slices.Contains(metaconfig.UsualConfDirs, dir) {
 		keys["confDir"] = cni.Quote(dir)
 	}
+	delete(keys, "follow")
+	delete(keys, "replaces")
+	maps.Copy(keys, p.own)
 	keys["type"] = cni.Quote(metaconfig.Type)
 	keys["capabilities"], _ = json.Marshal(capabilities) // strings and booleans always encode
-	keys["delegates"] = conflist.Array((&conflist.List{Plugins: chain}).Entries())
+	keys["delegates"] = cni.Array((&conflist.List{Plugins: chain}).Entries())
 	corrected, warnings, err := metaconfig.Correct(keys)
 	if err != nil {
 		return nil, err
@@ -65,6 +74,17 @@ func (p *plan) entry(chain []conflist.Plugin) (json.RawMessage, error) {
 	}
 	settings := slices.DeleteFunc(slices.Sorted(maps.Keys(corrected)), func(name string) bool { return name == "delegates" })
 	return ordered(corrected, append([]string{"type"}, settings...)...), nil
+}
+
+// confDirOnNode keeps what is installed while the agent cannot find out.
+func (p *plan) confDirOnNode() string {
+	dir := p.onNode().ConfDir
+	if ours := p.folder.Ours(); dir == "" && ours != nil {
+		if config, _ := ours.List.Wrapper(); config != nil {
+			return config.ConfDir
+		}
+	}
+	return dir
 }
 
 func (p *plan) warnOfKeys(warnings configkey.Warnings) {

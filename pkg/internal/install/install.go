@@ -45,6 +45,7 @@ var (
 	ErrCiliumExclusive = errors.New("exclusive mode in Cilium renames every other config to *" + conflist.CiliumSuffix)
 	ErrOVSUnavailable  = errors.New("the node's Open vSwitch is not ready")
 	ErrInUse           = errors.New("still in use")
+	ErrChanged         = errors.New("another program has just changed it: try again")
 )
 
 // ErrBadSettings blames [Options.Settings] or the [Network].
@@ -56,8 +57,10 @@ type Options struct {
 	ConfDir   string
 	BinDir    string // may list several folders, as CNI_PATH does; ours go in the first
 	// OnNode says that the folders have these paths on the node, which they need not in the agent's pod.
-	// The NRI plugin is then installed too; the agent has its own.
+	// The NRI plugin and the service that repairs the OVS network are then installed too; the agent is both.
 	OnNode bool
+	// Pod is nil outside the agent's pod.
+	Pod *Pod
 
 	// Settings is a JSON object of keys for the sluice entry, such as "workers".
 	// A null takes a key out.
@@ -73,6 +76,21 @@ type Options struct {
 	DryRun bool
 }
 
+// A Pod is what the agent's pod tells of its node. What is not known is "".
+type Pod struct {
+	ConfDir, BinDir string // the paths that those folders have on the node
+	Runtime         string // such as "containerd" or "cri-o"
+}
+
+// onNode returns the folders' paths as the runtime knows them.
+func (o Options) onNode() Pod {
+	if o.Pod != nil {
+		return *o.Pod
+	}
+	confDir, _ := filepath.Abs(o.ConfDir) // or it is not known
+	return Pod{ConfDir: confDir, BinDir: o.binDir()}
+}
+
 // A Result says what an operation did. No Changes means that all was as asked.
 type Result struct {
 	Network  string   `json:"network,omitempty"`
@@ -81,6 +99,8 @@ type Result struct {
 	Changes  []Change `json:"changes"`          // in the order in which they are made
 	Warnings []string `json:"warnings"`
 	Repaired string   `json:"repaired,omitempty"` // how the bridge differed, if [Result.UpdateBridge] has changed it
+	Agent    string   `json:"agent,omitempty"`    // how the agent runs, if that has started one
+	Removed  []string `json:"removed,omitempty"`  // what an uninstall has taken away, other than files
 }
 
 // A plan is a Result that is still being worked out.
@@ -89,6 +109,7 @@ type plan struct {
 	Result
 	folder   *conflist.Folder
 	defaults cni.Object // for the sluice entry
+	own      cni.Object // its keys that install works out
 	made     int        // how many of Changes are done
 }
 
@@ -127,12 +148,14 @@ func lock(ctx context.Context, dir string) (unlock func(), err error) {
 	return func() { _ = l.Close() }, nil
 }
 
-func (p *plan) binDir() string {
-	if dirs := filepath.SplitList(p.BinDir); len(dirs) > 0 {
+func (o Options) binDir() string {
+	if dirs := filepath.SplitList(o.BinDir); len(dirs) > 0 {
 		return dirs[0]
 	}
 	return ""
 }
+
+func (p *plan) hasPlugin(name string) bool { return FindPlugin(p.BinDir, name) != "" }
 
 func (p *plan) warnf(format string, args ...any) {
 	if warning := fmt.Sprintf(format, args...); !slices.Contains(p.Warnings, warning) {

@@ -28,7 +28,10 @@ func must(t *testing.T, err error) {
 
 func newNode(t *testing.T, configs map[string]string) Options {
 	t.Helper()
-	o := Options{SourceDir: t.TempDir(), ConfDir: t.TempDir(), BinDir: filepath.Join(t.TempDir(), "new")}
+	o := Options{SourceDir: t.TempDir(), ConfDir: t.TempDir(), BinDir: filepath.Join(t.TempDir(), "new") + ":" + t.TempDir()}
+	for _, name := range []string{"bridge", "ptp", "cilium-cni"} {
+		must(t, os.WriteFile(filepath.Join(filepath.SplitList(o.BinDir)[1], name), []byte("#!/bin/sh\nexit 1"), 0o755))
+	}
 	for _, name := range Plugins() {
 		must(t, os.WriteFile(filepath.Join(o.SourceDir, name), []byte(name), 0o755))
 	}

@@ -7,10 +7,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -84,16 +82,11 @@ func (r *Result) StartNRIPlugin(ctx context.Context) {
 	if connected && !slices.ContainsFunc(r.Changes, func(c Change) bool { return c.Path == nrifiles.Program || c.Path == nrifiles.Config }) {
 		return
 	}
-	plugin := &exec.Cmd{Path: nrifiles.Program, Dir: "/", Env: []string{}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
-	if err := plugin.Start(); err != nil {
+	if err := startDetached(nrifiles.Program); err != nil {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("The NRI plugin did not start: %v. %s", err, onlyADDs))
 		return
 	}
-	_ = plugin.Process.Release() // it outlives this process
-	for limit := time.Now().Add(connectLimit); ctx.Err() == nil && time.Now().Before(limit); time.Sleep(20 * time.Millisecond) {
-		if _, connected := startup.FindPlugin(config.RunDir); connected {
-			return
-		}
+	if !await(ctx, connectLimit, func() bool { _, connected := startup.FindPlugin(config.RunDir); return connected }) {
+		r.Warnings = append(r.Warnings, "The runtime has not taken our NRI plugin. It will start that when it next starts itself; until then, restarts are not paced.")
 	}
-	r.Warnings = append(r.Warnings, "The runtime has not taken our NRI plugin. It will start that when it next starts itself; until then, restarts are not paced.")
 }

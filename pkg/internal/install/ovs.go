@@ -14,6 +14,8 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/source"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
 )
@@ -66,7 +68,7 @@ func OVS(ctx context.Context, o Options, n Network) (Result, error) {
 		if installed == nil || installed.Marker.Source != "" {
 			p.warnOfTakeover()
 		} else if p.KeepSettings {
-			list, kept.Plugins = *installed, installed.WrittenChain()
+			list, kept.Plugins = *installed, installed.Delegates()
 		}
 		list.Name = cmp.Or(n.Name, list.Name)
 		if err := conflist.CheckName(list.Name); err != nil {
@@ -74,7 +76,7 @@ func OVS(ctx context.Context, o Options, n Network) (Result, error) {
 		}
 		list.Keys["name"] = cni.Quote(list.Name)
 		// Drop-ins under this name would be another network's.
-		list.Keys[conflist.OnlyInlinedKey] = json.RawMessage("true")
+		list.Keys[source.OnlyInlinedKey] = json.RawMessage("true")
 
 		config, err := ovsSettings(kept.Entry(ovsconfig.Type), n.Keys)
 		if err != nil {
@@ -96,8 +98,35 @@ func (p *plan) configureOVS(ctx context.Context, list conflist.List, chain []con
 	if err := p.chooseVersions(ctx, &list, chain); err != nil {
 		return err
 	}
-	p.defaults = OVSDefaults()
-	return p.configure(list, chain, conflist.Marker{})
+	p.defaults, p.own = OVSDefaults(), cni.Object{"follow": cni.Quote(metaconfig.FollowCopies)}
+	if name := p.formerNetwork(); name != "" {
+		p.own["replaces"] = cni.Quote(name)
+	}
+	if len(chain) == 0 {
+		return fmt.Errorf("%w: %s has no delegates: install with --ovs --subnet again", ErrBadSettings, list.Path)
+	}
+	if err := p.configure(list, chain, conflist.Marker{}); err != nil {
+		return err
+	}
+	if config, err := ovsconfig.Parse((&conflist.List{Plugins: chain}).Entry(ovsconfig.Type)); err == nil {
+		p.copyRepairer(network.New(list.Name, config, nil))
+	}
+	return nil
+}
+
+// formerNetwork returns the name of the network that ours has taken over from, though its config may be gone by now.
+func (p *plan) formerNetwork() string {
+	if ours := p.folder.Ours(); ours != nil && ours.List.Marker.Source != "" {
+		return ours.List.Name
+	} else if ours != nil {
+		if config, _ := ours.List.Wrapper(); config != nil && config.Replaces != "" {
+			return config.Replaces
+		}
+	}
+	if first := p.folder.Source(); first != nil && first.Err == nil && !first.IsCopy() {
+		return first.List.Name
+	}
+	return ""
 }
 
 // ovsSettings reads the keys that are given, laid over those that are kept.
@@ -149,8 +178,8 @@ func (p *plan) ovsChain(config *ovsconfig.Config, kept conflist.List) ([]conflis
 }
 
 func (p *plan) warnOfTakeover() {
-	if source := p.folder.Source(); source != nil {
-		p.warnf("The OVS network takes over from %s. Running pods stay on the old network until they are replaced, and containerd will not free their addresses there.", source.Path)
+	if first := p.folder.Source(); first != nil {
+		p.warnf("The OVS network takes over from %s. Running pods stay on the old network until they are replaced.", first.Path)
 	}
 }
 

@@ -2,7 +2,7 @@ package install
 
 import (
 	"encoding/json"
-	"maps"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,24 +10,31 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/source"
 )
 
 // fitPodman changes our copy of a network so that podman can do with it what it does with the source.
-func fitPodman(list *conflist.List) {
-	// For a container with a fixed address, podman gives a first plugin that lacks "ips" that capability in place of
-	// its others. Ours needs those, so it declares "ips", which it takes from the delegate that podman means.
-	first := list.Plugins[0]
-	keys, _ := cni.ParseObject(first.JSON) // it has been parsed before
-	if !first.Capabilities["ips"] {
-		capabilities := map[string]bool{}
-		maps.Copy(capabilities, first.Capabilities)
-		capabilities["ips"] = true
-		keys["capabilities"], _ = json.Marshal(capabilities) // strings and booleans always encode
-		list.Plugins = slices.Clone(list.Plugins)
-		list.Plugins[0].Capabilities, list.Plugins[0].JSON = capabilities, ordered(keys, "type")
+func (p *plan) fitPodman(list *conflist.List, marker *conflist.Marker) error {
+	switch {
+	case !p.folder.PodmanMayUse(list):
+	case p.folder.PodmanOwns(list) && list.Name != conflist.PodmanDefaultNetwork:
+		// podman reads a network's subnets and bridge only from a first plugin that it knows by name. It gives
+		// a new network any that it does not see, but for those of its default network. So that plugin stays outside.
+		if len(list.Plugins) < 2 {
+			return fmt.Errorf("%w: podman must see the one plugin of %s, or it would give that network's subnet to another", ErrNoSource, list.Path)
+		}
+		marker.Outside, p.own = 1, nil
+		p.warnf("The plugin %q runs outside Sluice, so that podman gives no other network its subnet. The rest of the chain is wrapped.", list.Plugins[0].Type)
+	default:
+		list.Plugins = conflist.PluginsOf(append([]json.RawMessage{source.WithIPs(list.Plugins[0].JSON)}, list.Entries()[1:]...))
+		showSubnets(list)
 	}
+	return nil
+}
 
-	// podman looks for subnets only in a first plugin that it knows by name, but shows any options.
+// showSubnets puts them among the options, which "podman network inspect" prints for any network.
+func showSubnets(list *conflist.List) {
+	keys, _ := cni.ParseObject(list.Plugins[0].JSON) // it has been parsed before
 	var ipam struct{ Ranges [][]struct{ Subnet string } }
 	args, options := cni.Object{}, map[string]string{}
 	if cni.Get(keys, "ipam", &ipam) != nil || cni.Get(list.Keys, "args", &args) != nil || cni.Get(args, "podman_options", &options) != nil {
@@ -46,14 +53,9 @@ func fitPodman(list *conflist.List) {
 
 // setAside plans to hide a source of podman's, which warns of two files with one network name. Our config is there
 // by then, so the network is never missing.
-func (p *plan) setAside(source *conflist.List) {
-	if _, err := os.Lstat(source.Path); err != nil {
-		return // it is aside already
-	}
-	p.Changes = append(p.Changes, Change{Action: Rename, Path: source.Path, To: source.Path + conflist.AsideSuffix})
-	if source.Name != conflist.PodmanDefaultNetwork {
-		p.warnf("podman does not see the subnets and bridge of a wrapped network, and may give those of %q to a new one. "+
-			"Have a container running on it whenever you run \"podman network create\".", source.Name)
+func (p *plan) setAside(list *conflist.List) {
+	if _, err := os.Lstat(list.Path); err == nil { // or it is aside already
+		p.Changes = append(p.Changes, Change{Action: Rename, Path: list.Path, To: list.Path + source.AsideSuffix})
 	}
 }
 
@@ -61,7 +63,7 @@ func (p *plan) setAside(source *conflist.List) {
 func (p *plan) putBack(keep string) {
 	for _, file := range p.folder.Files {
 		if file.Aside && file.Path != keep {
-			p.Changes = append(p.Changes, Change{Action: Rename, Path: file.Path + conflist.AsideSuffix, To: file.Path})
+			p.Changes = append(p.Changes, Change{Action: Rename, Path: file.Path + source.AsideSuffix, To: file.Path})
 		}
 	}
 }
@@ -69,6 +71,6 @@ func (p *plan) putBack(keep string) {
 func (p *plan) warnOfOrphans() {
 	for _, path := range p.folder.Orphans {
 		p.warnf("%s was set aside for a config of ours that is gone, as after \"podman network rm\". Remove it, or rename it to %s to have that network back.",
-			path, filepath.Base(strings.TrimSuffix(path, conflist.AsideSuffix)))
+			path, filepath.Base(strings.TrimSuffix(path, source.AsideSuffix)))
 	}
 }

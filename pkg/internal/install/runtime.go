@@ -1,6 +1,7 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,11 +15,15 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	"github.com/sluice-cni/sluice/pkg/internal/install/containerd"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 )
 
 // ErrRuntime means that our config would break the node, because of how its
 // runtime chooses configs or finds plugins. [Options.Force] goes on in spite of it.
 var ErrRuntime = errors.New("the runtime would not run the network as it should")
+
+// ErrBinDir is the [ErrRuntime] of a runtime that would not find our plugins.
+var ErrBinDir = fmt.Errorf("%w", ErrRuntime)
 
 // checkLeftover refuses a source that CRI-O passes over for a later config. Our
 // copy would pass CRI-O's test, which looks only at the sluice entry, and so take
@@ -63,9 +68,14 @@ func (p *plan) laterNetworks(path string) []conflist.File {
 	})
 }
 
-// checkContainerd refuses to write p.Config where containerd would then do harm.
-func (p *plan) checkContainerd() error {
-	use, err := CheckContainerd(p.folder, p.binDir(), p.Config, p.Source)
+// checkRuntime refuses to write p.Config where the runtime would then do harm. mainPlugin is the first of the network.
+func (p *plan) checkRuntime(mainPlugin string) error {
+	use, err := CheckContainerd(p.folder, p.Options, p.Config, p.Source)
+	// CRI-O has several plugin folders, and passes over a config whose plugin is in none.
+	if err == nil && mainPlugin != ovsconfig.Type && !p.hasPlugin(mainPlugin) && !use.FindsOurs && !use.CRIO {
+		err = fmt.Errorf("%w: the network's plugin %q is not in %s, so the runtime most likely looks elsewhere and would not find ours: %s",
+			ErrBinDir, mainPlugin, cmp.Or(p.onNode().BinDir, p.BinDir), p.binDirAdvice("the folder that has it"))
+	}
 	switch source := p.folder.Source(); {
 	case err != nil && !p.Force:
 		return err
@@ -86,17 +96,33 @@ func (p *plan) checkContainerd() error {
 type FolderUse struct {
 	Configs int   // how many of them each pod gets; 0 if that is not known
 	Unread  error // about a config of containerd's that could not be read
+	// FindsOurs is true if its config names our plugin folder, or it has run our plugins.
+	FindsOurs bool
+	CRIO      bool // the runtime is CRI-O instead
+}
+
+func (o Options) binDirAdvice(dir string) string {
+	if o.Pod != nil {
+		return "set the chart's cni.binDir, or the hostPath of the volume cni-bin, to " + dir
+	}
+	return "give " + dir + " as --bin-dir"
 }
 
 // CheckContainerd returns [ErrRuntime] if our config at path does harm under this
 // node's containerd. source is the config that it wraps, or "". It need not exist yet.
-func CheckContainerd(folder *conflist.Folder, binDir, path, source string) (FolderUse, error) {
-	found, unread := containerd.Find(folder.Dir)
-	use := FolderUse{Unread: unread}
+func CheckContainerd(folder *conflist.Folder, o Options, path, source string) (FolderUse, error) {
+	node := o.onNode()
+	ran, _ := cachedPods(DefaultCacheDir, Plugins()...) // no cache, no evidence
+	use := FolderUse{FindsOurs: len(ran) > 0, CRIO: node.Runtime == "cri-o" || containerd.CRIORuns()}
+	var found []containerd.Settings
+	if !use.CRIO { // beside which a containerd is Docker's, or left over
+		found, use.Unread = containerd.Find(cmp.Or(node.ConfDir, folder.Dir), node.Runtime == "containerd")
+	}
 	for _, s := range found {
-		if len(s.BinDirs) > 0 && !slices.ContainsFunc(s.BinDirs, func(dir string) bool { return containerd.SameDir(dir, binDir) || hasSluice(dir) }) {
-			return use, fmt.Errorf("%w: containerd looks for plugins in %s, as %s says, and not in %s: give that as --bin-dir",
-				ErrRuntime, strings.Join(s.BinDirs, ":"), s.File, binDir)
+		isOurs := func(dir string) bool { return containerd.SameDir(dir, node.BinDir) || o.Pod == nil && hasSluice(dir) }
+		if use.FindsOurs = use.FindsOurs || slices.ContainsFunc(s.BinDirs, isOurs); len(s.BinDirs) > 0 && node.BinDir != "" && !use.FindsOurs {
+			return use, fmt.Errorf("%w: containerd looks for plugins in %s, as %s says, and not in %s: %s",
+				ErrBinDir, strings.Join(s.BinDirs, ":"), s.File, node.BinDir, o.binDirAdvice(s.BinDirs[0]))
 		}
 		if harm := harmOfOneMore(folder, path, source, s.MaxConfNum); harm != "" {
 			return use, fmt.Errorf("%w: max_conf_num in %s has containerd give each pod several configs, so %s", ErrRuntime, s.File, harm)

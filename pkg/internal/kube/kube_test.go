@@ -22,8 +22,8 @@ func TestWithdrawn(t *testing.T) {
 		{name: "moved to other nodes", status: http.StatusOK, daemonSet: fmt.Sprintf(selects, "b"), want: true},
 		{name: "being deleted", status: http.StatusOK, daemonSet: `"metadata": {"deletionTimestamp": "2026-01-02T15:04:05Z"}`, want: true},
 		{name: "deleted", status: http.StatusNotFound, want: true},
-		{name: "account deleted", status: http.StatusUnauthorized, want: true},
-		{name: "role deleted", status: http.StatusForbidden, want: true},
+		{name: "account deleted", status: http.StatusUnauthorized, wantError: true},
+		{name: "role deleted", status: http.StatusForbidden, wantError: true},
 		{name: "server in trouble", status: http.StatusInternalServerError, wantError: true},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -43,7 +43,7 @@ func TestWithdrawn(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if got, err := client.Withdrawn(t.Context(), "ns", "ds", "n1"); got != c.want || (err != nil) != c.wantError {
+			if got, err := client.DaemonSet("ns/ds").Withdrawn(t.Context(), "n1"); got != c.want || (err != nil) != c.wantError || IsRefusal(err) != (c.wantError && c.status < 500) {
 				t.Errorf("Withdrawn = %v, %v; want %v, error %v", got, err, c.want, c.wantError)
 			}
 		})

@@ -80,6 +80,9 @@ func (u *User) Connect() (*Session, error) {
 	return s, err
 }
 
+// AgentNamespace returns that of the agents' pods.
+func (s *Session) AgentNamespace() string { return s.agentNamespace }
+
 // Patience is how long a server may stay silent: kubectl's --request-timeout, or half a minute.
 func (s *Session) Patience() time.Duration { return cmp.Or(s.config.Timeout, 30*time.Second) }
 

@@ -33,10 +33,15 @@ func BinDir() string { return cmp.Or(os.Getenv("SLUICE_TEST_BIN"), filepath.Join
 // ToolDir returns the folder of the reference plugins and cnitool.
 func ToolDir() string { return filepath.Join(Root(), "bin", "tools") }
 
-// ReleasedDir returns the folder of the last release's plugins and agent. Nodes see it too.
-func ReleasedDir(t testing.TB) string {
+// ReleasedDir returns the folder of the first release's programs. Nodes see it too.
+func ReleasedDir(t testing.TB) string { return releaseDir(t, "b464b4b") }
+
+// LastReleaseDir is [ReleasedDir] for the last release.
+func LastReleaseDir(t testing.TB) string { return releaseDir(t, "b90ff58") }
+
+func releaseDir(t testing.TB, commit string) string {
 	t.Helper()
-	dir := filepath.Join(Root(), "bin", "released", "b464b4b")
+	dir := filepath.Join(Root(), "bin", "released", commit)
 	if _, err := os.Stat(filepath.Join(dir, "sluice")); err != nil {
 		t.Fatalf("%v; run the tests with make test, which builds it", err)
 	}

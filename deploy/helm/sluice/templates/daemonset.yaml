@@ -39,22 +39,19 @@ spec:
             - --node-name=$(NODE_NAME)
             - --metrics-addr=[$(NODE_IP)]:9650
             - --settings=/etc/sluice/sluice.json
+            - --daemonset=$(NAMESPACE)/sluice-agent
             - --install={{ .Values.mode }}
             {{- if $ovs }}
             - --ovs-settings=/etc/sluice/sluice-ovs.json
             {{- if .Values.ovs.networkPolicy }}
             - --network-policy
             {{- end }}
-            {{- else }}
-            - --daemonset=$(NAMESPACE)/sluice-agent
             {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
-            {{- if not $ovs }}
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
-            {{- end }}
             {{- range $name, $value := .Values.env }}
             - {name: {{ quote $name }}, value: {{ quote $value }}}
             {{- end }}

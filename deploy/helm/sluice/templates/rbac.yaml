@@ -13,12 +13,12 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  {{- if eq .Values.mode "wrap" }}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
-  {{- else }}
+  {{- if eq .Values.mode "ovs" }}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -29,7 +29,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sluice-agent}
 subjects:
   - {kind: ServiceAccount, name: sluice-agent, namespace: {{ .Release.Namespace }}}
-{{- if eq .Values.mode "wrap" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -38,7 +37,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "sluice.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [sluice-agent], verbs: [get]}
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [sluice-agent], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -49,4 +48,3 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sluice-agent}
 subjects:
   - {kind: ServiceAccount, name: sluice-agent, namespace: {{ .Release.Namespace }}}
-{{- end }}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/source"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 )
 
@@ -28,7 +29,7 @@ type File struct {
 	Err  error
 	Ours bool // written by install, though it may be damaged since
 
-	// Aside says that the file is really at Path + [AsideSuffix], where no runtime sees it.
+	// Aside says that the file is really at Path + [source.AsideSuffix], where no runtime sees it.
 	Aside bool
 }
 
@@ -45,15 +46,15 @@ type Folder struct {
 
 // Read reads every config in a folder. One that does not exist is empty.
 func Read(dir string) (*Folder, error) {
-	paths, err := libcni.ConfFiles(dir, []string{".conf", ".conflist", ".json", CiliumSuffix, AsideSuffix})
+	paths, err := libcni.ConfFiles(dir, []string{".conf", ".conflist", ".json", CiliumSuffix, source.AsideSuffix})
 	if err != nil {
 		return nil, err
 	}
 	f := &Folder{Dir: dir}
 	var aside []string
 	for _, path := range paths {
-		if filepath.Ext(path) == AsideSuffix {
-			if strings.HasSuffix(path, ".conflist"+AsideSuffix) {
+		if filepath.Ext(path) == source.AsideSuffix {
+			if strings.HasSuffix(path, ".conflist"+source.AsideSuffix) {
 				aside = append(aside, path)
 			}
 			continue
@@ -66,10 +67,10 @@ func Read(dir string) (*Folder, error) {
 		file.List, file.Err = Load(path)
 		switch _, err := os.Lstat(path); {
 		case file.Err == nil:
-			file.Ours = file.List.Marker != nil
+			file.Ours = file.List.Marker != nil && strings.HasSuffix(path, source.NameSuffix) // or it is a copy
 		case errors.Is(err, fs.ErrNotExist):
 			continue // removed since the folder was listed
-		case errors.Is(file.Err, fs.ErrPermission) && strings.HasSuffix(path, NameSuffix):
+		case errors.Is(file.Err, fs.ErrPermission) && strings.HasSuffix(path, source.NameSuffix):
 			return nil, file.Err // there is no telling whether Sluice is installed
 		default:
 			file.Ours = LooksOurs(path)
@@ -83,14 +84,14 @@ func Read(dir string) (*Folder, error) {
 // LooksOurs reports whether a file that is damaged, or that Cilium has set
 // aside, has the name and the marker of one that install wrote.
 func LooksOurs(path string) bool {
-	if !strings.HasSuffix(strings.TrimSuffix(path, CiliumSuffix), NameSuffix) {
+	if !strings.HasSuffix(strings.TrimSuffix(path, CiliumSuffix), source.NameSuffix) {
 		return false
 	}
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return false
 	}
 	data, err := os.ReadFile(path)
-	return err == nil && bytes.Contains(data, cni.Quote(MarkerKey))
+	return err == nil && bytes.Contains(data, cni.Quote(source.MarkerKey))
 }
 
 // Picked returns the config that runtimes use, or nil if there is none.
@@ -99,8 +100,8 @@ func (f *Folder) Picked() *File { return f.first(func(c File) bool { return !c.A
 // Ours returns the config that install wrote, or nil.
 func (f *Folder) Ours() *File { return f.first(func(c File) bool { return c.Ours }) }
 
-// Source returns the config to wrap, or nil: the one that runtimes would use
-// without ours, or if that is Multus, the one that Multus would adopt.
+// Source returns the config that runtimes would use without ours, or if that is
+// Multus, the one that Multus would adopt. It returns nil if there is none.
 func (f *Folder) Source() *File {
 	return f.first(func(c File) bool { return !c.Ours && !c.isMultus() })
 }
@@ -129,6 +130,9 @@ func (f *Folder) first(match func(File) bool) *File {
 }
 
 func (c File) isMultus() bool { return c.Err == nil && c.List.IsMultus() }
+
+// IsCopy reports whether another program has made the file from ours.
+func (c File) IsCopy() bool { return !c.Ours && c.Err == nil && c.List.Marker != nil }
 
 // Name returns the file's name without its folder.
 func (c File) Name() string { return filepath.Base(c.Path) }

@@ -15,11 +15,8 @@ import (
 	"github.com/containernetworking/cni/libcni"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/source"
 )
-
-// OnlyInlinedKey is the key that keeps libcni from appending the files
-// <network name>/*.conf to a list's plugins.
-const OnlyInlinedKey = "loadOnlyInlinedPlugins"
 
 // A List is a network and its chain of plugins. A single plugin's config is a
 // list of one. It is safe for concurrent reads.
@@ -31,7 +28,7 @@ type List struct {
 	Keys    cni.Object // the list's own keys as they were written, less "plugins"
 	Plugins []Plugin
 	DropIns []string // the files <Name>/*.conf that the last of Plugins came from
-	Marker  *Marker  // nil unless the file was written by install
+	Marker  *Marker  // nil unless the file was written by install, or is a copy of one that was
 }
 
 // A Plugin is one entry of a chain.
@@ -88,7 +85,7 @@ func (l *List) parseList(data []byte) error {
 	if len(l.Plugins) == 0 {
 		return errNoPlugins
 	}
-	return cni.Get(l.Keys, MarkerKey, &l.Marker)
+	return cni.Get(l.Keys, source.MarkerKey, &l.Marker)
 }
 
 func (l *List) addDropIns() error {
@@ -123,7 +120,7 @@ func (l *List) parseSingle(data []byte) error {
 	l.Name, l.Version = p.Network.Name, p.Network.CNIVersion
 	l.Plugins = []Plugin{{p.Network.Type, p.Network.Capabilities, data}}
 	// Runtimes append no drop-ins to a single plugin, so its list must not get any.
-	l.Keys = cni.Object{"name": cni.Quote(l.Name), "cniVersion": cni.Quote(l.Version), OnlyInlinedKey: json.RawMessage("true")}
+	l.Keys = cni.Object{"name": cni.Quote(l.Name), "cniVersion": cni.Quote(l.Version), source.OnlyInlinedKey: json.RawMessage("true")}
 	return nil
 }
 
@@ -157,7 +154,7 @@ func (l *List) Versions() (plain string, offered []string) {
 // Digest identifies what the list says, whatever its white space.
 func (l *List) Digest() string {
 	keys := maps.Clone(l.Keys)
-	keys["plugins"] = Array(l.Entries())
+	keys["plugins"] = cni.Array(l.Entries())
 	compact, _ := json.Marshal(keys) // all of it was parsed as JSON
 	sum := sha256.Sum256(compact)
 	return hex.EncodeToString(sum[:])
@@ -175,16 +172,4 @@ func (l *List) Entries() []json.RawMessage {
 // Has reports whether the chain has a plugin of one of the types.
 func (l *List) Has(types ...string) bool {
 	return slices.ContainsFunc(l.Plugins, func(p Plugin) bool { return slices.Contains(types, p.Type) })
-}
-
-// Array joins JSON values into an array, leaving each as it is.
-func Array(values []json.RawMessage) json.RawMessage {
-	out := []byte{'['}
-	for i, value := range values {
-		if i > 0 {
-			out = append(out, ',')
-		}
-		out = append(out, value...)
-	}
-	return append(out, ']')
 }

@@ -3,14 +3,16 @@ package conflist
 import (
 	"encoding/json"
 	"path/filepath"
-	"reflect"
 	"slices"
 
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/source"
 )
 
 // IsMultus reports whether the list runs Multus.
-func (l *List) IsMultus() bool { return l.Has("multus", "multus-shim") }
+func (l *List) IsMultus() bool {
+	return slices.ContainsFunc(l.Plugins, func(p Plugin) bool { return source.IsMultus(p.Type) })
+}
 
 // Adopts reports whether this Multus config has inner, a config with a sluice
 // entry, as its default network. Multus refers to that network by path or
@@ -36,13 +38,7 @@ func (l *List) HoldsOtherCopy(entry json.RawMessage) bool {
 		}
 		// The first is the default network.
 		return slices.ContainsFunc(multus.Delegates[0].Plugins, func(copied json.RawMessage) bool {
-			return Names(copied, metaconfig.Type) && !sameJSON(copied, entry)
+			return Names(copied, metaconfig.Type) && !source.SameJSON(copied, entry)
 		})
 	})
-}
-
-// sameJSON ignores the order of keys and the spelling of numbers, which Multus changes.
-func sameJSON(a, b json.RawMessage) bool {
-	var x, y any
-	return json.Unmarshal(a, &x) == nil && json.Unmarshal(b, &y) == nil && reflect.DeepEqual(x, y)
 }

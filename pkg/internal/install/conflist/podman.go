@@ -1,34 +1,26 @@
 package conflist
 
 import (
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-)
 
-// AsideSuffix is what install appends to the name of a source of podman's while it is wrapped.
-const AsideSuffix = ".wrapped"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/source"
+)
 
 // PodmanDefaultNetwork is the network of a container that names none.
 const PodmanDefaultNetwork = "podman"
 
-// podmanHasRun goes by the lock file that podman leaves in its folder.
-func (f *Folder) podmanHasRun() bool {
-	_, err := os.Stat(filepath.Join(f.Dir, "cni.lock"))
-	return err == nil
-}
-
 // PodmanMayUse reports whether podman may attach containers to a network. It lists every .conflist in its folder.
 func (f *Folder) PodmanMayUse(l *List) bool {
-	return l.Name == PodmanDefaultNetwork || f.podmanHasRun()
+	return l.Name == PodmanDefaultNetwork || source.PodmanHasRun(f.Dir)
 }
 
 // PodmanOwns reports whether a config is the default network of a podman that has run, or one that it has made.
 // Unlike a cluster's network, nothing writes such a file again.
 func (f *Folder) PodmanOwns(l *List) bool {
 	name := filepath.Base(l.Path)
-	return f.podmanHasRun() && (name == l.Name+".conflist" || l.Name == PodmanDefaultNetwork && filepath.Ext(name) == ".conflist")
+	return source.PodmanHasRun(f.Dir) && (name == l.Name+".conflist" || l.Name == PodmanDefaultNetwork && filepath.Ext(name) == ".conflist")
 }
 
 // addAside adds the sources that are set aside, under their own names. A newer file of that name counts instead.
@@ -38,7 +30,7 @@ func (f *Folder) addAside(paths []string) {
 		return
 	}
 	for _, path := range paths {
-		file := File{Path: strings.TrimSuffix(path, AsideSuffix), Aside: true}
+		file := File{Path: strings.TrimSuffix(path, source.AsideSuffix), Aside: true}
 		at, replaced := slices.BinarySearchFunc(f.Files, file.Path, func(c File, path string) int { return strings.Compare(c.Path, path) })
 		if !replaced {
 			file.List, file.Err = loadFrom(file.Path, path)

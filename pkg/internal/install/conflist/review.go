@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/source"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 )
 
@@ -77,7 +78,7 @@ func CheckName(network string) error {
 
 var (
 	ourTypes = configkey.Schema{{Name: metaconfig.Type}, {Name: ovsconfig.Type}}
-	listKeys = []string{"cniVersion", "cniVersions", "name", "disableCheck", "disableGC", OnlyInlinedKey, MarkerKey}
+	listKeys = []string{"cniVersion", "cniVersions", "name", "disableCheck", "disableGC", source.OnlyInlinedKey, source.MarkerKey}
 	// Those that our plugins, and the companions of sluice-ovs, act on.
 	capabilities = configkey.Schema{{Name: "cgroupPath"}, {Name: "portMappings"}, {Name: "bandwidth"}, {Name: "ips"}, {Name: "mac"}}
 )

@@ -11,18 +11,16 @@ import (
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 )
 
-// What marks a config as written by install.
-const (
-	MarkerKey     = "sluiceInstall" // a key of the list, which no plugin is sent
-	MarkerVersion = 1
-	NameSuffix    = "-sluice.conflist"
-)
+// MarkerVersion is that of the format of a [Marker].
+const MarkerVersion = 1
 
 // A Marker says what a config was made from. The OVS network's has no source.
 type Marker struct {
 	V      int    `json:"v"`
 	Source string `json:"source,omitempty"` // a file in the same folder
 	SHA256 string `json:"sha256,omitempty"` // the source's [List.Digest]
+	// Outside is how many of the source's plugins install has left in front of the sluice entry.
+	Outside int `json:"outside,omitempty"`
 }
 
 // Entry returns the chain's entry of a type, or nil.
@@ -79,23 +77,18 @@ func (l *List) WrittenChain() []Plugin {
 	return chain
 }
 
+// Delegates returns those of the list's sluice entry as they are in the file, without the plugins beside that entry.
+func (l *List) Delegates() []Plugin {
+	return Plugin{Type: metaconfig.Type, JSON: l.Entry(metaconfig.Type)}.delegates()
+}
+
 // delegates returns nil unless p is a sluice entry whose delegates can all be read.
-func (p Plugin) delegates() (delegates []Plugin) {
+func (p Plugin) delegates() []Plugin {
 	var entry struct{ Delegates []json.RawMessage }
 	if p.Type != metaconfig.Type || json.Unmarshal(p.JSON, &entry) != nil {
 		return nil
 	}
-	for _, data := range entry.Delegates {
-		var d struct {
-			Type         string
-			Capabilities map[string]bool
-		}
-		if json.Unmarshal(data, &d) != nil {
-			return nil
-		}
-		delegates = append(delegates, Plugin{d.Type, d.Capabilities, data})
-	}
-	return delegates
+	return PluginsOf(entry.Delegates)
 }
 
 // Programs returns the names of the plugins and IPAM plugins that a chain runs, each once.

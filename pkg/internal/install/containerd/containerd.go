@@ -31,16 +31,17 @@ const All = math.MaxInt
 type Settings struct {
 	File       string   // containerd's own config
 	MaxConfNum int      // how many of the folder's configs each pod gets, from the first
-	BinDirs    []string // empty unless the config names them, and a kubelet was seen to run beside it
+	BinDirs    []string // empty unless the config names them, and it is known to run the pods
 }
 
+// CRIORuns reports whether this process can see one of CRI-O.
+func CRIORuns() bool { return len(processesByName()["crio"]) > 0 }
+
 // Find returns the settings of each containerd that takes its networks from confDir.
-// It reads the configs of those that run or, if it sees none, the usual one.
-func Find(confDir string) (found []Settings, err error) {
+// It reads the configs of those that run or, if it sees none, the usual one. runsPods says
+// that the node's pods are known to be containerd's, as in the agent's pod, which may see no process.
+func Find(confDir string, runsPods bool) (found []Settings, err error) {
 	processes := processesByName()
-	if len(processes["crio"]) > 0 {
-		return nil, nil // then a containerd is Docker's, or left over
-	}
 	var running []string
 	for _, p := range processes["containerd"] {
 		running = append(running, configOf(p))
@@ -55,9 +56,8 @@ func Find(confDir string) (found []Settings, err error) {
 			err = errors.Join(err, readErr)
 		}
 		for _, s := range settings {
-			// Docker's containerd may name a folder and never use it. And in the agent's
-			// container, which sees no process of the node's, folders have other paths.
-			if !slices.Contains(running, path) || len(processes["kubelet"]) == 0 {
+			// Docker's containerd may name a folder and never use it.
+			if !runsPods && (!slices.Contains(running, path) || len(processes["kubelet"]) == 0) {
 				s.BinDirs = nil
 			}
 			found = append(found, s)

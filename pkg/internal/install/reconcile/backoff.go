@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/source"
 )
 
 const (
@@ -14,13 +16,14 @@ const (
 )
 
 // A backoff counts losses, and makes the Reconciler wait longer after each. A loss is
-// when another program removes or edits our config, or adds one that sorts before it.
-// A change to the wrapped config is not one.
+// when another program removes our config, edits our entry, or adds a config that sorts
+// before ours. A change to the wrapped config is not one, and nor is a plugin beside our entry.
 type backoff struct {
-	path, digest string // our config as we left it, if we left one
-	since        time.Time
-	losses       int
-	until        time.Time
+	path   string // our config, if we left one
+	entry  []byte // its sluice entry as we left it
+	since  time.Time
+	losses int
+	until  time.Time
 }
 
 // installed notes the config that an install left, or that there is none.
@@ -28,7 +31,7 @@ func (b *backoff) installed(path string) {
 	if b.path == "" {
 		b.since = time.Now()
 	}
-	b.path, b.digest = path, ""
+	b.path, b.entry = path, nil
 	if path == "" {
 		return
 	}
@@ -36,7 +39,7 @@ func (b *backoff) installed(path string) {
 	if list, err := conflist.Load(path); err == nil && list.Marker == nil {
 		b.path = "" // the operator's own config, which is theirs to change
 	} else if err == nil {
-		b.digest = list.Digest()
+		b.entry = list.Entry(metaconfig.Type)
 	}
 }
 
@@ -59,7 +62,7 @@ func (b *backoff) check(folder *conflist.Folder) time.Time {
 }
 
 func (b *backoff) stillInForce(folder *conflist.Folder) bool {
-	ours, source := folder.Ours(), folder.Source()
-	return ours != nil && ours.Err == nil && ours.Path == b.path && ours.List.Digest() == b.digest &&
-		(source == nil || ours.Name() < source.Name())
+	ours, next := folder.Ours(), folder.Source()
+	return ours != nil && ours.Err == nil && ours.Path == b.path && source.SameJSON(ours.List.Entry(metaconfig.Type), b.entry) &&
+		(next == nil || ours.Name() < next.Name())
 }

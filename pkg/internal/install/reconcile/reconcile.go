@@ -13,6 +13,8 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/install"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/source"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // ErrBackingOff means that our config is left out for now, because something
@@ -30,6 +32,10 @@ type Reconciler struct {
 	// Subnets, if set, asks for the Open vSwitch network and gives this node's
 	// part of it. Otherwise the node's own network is wrapped.
 	Subnets func() ([]netip.Prefix, error)
+	// ServiceCIDRs sets that key of the sluice-ovs entry, unless OVSFile does.
+	ServiceCIDRs []netip.Prefix
+	// Peers is for an agent that leaves for good. They go in the config, which outlasts a reboot.
+	Peers []model.Peer
 	// NetworkPolicy sets that key of the sluice-ovs entry, unless OVSFile does.
 	NetworkPolicy bool
 	Log           *slog.Logger
@@ -54,8 +60,13 @@ func (r *Reconciler) Sync(ctx context.Context) error {
 	switch {
 	case err == nil:
 		r.backoff.installed(result.Config)
+		stack, _ := source.Read(r.Options.ConfDir, "") // one that is being rewritten is read again at the next change
+		stack.Note()
 	case errors.Is(err, install.ErrCiliumExclusive):
 		return fmt.Errorf("%w: %w", ErrBackingOff, err)
+	case errors.Is(err, install.ErrChanged):
+	case errors.Is(err, install.ErrBinDir):
+		err = errors.Join(err, r.uninstall(ctx)) // no pod has started with our config, and none would
 	case r.Subnets == nil && errors.Is(err, install.ErrRuntime):
 		err = errors.Join(err, r.Unwrap(ctx)) // the node works without us, and not with us
 	case r.Subnets == nil && ctx.Err() == nil:
@@ -74,7 +85,7 @@ func (r *Reconciler) install(ctx context.Context) (install.Result, error) {
 	if r.Subnets == nil {
 		return install.Wrap(ctx, options)
 	}
-	keys, err := ovsKeys(r.OVSFile, r.Subnets, r.NetworkPolicy)
+	keys, err := r.ovsKeys()
 	if err != nil {
 		return install.Result{}, err
 	}
@@ -96,18 +107,21 @@ func (r *Reconciler) unwrap(ctx context.Context, when func(*conflist.Folder) boo
 	if ours := folder.Ours(); ours == nil || ours.Err != nil || ours.List.Marker.Source == "" || !when(folder) {
 		return nil
 	}
+	return r.uninstall(ctx)
+}
+
+func (r *Reconciler) uninstall(ctx context.Context) error {
 	r.backoff.installed("")
 	result, err := install.Uninstall(ctx, r.Options, install.Removal{})
 	r.report(result)
 	return err
 }
 
-// stale reports whether our config holds a network that the node would no longer
-// use. A source that cannot be read is most likely being rewritten, and our copy
-// of it is the better one.
+// stale reports whether our config lists a network that the node would no longer use.
+// A source that cannot be read is most likely being rewritten.
 func stale(folder *conflist.Folder) bool {
-	source := folder.Source()
-	return source == nil || source.Err == nil && source.List.Digest() != folder.Ours().List.Marker.SHA256
+	wrapped := folder.Wrapped()
+	return wrapped == nil || wrapped.Err == nil && wrapped.List.Digest() != folder.Ours().List.Marker.SHA256
 }
 
 func (r *Reconciler) report(result install.Result) {

@@ -1,12 +1,14 @@
 package reconcile
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -43,7 +45,15 @@ func (f fixture) must(err error) {
 
 func (f fixture) path(name string) string { return filepath.Join(f.Options.ConfDir, name) }
 
-func (f fixture) write(name, text string) { f.must(os.WriteFile(f.path(name), []byte(text), 0o644)) }
+// write also gives the node a config's first plugin, unless that is named "gone".
+func (f fixture) write(name, text string) {
+	var list struct{ Plugins []struct{ Type string } }
+	if json.Unmarshal([]byte(text), &list) == nil && len(list.Plugins) > 0 && !slices.Contains([]string{"gone", "sluice"}, list.Plugins[0].Type) {
+		const speaks = `{"cniVersion": "1.0.0", "supportedVersions": ["1.0.0"]}`
+		f.must(os.WriteFile(filepath.Join(f.Options.BinDir, list.Plugins[0].Type), []byte("#!/bin/sh\necho '"+speaks+"'"), 0o755))
+	}
+	f.must(os.WriteFile(f.path(name), []byte(text), 0o644))
+}
 
 func network(plugin string) string {
 	return fmt.Sprintf(`{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": %q}]}`, plugin)
@@ -175,9 +185,9 @@ func TestOVSNetworkWaitsForItsSubnets(t *testing.T) {
 
 func TestUnwrapsALeftoverOnceTheRealNetworkIsThere(t *testing.T) {
 	f := newFixture(t)
-	f.write("05-old.conflist", network("gone"))
-	f.sync(nil, "gone")
-	f.must(os.WriteFile(filepath.Join(f.Options.BinDir, "new"), []byte("#!/bin/sh\necho '{\"cniVersion\": \"1.0.0\", \"supportedVersions\": [\"1.0.0\"]}'"), 0o755))
+	f.write("05-old.conflist", network("old"))
+	f.sync(nil, "old")
+	f.must(os.Remove(filepath.Join(f.Options.BinDir, "old")))
 	f.write("10-new.conflist", network("new"))
 	f.sync(install.ErrRuntime, "")
 	f.must(os.Remove(f.path("05-old.conflist")))

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"net/netip"
 	"os"
 	"slices"
 
@@ -38,27 +37,39 @@ func readSettings(path string) (cni.Object, error) {
 }
 
 // ovsKeys returns the keys of this node's sluice-ovs entry.
-func ovsKeys(path string, nodeSubnets func() ([]netip.Prefix, error), networkPolicy bool) (json.RawMessage, error) {
-	keys, err := readSettings(path)
+func (r *Reconciler) ovsKeys() (json.RawMessage, error) {
+	keys, err := readSettings(r.OVSFile)
 	if err != nil {
 		return nil, err
 	}
+	subnets, subnetsErr := r.Subnets()
+	ours := cni.Object{}
+	ours["subnets"], _ = json.Marshal(subnets) // prefixes always encode
+	if len(r.ServiceCIDRs) > 0 {
+		ours["serviceCIDRs"], _ = json.Marshal(r.ServiceCIDRs)
+	}
+	if r.NetworkPolicy {
+		ours["networkPolicy"] = json.RawMessage("true")
+	}
+	var peers []json.RawMessage
 	for _, name := range slices.Sorted(maps.Keys(keys)) {
 		switch key, match := configkey.OVS.Find(name, keys[name]); {
 		case match != configkey.Same || !keys.Has(name):
 		case key.Name == "subnets" || key.Name == "ipam":
-			return nil, fmt.Errorf("%s has %q, but each node takes its addresses from its Node object: remove the key", path, name)
-		case key.Name == "networkPolicy":
-			networkPolicy = false
+			return nil, fmt.Errorf("%s has %q, but each node takes its addresses from its Node object: remove the key", r.OVSFile, name)
+		case r.Peers != nil && (key.Name == "networkPolicy" || key.Name == "peers" && json.Unmarshal(keys[name], &peers) == nil):
+			delete(keys, name)
+		default:
+			delete(ours, key.Name)
 		}
 	}
-	if networkPolicy {
-		keys["networkPolicy"] = json.RawMessage("true")
+	for _, peer := range r.Peers {
+		entry, _ := json.Marshal(peer) // addresses always encode
+		peers = append(peers, entry)
 	}
-	subnets, err := nodeSubnets()
-	if err != nil {
-		return nil, err
+	if len(peers) > 0 {
+		ours["peers"] = cni.Array(peers)
 	}
-	keys["subnets"], _ = json.Marshal(subnets) // prefixes always encode
-	return keys.JSON(), nil
+	maps.Copy(keys, ours)
+	return keys.JSON(), subnetsErr
 }

@@ -4,18 +4,21 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"slices"
 
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/install"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/source"
 )
 
 const reinstall = `run "sluicectl install"`
 
-// checkConfig returns the config that runs Sluice, if there is one that can be read.
-func (s *Status) checkConfig(dir string) *conflist.List {
-	folder, err := conflist.Read(dir)
+// checkConfig returns the config that runs Sluice, if there is one that can be read. It has the plugins that a new pod gets.
+func (s *Status) checkConfig(o Options) *conflist.List {
+	folder, err := conflist.Read(o.ConfDir)
 	if err != nil {
 		s.addf("config", Failed, "%s", explain(err))
 		return nil
@@ -43,7 +46,7 @@ func (s *Status) checkConfig(dir string) *conflist.List {
 		s.addf("keys", Warning, "%s", warning)
 	}
 	if list.Marker != nil && list.Marker.Source != "" {
-		s.checkSource(folder, list)
+		return s.checkSource(folder, list, o)
 	}
 	return list
 }
@@ -73,6 +76,8 @@ func inForce(folder *conflist.Folder, file *conflist.File) (through string, err 
 		}
 	}
 	switch picked := folder.Picked(); {
+	case picked == file && file.Ours && folder.Multus() != nil:
+		return "", fmt.Errorf("%s sorts before Multus (%s), which so does not run: %s", file.Path, folder.Multus().Name(), reinstall)
 	case picked == file:
 		return "", nil
 	case picked.Err != nil:
@@ -87,25 +92,54 @@ func inForce(folder *conflist.Folder, file *conflist.File) (through string, err 
 	return " under Multus", nil
 }
 
-// checkSource fails for a stale copy, which may hold an expired token or an old subnet.
-func (s *Status) checkSource(folder *conflist.Folder, list *conflist.List) {
-	name, source := list.Marker.Source, folder.Source()
+// checkSource returns the list with the plugins that a new pod gets.
+func (s *Status) checkSource(folder *conflist.Folder, list *conflist.List, o Options) *conflist.List {
+	config, _ := list.Wrapper() // checkConfig has reported any error
+	follows := config != nil && config.Follow == metaconfig.FollowSource
+	name, wrapped := list.Marker.Source, folder.Wrapped()
+	changed := wrapped != nil && wrapped.Err == nil && !wrapped.IsCopy() && (wrapped.Name() != name || wrapped.List.Digest() != list.Marker.SHA256)
 	switch {
 	case list.Marker.V > conflist.MarkerVersion:
 		s.addf("source", Warning, "not checked, because a newer Sluice wrote the config: upgrade sluicectl")
-	case !slices.ContainsFunc(folder.Files, func(f conflist.File) bool { return f.Name() == name }) || source == nil:
-		s.addf("source", Failed, `%s is gone, yet pods still get its network: %s to wrap its successor, or "sluicectl uninstall"`, name, reinstall)
-	case source.Err != nil:
-		s.addf("source", Failed, "%s", explain(source.Err))
-	case source.Name() != name:
-		s.addf("source", Failed, "%s has come before %s, which is the one wrapped: %s to wrap the new one", source.Name(), name, reinstall)
-	case source.List.Digest() != list.Marker.SHA256:
-		s.addf("source", Failed, "%s has changed since it was wrapped: %s to follow it", name, reinstall)
-	case folder.PodmanOwns(source.List) && !source.Aside:
+		return list
+	case wrapped == nil:
+		s.addf("source", Failed, `%s is gone: install a network, or run "sluicectl uninstall"`, name)
+		return list
+	case wrapped.Err != nil:
+		s.addf("source", Failed, "%s", explain(wrapped.Err))
+		return list
+	case changed && !follows:
+		s.addf("source", Failed, "the network has changed since %s was wrapped, and new pods get the old one: %s", name, reinstall)
+	case changed && wrapped.List.Name != list.Name:
+		s.addf("source", Warning, "new pods get the network %q of %s, which the runtime still knows as %q: %s", wrapped.List.Name, wrapped.Name(), list.Name, reinstall)
+	case folder.PodmanOwns(wrapped.List) && !wrapped.Aside:
 		s.addf("source", Warning, "podman warns that %s is a duplicate: %s to set it aside", name, reinstall)
 	default:
-		s.addf("source", OK, "%s is as it was when it was wrapped", name)
+		s.addf("source", OK, "new pods get %s as it is now", wrapped.Name())
 	}
+	if !follows {
+		return list
+	}
+	now := *list
+	if changed {
+		now.Keys, now.Version = wrapped.List.Keys, wrapped.List.Version
+	}
+	left := folder.Departed(func(plugin string) bool { return install.FindPlugin(o.BinDir, plugin) != "" })
+	all, _ := folder.Delegates(source.Departed{}) // the source has been read
+	run, _ := folder.Delegates(left)
+	for _, p := range all {
+		if !(&conflist.List{Plugins: run}).Has(p.Type) {
+			s.addf("source", OK, "%s is left out, since it has removed itself from %s; to run it again, add it there", p.Type, filepath.Base(list.Path))
+		}
+	}
+	now.Plugins = slices.Clone(list.Plugins)
+	for i, p := range now.Plugins {
+		if keys, err := cni.ParseObject(p.JSON); p.Type == metaconfig.Type && err == nil {
+			keys["delegates"] = cni.Array((&conflist.List{Plugins: run}).Entries())
+			now.Plugins[i].JSON = keys.JSON()
+		}
+	}
+	return &now
 }
 
 func explain(err error) string {

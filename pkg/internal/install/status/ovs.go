@@ -15,7 +15,7 @@ import (
 // inspectLimit is for a switch that is busy. One that hangs is found out much sooner.
 const inspectLimit = 30 * time.Second
 
-const policiesCheck = "policies"
+const policiesCheck, firewallCheck = "policies", "firewall"
 
 func (s *Status) checkOVS(ctx context.Context, list *conflist.List, binDir string) {
 	entry := list.OVS()
@@ -29,6 +29,12 @@ func (s *Status) checkOVS(ctx context.Context, list *conflist.List, binDir strin
 	}
 	pods := network.New(list.Name, config, filepath.SplitList(binDir))
 	s.inspectOVS(ctx, pods, config)
+	for _, block := range pods.Blocks(ctx) {
+		s.addf(firewallCheck, map[bool]State{true: Failed, false: Warning}[block.Total], "%s", block)
+	}
+	if list.Marker != nil && !pods.HasAgent() {
+		s.addf("repair", Warning, "no agent runs, so a restart of the switch may cut pods off until the next ADD: %s, which starts one", reinstall)
+	}
 
 	if config.IPAM != "" {
 		s.addf("addresses", OK, "not counted: the %s plugin hands them out", config.IPAM)

@@ -73,7 +73,7 @@ func (s *Status) checkRuntime(list *conflist.List, o Options) {
 	if list.Marker.Source != "" {
 		source = filepath.Join(o.ConfDir, list.Marker.Source)
 	}
-	switch use, err := install.CheckContainerd(folder, filepath.Dir(ownPlugin), list.Path, source); {
+	switch use, err := install.CheckContainerd(folder, install.Options{ConfDir: o.ConfDir, BinDir: filepath.Dir(ownPlugin)}, list.Path, source); {
 	case err != nil:
 		s.addf("runtime", Failed, "%v", err)
 	case use.Unread != nil:

@@ -83,7 +83,7 @@ type Call struct {
 func Take(ctx context.Context, o Options) *Status {
 	s := &Status{V: Version, Subnets: []Subnet{}, Calls: []Call{}}
 	runDir := metaconfig.DefaultRunDir
-	if list := s.checkConfig(o.ConfDir); list != nil {
+	if list := s.checkConfig(o); list != nil {
 		s.checkPlugins(list, o)
 		s.checkOVS(ctx, list, o.BinDir)
 		if config, _ := list.Wrapper(); config != nil { // checkConfig has reported any error

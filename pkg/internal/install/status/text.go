@@ -14,6 +14,8 @@ func (s *Status) Write(out *console.Writer, maxCalls int) {
 		out.Linef("Sluice is %s.\n", out.Paint(console.Red, "unhealthy"))
 	case slices.ContainsFunc(s.Checks, func(c Check) bool { return c.Name == policiesCheck && c.State != OK }):
 		out.Linef("Sluice is %s, but %s.\n", out.Paint(console.Green, "healthy"), out.Paint(console.Yellow, "see the warning about NetworkPolicies"))
+	case slices.ContainsFunc(s.Checks, func(c Check) bool { return c.Name == firewallCheck }):
+		out.Linef("Sluice is %s, but %s.\n", out.Paint(console.Green, "healthy"), out.Paint(console.Yellow, "the node's firewall stops some of the pods' traffic"))
 	default:
 		out.Linef("Sluice is %s.\n", out.Paint(console.Green, "healthy"))
 	}

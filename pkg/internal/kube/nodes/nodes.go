@@ -92,10 +92,11 @@ func trim(object any) (any, error) {
 func (w *Watcher) put(object any) {
 	node := object.(*corev1.Node)
 	var peer model.Peer
-	for _, a := range node.Status.Addresses {
-		if addr, err := netip.ParseAddr(a.Address); err == nil && a.Type == corev1.NodeInternalIP {
-			peer.Address = addr.Unmap()
-			break
+	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
+		for _, a := range node.Status.Addresses {
+			if addr, err := netip.ParseAddr(a.Address); err == nil && a.Type == kind && !peer.Address.IsValid() {
+				peer.Address = addr.Unmap()
+			}
 		}
 	}
 	for _, cidr := range node.Spec.PodCIDRs {
@@ -182,9 +183,9 @@ func (w *Watcher) takeDifferences(have map[string]model.Peer) map[string]model.P
 	return changes
 }
 
-// peer returns the zero Peer for a node that is gone, or lacks an address or a subnet.
+// peer returns the zero Peer for a node that is gone, or has no subnet yet.
 func (w *Watcher) peer(name string) model.Peer {
-	if p := w.nodes[name]; p.Address.IsValid() && len(p.Subnets) > 0 {
+	if p := w.nodes[name]; len(p.Subnets) > 0 {
 		return p
 	}
 	return model.Peer{}

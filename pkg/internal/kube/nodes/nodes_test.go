@@ -26,6 +26,7 @@ import (
 // A fixture is a cluster, and the network of its node "self". Tests on a real
 // API server and switch are in test/e2e.
 type fixture struct {
+	log strings.Builder
 	*fake.FakeControllerSource
 	t       *testing.T
 	watcher *Watcher
@@ -97,7 +98,7 @@ func (f *fixture) keep() {
 		}
 		return own.CheckPeer(p)
 	}
-	go (&PeerSyncer{Nodes: f.watcher, Network: f, Check: check, Report: report, Log: slog.New(slog.DiscardHandler)}).Run(f.t.Context())
+	go (&PeerSyncer{Nodes: f.watcher, Network: f, Check: check, Report: report, Log: slog.New(slog.NewTextHandler(&f.log, nil))}).Run(f.t.Context())
 }
 
 // expect lets time pass, then checks the peers and which have been written since it last did.
@@ -169,6 +170,20 @@ func TestBadNodesAreLeftOutAndFailuresRetried(t *testing.T) {
 				t.Errorf("still reported: %v", f.reported)
 			}
 		})
+	})
+}
+
+func TestANodeWithNoInternalIP(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		outer, nowhere := node("outer", "", "10.0.1.0/24"), node("nowhere", "", "10.0.2.0/24")
+		nowhere.Status.Addresses = nil
+		f.Add(outer)
+		f.Add(nowhere)
+		f.keep()
+		f.expect(time.Second, "nowhere outer", "outer {203.0.113.1 [10.0.1.0/24]}")
+		if !strings.Contains(f.log.String(), "--node-ip") {
+			f.t.Errorf("the log has %q", &f.log)
+		}
 	})
 }
 

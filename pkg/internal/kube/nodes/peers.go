@@ -2,6 +2,7 @@ package nodes
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -86,6 +87,13 @@ func (k *PeerSyncer) applyDifferences(ctx context.Context) error {
 	return k.apply(ctx, k.Nodes.takeDifferences(have))
 }
 
+func (k *PeerSyncer) check(peer model.Peer) error {
+	if !peer.Address.IsValid() {
+		return errors.New("its Node has neither an InternalIP nor an ExternalIP: give its kubelet --node-ip")
+	}
+	return k.Check(peer)
+}
+
 // apply gives the network these peers, of which a zero one is to be removed.
 func (k *PeerSyncer) apply(ctx context.Context, changes map[string]model.Peer) error {
 	set := map[string]model.Peer{}
@@ -93,9 +101,9 @@ func (k *PeerSyncer) apply(ctx context.Context, changes map[string]model.Peer) e
 	for name, peer := range changes {
 		old, wasRefused := k.refused[name]
 		delete(k.refused, name)
-		if !peer.Address.IsValid() {
+		if len(peer.Subnets) == 0 {
 			remove = append(remove, name)
-		} else if err := k.Check(peer); err == nil {
+		} else if err := k.check(peer); err == nil {
 			set[name] = peer
 		} else {
 			k.refused[name] = peer

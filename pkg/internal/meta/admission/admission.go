@@ -46,7 +46,8 @@ type Request struct {
 	// InProcess is true of an ADD that will start no process. It takes no more to run than
 	// to wait, so a pool that sizes itself grows for it.
 	InProcess bool
-	Pacing    *Part // nil if the call takes no part in it
+	Pacing    *Part       // nil if the call takes no part in it
+	Reached   func(State) // if set, it is told of each state that the call reaches
 }
 
 // Waits says where a call's time went before it could run.

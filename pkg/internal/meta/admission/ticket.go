@@ -69,6 +69,7 @@ type ticket struct {
 	file    lockfile.File
 	workers int
 	written bool // false on a full disk
+	reached func(State)
 }
 
 func takeTicket(r Request, keys sandboxKeys) *ticket {
@@ -85,7 +86,7 @@ func takeTicket(r Request, keys sandboxKeys) *ticket {
 		}
 		_ = f.Share(configuredWith(r.Workers))
 		c := r.Call
-		t := &ticket{file: f, workers: r.Workers, entry: entry{
+		t := &ticket{file: f, workers: r.Workers, reached: r.Reached, entry: entry{
 			index: index, keys: keys,
 			Call: Call{
 				Command: c.Command, Class: r.Class.String(), Started: time.Now(),
@@ -105,7 +106,9 @@ func (t *ticket) set(state State) {
 	if t != nil && t.State != state {
 		t.State, t.Since = state, time.Now()
 		_, err := t.file.WriteAt(t.encode(), int64(t.index)*entrySize)
-		t.written = err == nil
+		if t.written = err == nil; t.reached != nil {
+			t.reached(state)
+		}
 	}
 }
 

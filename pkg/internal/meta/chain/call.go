@@ -34,6 +34,9 @@ func (c *Chain) call(ctx context.Context, command string, d metaconfig.Delegate,
 	own, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 
+	if c.Begins != nil {
+		c.Begins(d.Type)
+	}
 	start := time.Now()
 	env, config := c.Request.Env.With("CNI_COMMAND", command), c.configFor(command, d, prev)
 	if builtin, ok := c.Builtins[d.Type]; ok {
@@ -60,7 +63,7 @@ func (c *Chain) configFor(command string, d metaconfig.Delegate, prev json.RawMe
 	config := maps.Clone(d.Keys)
 	inherited := []string{"name", "cniVersion"}
 	if command == cni.GC {
-		inherited = append(inherited, "cni.dev/valid-attachments", "cni.dev/attachments")
+		inherited = append(inherited, cni.AttachmentKeys...)
 	}
 	for _, key := range inherited {
 		if value, ok := c.Request.Config[key]; ok {

@@ -17,9 +17,6 @@ import (
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 )
 
-// statusLimit leaves room to end a hung delegate within the 5 s that STATUS promises.
-const statusLimit = 4 * time.Second
-
 // A Step is one delegate's part of a call.
 type Step struct {
 	Type string
@@ -34,6 +31,8 @@ type Chain struct {
 	Builtins map[string]Builtin
 	// IsIdle, if set, picks the delegates that are not run, given the config that they would get.
 	IsIdle func(command, plugin string, config cni.Object) bool
+	// Begins, if set, is told of each delegate that is run.
+	Begins func(plugin string)
 
 	Steps    []Step        // filled in by Run
 	Rollback time.Duration // likewise
@@ -52,7 +51,7 @@ func (c *Chain) Run(ctx context.Context) ([]byte, error) {
 	case cni.Status:
 		return nil, c.status(ctx)
 	default:
-		return nil, c.untilError(ctx, prev)
+		return nil, c.check(ctx, prev)
 	}
 }
 
@@ -151,31 +150,28 @@ func (c *Chain) del(ctx context.Context, delegates []metaconfig.Delegate, prev j
 	return first
 }
 
+// gc gives a null list only to the built-in delegates. CRI-O sends one at each start for a network
+// under Multus, whose pods it does not know, and host-local would free the address of every one.
 func (c *Chain) gc(ctx context.Context) error {
+	isNull := func(key string) bool { return string(c.Request.Config[key]) == "null" }
+	null := slices.ContainsFunc(cni.AttachmentKeys, isNull) && !slices.ContainsFunc(cni.AttachmentKeys, c.Request.Config.Has)
 	var errs []error
 	for _, d := range c.Config.Delegates {
+		if null && !c.isBuiltin(d) {
+			continue
+		}
 		_, err := c.call(ctx, cni.GC, d, nil)
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
 }
 
-func (c *Chain) status(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, statusLimit)
-	defer cancel()
-	err := c.untilError(ctx, nil)
-	if err != nil && cni.AsError(err).Timeout {
-		return cni.Errorf(types.ErrPluginNotAvailable, "%w", err)
-	}
-	return err
-}
-
-func (c *Chain) untilError(ctx context.Context, prev json.RawMessage) error {
+func (c *Chain) check(ctx context.Context, prev json.RawMessage) error {
 	for _, d := range c.Config.Delegates {
-		if c.Request.Command == cni.Check && c.skips(cni.Check, d) {
+		if c.skips(cni.Check, d) {
 			continue
 		}
-		if _, err := c.call(ctx, c.Request.Command, d, prev); err != nil {
+		if _, err := c.call(ctx, cni.Check, d, prev); err != nil {
 			return err
 		}
 	}

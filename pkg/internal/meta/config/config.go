@@ -24,11 +24,22 @@ const (
 	AnnotationsCapability = "io.kubernetes.cri.pod-annotations"
 )
 
+// The values of "follow", which install writes. Package source acts on them.
+const (
+	FollowSource = "source" // run the network that the config folder has now
+	FollowCopies = "copies" // run the delegates, and what others have added to copies of this config
+)
+
+// UsualConfDirs are the config folders of most runtimes, and of k3s.
+var UsualConfDirs = []string{"/etc/cni/net.d", "/var/lib/rancher/k3s/agent/etc/cni/net.d"}
+
 // A Config is the meta-plugin's settings, with defaults filled in.
 type Config struct {
 	Delegates    []Delegate
 	Capabilities map[string]bool
 	SkipIdle     bool
+	Follow       string // "" to run Delegates as they are
+	Replaces     string // the name of a network whose pods may still be running
 
 	Workers     int  // a hard bound, or with AutoWorkers the pool's usual size
 	AutoWorkers bool // no number is set, so the pool sizes itself
@@ -94,6 +105,8 @@ func FromObject(o cni.Object) (*Config, error) {
 		cni.Get(o, "capabilities", &c.Capabilities),
 		cni.Get(o, "runtimeConfig", &c.runtimeConfig),
 		cni.Get(o, "skipIdle", &c.SkipIdle),
+		c.getFollow(o),
+		cni.Get(o, "replaces", &c.Replaces),
 		c.getWorkers(o),
 		c.getPace(o),
 		cni.GetInt(o, "maxStarting", &c.MaxStarting, 1, MaxWorkers),
@@ -123,6 +136,23 @@ func (c *Config) getConfDir(o cni.Object) error {
 		return nil
 	}
 	return cni.GetPath(o, "confDir", &c.ConfDir)
+}
+
+// ConfDirs returns the folders of which one is the runtime's.
+func (c *Config) ConfDirs() []string {
+	if c.ConfDir != "" {
+		return []string{c.ConfDir}
+	}
+	return UsualConfDirs
+}
+
+func (c *Config) getFollow(o cni.Object) error {
+	var follow string
+	if cni.Get(o, "follow", &follow) != nil || (follow != "" && follow != FollowSource && follow != FollowCopies) {
+		return cni.BadKey("follow", `is %.40s: take it out, or run "sluicectl install", which sets it`, o["follow"])
+	}
+	c.Follow = follow
+	return nil
 }
 
 func (c *Config) getPace(o cni.Object) error {

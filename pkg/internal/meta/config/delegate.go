@@ -59,6 +59,15 @@ func parseDelegate(key string, entry json.RawMessage) (Delegate, error) {
 	return d, nil
 }
 
+// DelegateEntries returns the JSON of each delegate.
+func (c *Config) DelegateEntries() []json.RawMessage {
+	entries := make([]json.RawMessage, len(c.Delegates))
+	for i, d := range c.Delegates {
+		entries[i] = d.JSON
+	}
+	return entries
+}
+
 // CheckCapabilities returns an error if a delegate declares a capability that
 // the meta-plugin's entry does not, for then the runtime would never send it.
 func (c *Config) CheckCapabilities() error {

@@ -1,10 +1,8 @@
 package config
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -14,7 +12,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/meta/qos"
 )
 
-// Settings is the keys of a sluice entry, other than "delegates" and "capabilities".
+// Settings is the keys of a sluice entry, other than those that install works out.
 var Settings = configkey.Schema{
 	{Name: "workers", Kind: configkey.Number},
 	{Name: "pace", Kind: configkey.Text},
@@ -65,16 +63,13 @@ func Correct(o cni.Object) (cni.Object, configkey.Warnings, error) {
 		return o, nil, err
 	}
 	corrected, warnings, err := c.correct(o)
-	entries := make([][]byte, len(c.Delegates))
-	for i, d := range c.Delegates {
-		entries[i] = d.JSON
-	}
-	corrected["delegates"] = fmt.Appendf(nil, "[%s]", bytes.Join(entries, []byte(",")))
+	corrected["delegates"] = cni.Array(c.DelegateEntries())
 	return corrected, warnings, err
 }
 
 func schema() configkey.Schema {
-	return append(slices.Clip(Settings), configkey.Capabilities, configkey.Key{Name: "delegates", Kind: configkey.List})
+	return append(slices.Clip(Settings), configkey.Capabilities, configkey.Key{Name: "delegates", Kind: configkey.List},
+		configkey.Key{Name: "follow", Kind: configkey.Text}, configkey.Key{Name: "replaces", Kind: configkey.Text})
 }
 
 // correct returns a corrected copy of o, even with an error. It needs Delegates, and may change them.

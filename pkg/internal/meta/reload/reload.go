@@ -14,15 +14,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// UsualDirs are the config folders of most runtimes, and of k3s.
-var UsualDirs = []string{"/etc/cni/net.d", "/var/lib/rancher/k3s/agent/etc/cni/net.d"}
-
 // margin covers the time from when the runtime took its lock until the plugin was running.
 const margin = time.Second
 
 // Folders are those whose changes make a runtime reload.
 type Folders struct {
-	Config  string   // "" for the UsualDirs
+	Config  []string
 	Plugins []string // CRI-O watches these too
 }
 
@@ -30,11 +27,7 @@ type Folders struct {
 // and not through inotify, of which a burst would use up the instances that the kubelet needs too.
 func (f Folders) ChangedSince(began time.Time) bool {
 	paths := slices.Clone(f.Plugins)
-	dirs := UsualDirs
-	if f.Config != "" {
-		dirs = []string{f.Config}
-	}
-	for _, dir := range dirs {
+	for _, dir := range f.Config {
 		paths = append(paths, dir)
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {

@@ -1,0 +1,62 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/dirwatch"
+)
+
+// repairOnly is the agent that "sluicectl install --ovs" starts. An upgrade replaces its program, and it
+// starts anew. An uninstall removes that, and it ends, after it has seen off any pods that are left.
+func repairOnly(ctx context.Context, o options, log *slog.Logger) error {
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	running, err := os.Stat("/proc/self/exe")
+	if err != nil {
+		return err
+	}
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	a := &agent{options: o, log: log, health: health{log: log}}
+	var repairs task
+	var pods *network.Network
+	var replaced, outlived bool
+	dirwatch.Watcher{Dir: o.confDir, Debounce: 20 * time.Millisecond, Poll: time.Second}.Run(ctx, func() {
+		installed, err := os.Stat(program)
+		switch c, _ := a.readConfig(); {
+		case errors.Is(err, fs.ErrNotExist) && pods != nil && pods.HasPods(ctx):
+			outlived = true
+		case errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(running, installed):
+			replaced = err == nil
+			end()
+		case c != nil:
+			pods = c.network
+			repairs.follow(ctx, c.networkKey, func(ctx context.Context) { c.network.Watch(ctx, a.logRepair) })
+		}
+	})
+	repairs.follow(ctx, "", nil)
+	switch {
+	case replaced:
+		return syscall.Exec(program, os.Args, os.Environ())
+	case outlived && !pods.HasPods(context.WithoutCancel(ctx)):
+		return pods.Remove(context.WithoutCancel(ctx))
+	}
+	return nil
+}
+
+func (a *agent) logRepair(o network.Outcome) {
+	if len(o.Repaired) > 0 {
+		a.log.Info("repaired the Open vSwitch network", "found", description.Summary(o.Repaired))
+	}
+	a.health.set(partOVS, o.Err)
+}
