@@ -130,14 +130,18 @@ func densityChart(comparisons []comparison) []byte {
 `, panel*len(comparisons))
 	for i, c := range comparisons {
 		round := c.medianRound()
-		end := 10 * math.Ceil(min(crashLoopLimit.Seconds(), max(c.figures(c.bursts[0][round])[2], c.figures(c.bursts[1][round])[2]))/10)
+		watched := [2]float64{c.figures(c.bursts[0][round])[2], c.figures(c.bursts[1][round])[2]}
+		if c.crashLoops {
+			watched[0] = min(watched[0], crashLoopLimit.Seconds())
+		}
+		end := 10 * math.Ceil(max(watched[0], watched[1])/10)
 		x := func(seconds float64) float64 { return left + width*seconds/end }
 		y := func(pods int) float64 { return top + height*(1-float64(pods)/float64(c.replicas)) }
 		fmt.Fprintf(&svg, `<g transform="translate(%d)" fill="#555"><text x="%d" y="24" font-weight="bold" fill="#222">%s</text>`+"\n", i*panel, left, c.title)
 		for pods := 0; pods <= c.replicas; pods += c.replicas / 2 {
 			fmt.Fprintf(&svg, `<path d="M%d %.1fh%d" stroke="#e3e3e3"/><text x="%d" y="%.1[2]f" dy="4" text-anchor="end">%[5]d</text>`+"\n", left, y(pods), width, left-8, pods)
 		}
-		for at := 0.0; at <= end; at += 10 {
+		for at := 0.0; at <= end; at += 10 * math.Ceil(end/90) {
 			fmt.Fprintf(&svg, `<path d="M%.1f %dv%d" stroke="#e3e3e3"/><text x="%.1[1]f" y="%[4]d" text-anchor="middle">%g s</text>`+"\n", x(at), top, height, top+height+18, at)
 		}
 		for j, colour := range []string{"#d55e00", "#0072b2"} {
@@ -146,7 +150,7 @@ func densityChart(comparisons []comparison) []byte {
 			for pods, at := range b.serving {
 				fmt.Fprintf(&svg, "H%.1fV%.1f", x(float64(at)/float64(time.Second)), y(pods+1))
 			}
-			fmt.Fprintf(&svg, `H%.1f"/><text x="%d" y="%d" dy="4" fill="#222">%s: %s</text>`+"\n", x(end), left+30, legend, c.arms[j].name, c.summary(b))
+			fmt.Fprintf(&svg, `H%.1f"/><text x="%d" y="%d" dy="4" fill="#222">%s: %s</text>`+"\n", x(watched[j]), left+30, legend, c.arms[j].name, c.summary(b))
 		}
 		svg.WriteString("</g>\n")
 	}

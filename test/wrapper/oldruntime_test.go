@@ -124,9 +124,15 @@ func TestAnOldContainerdIsGivenNoHook(t *testing.T) {
 func TestARestartIsSentBackOnlyIfItMightBeKilled(t *testing.T) {
 	t.Parallel()
 	n := startRuntime(newPacedNode(t), oldContainerd, nil)
-	n.create(n.service("shop"), restarted).spins()
-	n.create(n.service("shop"), restarted).spins()
-	n.create(n.service("shop"), restarted).isRefused()
+	patient := func() pacedPod {
+		p := n.service("shop")
+		n.describe(p, with(probed, object{"killAfter": 90 * time.Second}))
+		return p
+	}
+	n.create(patient(), restarted).spins()
+	n.create(patient()).isRefused()
+	n.create(patient(), restarted).spins()
+	n.create(patient(), restarted).isRefused()
 	unkillable := n.service("shop")
 	n.describe(unkillable, with(probed, object{"killAfter": 0}))
 	n.create(unkillable, restarted).isNotHeld("a restart that no probe kills")

@@ -181,8 +181,8 @@ func TestALightContainerPassesTheLine(t *testing.T) {
 
 func TestALineTooLongForTheRuntimeFailsNoContainer(t *testing.T) {
 	t.Parallel()
-	// A hook may wait for 20 s, and each of these is guessed to take 10.
-	n := newRuntimeNode(t, object{"queueTimeout": "10s"})
+	// A hook may wait for 40 s, and each of these is guessed to take 20.
+	n := newRuntimeNode(t, object{"queueTimeout": "20s"})
 	n.create(n.service("shop")).spins()
 	line := []*container{n.create(n.service("shop")).isHeld(), n.create(n.service("shop"))}
 	refused := n.create(n.service("shop"))
@@ -195,7 +195,7 @@ func TestALineTooLongForTheRuntimeFailsNoContainer(t *testing.T) {
 			t.Errorf("%s was not held", c.pod.id)
 		}
 	}
-	if ms := line[0].record().PaceMs; ms >= 19_900 {
+	if ms := line[0].record().PaceMs; ms >= 39_900 {
 		t.Errorf("the first went at its limit, after %v ms, and so together with the next", ms)
 	}
 	if r := refused.record(); r.Outcome != timing.Deferred {

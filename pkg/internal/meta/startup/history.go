@@ -77,10 +77,11 @@ func (h *history) neverReady(t *turn) {
 	}
 }
 
-// The guesses at a start-up that has not been seen to end.
+// The guesses at a start-up that has not been seen to end. A container that has a hook cannot be sent back any more,
+// so a guess that is too low gets it killed, and one that is too high only sends it back once.
 const (
 	guessUnkillable = 3 * time.Second // little is lost if that is too low
-	guessUnknown    = 10 * time.Second
+	guessUnknown    = usualKillAfter * 2 / 3
 	guessAtMost     = 30 * time.Second
 )
 
@@ -98,7 +99,7 @@ func (h history) cost(f podfacts.Facts) time.Duration {
 	case f.KillAfter == 0:
 		return guessUnkillable
 	}
-	return min(f.KillAfter/3, guessAtMost) // people leave their probes about that margin
+	return min(f.KillAfter*2/3, guessAtMost) // people leave their probes at least that margin
 }
 
 // The histories are a hash table of cells. A workload takes the place of any other with its hash.

@@ -92,3 +92,17 @@ func TestAWorkloadThatNeverGetsReadyStopsHoldingUpOthers(t *testing.T) {
 		h.neverReady(&pod)
 	}
 }
+
+// On a slow node a JVM needs 20 of the 30 s that its probe allows, and a whole burst comes before the first has shown that.
+func TestALineOfAnUnknownWorkloadFitsTheLongestHold(t *testing.T) {
+	const places, takes = 2, 20 * time.Second
+	for _, facts := range []podfacts.Facts{{}, {Known: true, Probed: true, KillAfter: 30 * time.Second}} {
+		var line []waiter
+		for next := (waiter{Guess: history{}.cost(facts)}); !new(view).lineIsFull(line, next, places, longestHold); {
+			line = append(line, next)
+		}
+		if last := takes * time.Duration(len(line)/places+1); len(line) < 2*places || last > longestHold {
+			t.Errorf("with %+v the line takes %d, of which the last waits for %v", facts, len(line), last)
+		}
+	}
+}
