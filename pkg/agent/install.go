@@ -41,21 +41,22 @@ func (a *agent) keepInstalled(ctx context.Context, r *reconcile.Reconciler) {
 	}
 	watcher.RunRetrying(ctx, 2*time.Second, func() bool {
 		r.NetworkPolicy = a.networkPolicy && a.mayInstallNetworkPolicy()
-		a.learnOwnPod(ctx, r.Options.Pod)
+		knowsPod := a.learnOwnPod(ctx, r.Options.Pod)
 		a.learnServiceCIDRs(ctx, r)
 		err := r.Sync(ctx)
 		if ctx.Err() == nil {
 			a.health.set(partInstall, err)
 		}
-		return err == nil && r.NetworkPolicy == a.networkPolicy
+		return err == nil && knowsPod && r.NetworkPolicy == a.networkPolicy
 	})
 }
 
-// learnOwnPod finds out where the agent's folders are on the node, and which runtime that has. Without the API server, fewer things are checked.
-func (a *agent) learnOwnPod(ctx context.Context, known *install.Pod) {
+// learnOwnPod finds out where the agent's folders are on the node, and which runtime that has. Until
+// the API server has told it that, fewer things are checked, and it returns false.
+func (a *agent) learnOwnPod(ctx context.Context, known *install.Pod) (done bool) {
 	uid := os.Getenv("POD_UID")
 	if known == nil || known.Runtime != "" || a.kube == nil || uid == "" {
-		return
+		return true
 	}
 	ctx, cancel := context.WithTimeout(ctx, askLimit)
 	defer cancel()
@@ -63,17 +64,18 @@ func (a *agent) learnOwnPod(ctx context.Context, known *install.Pod) {
 	for ; known.Runtime == "" && ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
 		pod, err := a.kube.PodOnNode(ctx, a.nodeName, uid)
 		if err != nil {
-			return
+			return kube.IsRefusal(err)
 		}
 		firstBinDir, _, _ := strings.Cut(a.binDir, ":")
 		known.ConfDir, known.BinDir = kube.HostPath(pod.Spec, a.confDir), kube.HostPath(pod.Spec, firstBinDir)
 		for _, c := range pod.Status.ContainerStatuses {
 			if runtime, _, found := strings.Cut(c.ContainerID, "://"); found {
 				known.Runtime = runtime
-				return
+				return true
 			}
 		}
 	}
+	return false
 }
 
 // learnServiceCIDRs keeps those that are installed while the API server does not answer.

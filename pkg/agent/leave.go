@@ -32,7 +32,7 @@ func (a *agent) leave(set *kube.DaemonSet, r *reconcile.Reconciler) error {
 	if time.Sleep(replaceWithin); !a.isWithdrawn(ctx, set) {
 		return nil
 	}
-	a.log.Warn("the DaemonSet has left this node: its network goes on, and NetworkPolicies are no longer enforced")
+	a.log.Warn("the DaemonSet has left this node: its network goes on, but NetworkPolicies are no longer enforced, and only a CNI call repairs it")
 	return errors.Join(a.leaveNetwork(ctx, r), os.RemoveAll(string(podfacts.Node)))
 }
 

@@ -18,6 +18,9 @@ func (a *agent) reconcileNetwork(ctx context.Context, c *config) {
 			Nodes: a.nodes, Network: c.network, Check: c.network.CheckPeer, Log: a.log, Lost: lost,
 			Report: func(err error) { a.health.set(partPeers, err) },
 		}
+		if !c.ovs.Flat() && len(c.ovs.ServiceCIDRs) == 0 {
+			a.log.Warn(`the Service ranges are not known, so a pod reaches only its own tenant's load balancers: apply this release's manifests or, before Kubernetes 1.33, set "serviceCIDRs"`)
+		}
 		syncers.Go(func() { syncer.Run(ctx) })
 		syncers.Go(func() { a.followPolicies(ctx, c) })
 	}

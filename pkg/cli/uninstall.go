@@ -47,7 +47,7 @@ deletes again. Remove the DaemonSet first.`,
   sudo sluicectl uninstall --purge
 
   # After "helm uninstall", from anywhere that kubectl works
-  sluicectl uninstall --cluster --purge --image registry.example.com/sluice:1`,
+  sluicectl uninstall --cluster --image registry.example.com/sluice:1`,
 		RunE: f.run,
 	}
 	addNodeFlags(cmd, &f.ConfDir, &f.BinDir, &f.asJSON)

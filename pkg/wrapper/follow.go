@@ -28,7 +28,7 @@ func (c *call) serve(ctx context.Context, reached time.Time) ([]byte, error) {
 		c.Request, c.Config = followed.Request, config
 	}
 	if asked.Command == cni.Del {
-		c.findFormer(asked, followed.Replaced)
+		c.findFormer(asked, followed.Earlier)
 	}
 	if c.Builtins = c.builtins(reached); c.Config.SkipIdle {
 		c.IsIdle = c.isIdle
@@ -46,9 +46,9 @@ type formerDel struct {
 	cacheFile string // the runtime's, which it would keep for ever; or ""
 }
 
-func (c *call) findFormer(asked *cni.Request, replaced bool) {
-	if replaced {
-		c.former = append(c.former, formerDel{request: asked})
+func (c *call) findFormer(asked, earlier *cni.Request) {
+	if earlier != nil {
+		c.former = append(c.former, formerDel{request: earlier})
 	}
 	if request, cacheFile := source.Former(asked, c.Config.Replaces, ovsconfig.Type); request != nil {
 		c.former = append(c.former, formerDel{request, cacheFile})

@@ -34,7 +34,7 @@ func TestReportOfRealCalls(t *testing.T) {
 	for i := range 9 {
 		h.network().MustAdd("shop", fmt.Sprint("web-", i))
 	}
-	h.edit(ourConfig, `"type": "portmap"`, `"type": "portmap", "on": {"ADD": {"exit": 1, "stdout": "{\"code\": 101, \"msg\": \"port taken\"}"}}`)
+	h.edit(flannelConfig, `"type": "portmap"`, `"type": "portmap", "on": {"ADD": {"exit": 1, "stdout": "{\"code\": 101, \"msg\": \"port taken\"}"}}`)
 	p := h.Pod("blog", "odd")
 	p.Runtime.Args[2][1] = "<script>\x1b[2J"
 	if h.network().Add(rig.Context(t), p) == nil {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -122,6 +123,7 @@ func TestOthersBuildOnTheOVSNetworkToo(t *testing.T) {
 		equal(t, "the other plugins", []any{"chained", "mesh"}, ran)
 		h.ctl(0, "install", "--ovs", "--workers", "3")
 	}
+	h.refuses([]string{"uninstall"}, chainedConfig, "remove that file first")
 }
 
 // Each of these writes its config anew whenever its pod starts.
@@ -210,6 +212,46 @@ func TestNoConfigIsWrittenForAFolderThatLacksTheNetworksPlugin(t *testing.T) {
 	equal(t, "the configs", []string{flannelConfig, "99-loopback.conf"}, h.configs())
 	h.impersonate("flannel")
 	h.awaitAgent("200 OK")
+}
+
+// In the agent's pod, k3s's links lead out of the folder that is mounted.
+func TestTheAgentTrustsALinkThatItCannotFollow(t *testing.T) {
+	h := sharedHost(t)
+	h.must(errors.Join(os.Remove(h.bin("flannel")), os.Symlink("/var/lib/rancher/k3s/data/0123/bin/cni", h.bin("flannel"))))
+	t.Setenv("KUBERNETES_SERVICE_HOST", "192.0.2.1")
+	h.startAgent(rig.BinDir())
+	h.awaitAgent("200 OK")
+	equal(t, "the first config", ourConfig, h.configs()[0])
+}
+
+func TestADELReachesAPluginThatTheSourceHasDropped(t *testing.T) {
+	h := sharedHost(t)
+	h.ctl(0, "install")
+	h.setPlugin(flannelConfig, "portmap", false)
+	added, deleted, err := h.tryPod(h.network())
+	h.must(err)
+	slices.Sort(deleted)
+	equal(t, "the plugins of an ADD and a DEL", [][]string{{"flannel"}, {"flannel", "portmap"}}, [][]string{added, deleted})
+}
+
+func TestUninstallLeavesTheSourceAsItWas(t *testing.T) {
+	t.Run("all drop-ins", func(t *testing.T) {
+		h := fixtureHost(t, "dropins")
+		list := h.load("10-base.conflist")
+		delete(list, "plugins")
+		h.store("10-base.conflist", list)
+		h.ctl(0, "install")
+		h.ctl(0, "uninstall")
+		equal(t, "the source", list, h.load("10-base.conflist"))
+	})
+	t.Run("with the wrong plugin folder", func(t *testing.T) {
+		h := sharedHost(t)
+		h.impersonate("istio-cni")
+		h.setPlugin(flannelConfig, "istio-cni", true)
+		h.ctl(0, "install")
+		h.ctl(0, "uninstall", "--bin-dir", t.TempDir())
+		h.wantPlugins("flannel", "portmap", "istio-cni")
+	})
 }
 
 func TestMultusIsLeftWithTheSource(t *testing.T) {

@@ -82,7 +82,7 @@ func TestInstallWritesWhatWasMeant(t *testing.T) {
 	h.edit(ourConfig, `"delegates"`, `"tenants": `+shopTenant+`, "delegates"`)
 	h.ctl(0, "install")
 	install()
-	if text := h.read(ourConfig); strings.Index(text, `"tenants"`) < strings.Index(text, `"sluice-ovs"`) {
+	if text := h.read(ourConfig); strings.Index(text, `"tenants"`) < strings.Index(text, `"delegates"`) {
 		t.Errorf("the tenants are not in the delegate:\n%s", text)
 	}
 }

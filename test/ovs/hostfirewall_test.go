@@ -17,7 +17,8 @@ import (
 var forwardDrops = map[string][2]string{
 	"iptables":        {"iptables-nft -P FORWARD DROP; ip6tables-nft -P FORWARD DROP", "iptables-nft -S; ip6tables-nft -S"},
 	"iptables-legacy": {"iptables-legacy -P FORWARD DROP; ip6tables-legacy -P FORWARD DROP", "iptables-legacy -S; ip6tables-legacy -S"},
-	"nftables":        {"nft 'add table inet mine; add chain inet mine passing { type filter hook forward priority 0; policy drop; }'", "nft -s list table inet mine"},
+	"nftables": {"nft 'add table inet mine; add chain inet mine passing { type filter hook forward priority 0; policy drop; }; " +
+		"add rule inet mine passing meta l4proto tcp ct original proto-dst 23 drop'", "nft -s list table inet mine"},
 }
 
 func TestFirewallThatDropsByPolicyLetsPodsOut(t *testing.T) {
@@ -51,7 +52,8 @@ func TestFirewallThatDropsByPolicyLetsPodsOut(t *testing.T) {
 			if after := s.sh("%s", script[1]); after != before {
 				t.Errorf("it had\n%s\nand with the key off has\n%s", before, after)
 			}
-			closed.newAgent().wantStatus(false, "the policy of the chain", "what pods send to the outside")
+			// What the nftables chain's own rule does cannot be read, so there it is only a warning.
+			closed.newAgent().wantStatus(name == "nftables", "the policy of the chain", "what pods send to the outside")
 		})
 	}
 }
@@ -72,6 +74,15 @@ func TestFirewallThatChangesUnderPods(t *testing.T) {
 	for _, f := range families {
 		awaitPing(t, p, lanAddr(outside, f))
 	}
+
+	// A rule that the admin appends is not left behind ours.
+	s.sh("iptables-nft -A FORWARD -d 198.51.100.0/24 -j DROP")
+	rig.Eventually(t, "our rules to move to the end", func() error {
+		if rules := s.sh("iptables-nft -S FORWARD"); strings.Index(rules, "sluice") < strings.Index(rules, "198.51.100.0") {
+			return errors.New(rules)
+		}
+		return nil
+	})
 }
 
 func TestFirewallRulesThatStopPodsAreNamed(t *testing.T) {
@@ -83,7 +94,8 @@ func TestFirewallRulesThatStopPodsAreNamed(t *testing.T) {
 	type want struct{ script, rule, extent string }
 	cases := []want{
 		{mine + "iifname uplink tcp dport { 22, 443 } accept'", "the policy of the chain in of the table inet mine", all},
-		{mine + "tcp dport 22 accept'", "the policy of the chain in", some},
+		{mine + "tcp dport 22 accept'", "nft insert rule inet mine in iifname sluice0 accept", some},
+		{strings.ReplaceAll(mine, "mine", "firewalld") + "ct status dnat accept; add rule inet firewalld in reject'", "firewall-cmd", all},
 		{mine + "iifname { uplink, sluice0 } accept'", "", fine},
 		{mine + "ip saddr { 10.128.0.0/16, 192.0.2.0/24 } accept; add rule inet mine in ip6 saddr fd00::/16 accept'", "", fine},
 	}
@@ -108,12 +120,29 @@ func TestFirewallRulesThatStopPodsAreNamed(t *testing.T) {
 		if !strings.Contains(c.script, "FORWARD") {
 			a.wantStatus(c.extent != all)
 		}
-		s.sh("nft destroy table inet mine 2>/dev/null || nft delete table inet mine 2>/dev/null || true; for t in iptables-nft iptables-legacy; do $t -P INPUT ACCEPT; $t -P FORWARD ACCEPT; $t -F; $t -X; done")
+		s.sh("for t in mine firewalld; do nft add table inet $t; nft delete table inet $t; done; for t in iptables-nft iptables-legacy; do $t -P INPUT ACCEPT; $t -P FORWARD ACCEPT; $t -F; $t -X; done")
 	}
 
 	s.sh("iptables-nft -P INPUT DROP")
 	if out, err := a.ctl("install", "--ovs", "--subnet", "10.128.1.0/24,fd00:128:1::/64", "--datapath", datapath); err != nil || !strings.Contains(out, "the policy of the chain INPUT") {
 		t.Errorf("install: %v: %s", err, out)
+	}
+}
+
+func TestFirewallThatStopsTheTunnelIsNamed(t *testing.T) {
+	t.Parallel()
+	s := newLAN(t).cluster(2, v4, keys{})[0]
+	a := s.newAgent()
+	s.MustAdd("shop", "pod")
+	s.sh("for rule in '-i sluice0' '-p udp --sport 67 --dport 68' '-p tcp --dport 22'; do iptables-nft -A INPUT $rule -j ACCEPT; done; iptables-nft -P INPUT DROP")
+	if userspace { // which takes the tunnel's packets before the firewall sees them
+		a.wantStatus(true, "as it should be")
+	} else {
+		a.wantStatus(false, "the tunnel from other nodes", "UDP port 4789")
+	}
+	s.sh("iptables-nft -A INPUT -p udp --dport 4789 -j ACCEPT")
+	if out, err := a.ctl("status"); err != nil || strings.Contains(out, " drops ") {
+		t.Errorf("%v: %s", err, out)
 	}
 }
 

@@ -58,22 +58,22 @@ func keepEchoing(ctx context.Context, conn net.Conn) error {
 
 func TestUpgradeLosesNoPacket(t *testing.T) {
 	t.Parallel()
-	t.Run("by the agent", func(t *testing.T) {
-		upgradeUnderTraffic(t, true, func(s *site) {
-			agent := s.startAgent()
-			agent.awaitMetric("sluice_ovs_healthy 1")
-			agent.stop()
-		})
-	})
+	byAgent := func(s *site) {
+		agent := s.startAgent()
+		agent.awaitMetric("sluice_ovs_healthy 1")
+		agent.stop()
+	}
+	t.Run("by the agent", func(t *testing.T) { upgradeUnderTraffic(t, rig.ReleasedDir(t), true, byAgent) })
+	t.Run("from the last release", func(t *testing.T) { upgradeUnderTraffic(t, rig.LastReleaseDir(t), true, byAgent) })
 	// The userspace datapath may lose a tunnel's packets whenever a link of the node comes or goes.
 	t.Run("by an ADD", func(t *testing.T) {
-		upgradeUnderTraffic(t, !userspace, func(s *site) { s.MustAdd("shop", "upgrader") })
+		upgradeUnderTraffic(t, rig.ReleasedDir(t), !userspace, func(s *site) { s.MustAdd("shop", "upgrader") })
 	})
 }
 
-func upgradeUnderTraffic(t *testing.T, throughTunnel bool, upgrade func(*site)) {
+func upgradeUnderTraffic(t *testing.T, released string, throughTunnel bool, upgrade func(*site)) {
 	t.Parallel()
-	l, released := newLAN(t), rig.ReleasedDir(t)
+	l := newLAN(t)
 	sites := l.cluster(2, v4, keys{"tenants": tenants, "clusterCIDRs": clusterCIDRs}, bandwidth)
 	old := []*site{sites[0].using(released), sites[1].using(released)}
 	members := []member{old[0].member("shop", "shop"), old[0].member("shop-a", "shop"), old[1].member("shop", "shop"), old[0].member("bank", "bank"), old[1].member("default", global)}
@@ -113,7 +113,7 @@ func upgradeUnderTraffic(t *testing.T, throughTunnel bool, upgrade func(*site)) 
 	stop()
 	must(t, streams.Wait())
 
-	// Calls of the old release that were under way leave the bridge as it is, and either release deletes the other's pods.
+	// Calls of the old release may have been under way, and either release deletes the other's pods.
 	repairs := sites[1].repairs()
 	straggler := old[1].member("shop-b", "shop")
 	sites[1].check(straggler.Pod)
@@ -122,8 +122,8 @@ func upgradeUnderTraffic(t *testing.T, throughTunnel bool, upgrade func(*site)) 
 	checkPolicy(t, append(members, straggler), direct)
 	sites[1].del(straggler.Pod)
 	old[1].del(sites[1].MustAdd("shop", "fresh"))
-	if sites[1].repairs() != repairs {
-		t.Error("a call of the old release set the bridge up anew")
+	if released == rig.ReleasedDir(t) && sites[1].repairs() != repairs {
+		t.Error("a call of the first release set the bridge up anew")
 	}
 
 	for _, ends := range idle {

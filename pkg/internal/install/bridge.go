@@ -52,8 +52,8 @@ func (r *Result) updateBridge(ctx context.Context, pods *network.Network) error 
 }
 
 // removeBridges takes down the OVS network that was installed, and any that an earlier uninstall
-// has left. It passes over those that a config still has.
-func (p *plan) removeBridges(ctx context.Context) {
+// has left. It passes over those that a config still has. It warns of each that stays, and returns the same as an error.
+func (p *plan) removeBridges(ctx context.Context) (stays error) {
 	var candidates []*network.Network
 	var done []string
 	for _, file := range p.folder.Files {
@@ -89,6 +89,8 @@ func (p *plan) removeBridges(ctx context.Context) {
 		}
 		if err != nil {
 			p.warnf("The bridge %s stays, since %v. Uninstall again when that is no longer so.", pods.Bridge(), err)
+			stays = fmt.Errorf("the bridge %s stays, since %w; uninstall again when that is no longer so", pods.Bridge(), err)
 		}
 	}
+	return stays
 }

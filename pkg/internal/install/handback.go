@@ -20,7 +20,7 @@ import (
 // handBack is for before a config that wraps a network goes. Each copy of it gets that network's plugins in place
 // of our entry, and the file that comes first from then on gets the plugins that others have added to ours.
 func (p *plan) handBack() error {
-	s, left := p.folder.Stack(), p.folder.Departed(p.hasPlugin)
+	s, left := p.folder.Stack(), p.folder.Departed(p.mayHavePlugin)
 	files := slices.Clone(s.Layers[1:])
 	if s.Source.Path != "" {
 		files = append(files, s.Source)
@@ -56,7 +56,9 @@ func plainList(f, network source.File, plugins []source.Plugin) cni.Object {
 		delete(keys, source.OnlyInlinedKey)
 	}
 	delete(keys, source.MarkerKey)
-	keys["plugins"] = cni.Array(source.Entries(plugins))
+	if len(plugins) > 0 { // or they are all drop-ins
+		keys["plugins"] = cni.Array(source.Entries(plugins))
+	}
 	return keys
 }
 
@@ -75,6 +77,7 @@ func (p *plan) repointMultus(path string, list cni.Object) error {
 		_, _ = cni.Get(keys, "clusterNetwork", &adopted), cni.Get(keys, "delegates", &copies) // a key of another shape refers to nothing
 		if dir, name := filepath.Split(adopted); name == ours.Name() {
 			keys["clusterNetwork"] = cni.Quote(dir + filepath.Base(strings.TrimSuffix(path, source.AsideSuffix)))
+			p.warnf("Multus is pointed at %s. If its own settings name %s, change them before it next restarts.", filepath.Base(path), name)
 		}
 		if list != nil && len(copies) > 0 && conflist.Names(copies[0], metaconfig.Type) {
 			copies[0] = list.JSON()

@@ -155,7 +155,14 @@ func (o Options) binDir() string {
 	return ""
 }
 
-func (p *plan) hasPlugin(name string) bool { return FindPlugin(p.BinDir, name) != "" }
+// hasPlugin takes a link on trust in the agent's pod, where it may lead out of the folder that is mounted, as on k3s.
+func (p *plan) hasPlugin(name string) bool {
+	_, err := os.Readlink(filepath.Join(p.binDir(), name))
+	return FindPlugin(p.BinDir, name) != "" || p.Pod != nil && err == nil
+}
+
+// mayHavePlugin is true of any plugin if ours is missing, since the folder is then not the runtime's.
+func (p *plan) mayHavePlugin(name string) bool { return p.hasPlugin(name) || !hasSluice(p.BinDir) }
 
 func (p *plan) warnf(format string, args ...any) {
 	if warning := fmt.Sprintf(format, args...); !slices.Contains(p.Warnings, warning) {

@@ -14,8 +14,8 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
-	"github.com/sluice-cni/sluice/pkg/internal/meta/source"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
+	"github.com/sluice-cni/sluice/pkg/internal/meta/source"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
 )
@@ -149,7 +149,7 @@ func (p *plan) ovsChain(config *ovsconfig.Config, kept conflist.List) ([]conflis
 	for _, c := range companions {
 		switch {
 		case rest.Has(c.plugin):
-		case FindPlugin(p.BinDir, c.plugin) == "":
+		case !p.hasPlugin(c.plugin):
 			p.warnf("Pods get no %s, because the CNI project's %s plugin is not in %s. Put it there and install again.", c.feature, c.plugin, p.BinDir)
 		default:
 			if dir := filepath.Dir(FindPlugin(p.BinDir, c.plugin)); dir == DebianBinDir && dir != p.binDir() {
@@ -197,7 +197,7 @@ func (p *plan) warnOfMove(next *ovsconfig.Config) {
 // probe checks that Open vSwitch could serve the network.
 func (p *plan) probe(ctx context.Context, name string, config *ovsconfig.Config) error {
 	p.warnOfMove(config)
-	if config.IPAM != "" && FindPlugin(p.BinDir, config.IPAM) == "" {
+	if config.IPAM != "" && !p.hasPlugin(config.IPAM) {
 		p.warnf("No pod starts until the IPAM plugin %q is in %s.", config.IPAM, p.BinDir)
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeLimit)

@@ -50,7 +50,7 @@ func (p *plan) whyCRIOSkips(ctx context.Context, list *conflist.List) string {
 			continue // about to be installed
 		}
 		switch a := Ask(ctx, p.BinDir, plugin.Type); {
-		case a.Path == "":
+		case !p.hasPlugin(plugin.Type):
 			return fmt.Sprintf("its plugin %q is not in %s", a.Name, p.BinDir)
 		case a.Broken():
 			return a.Err.Error()
@@ -71,8 +71,9 @@ func (p *plan) laterNetworks(path string) []conflist.File {
 // checkRuntime refuses to write p.Config where the runtime would then do harm. mainPlugin is the first of the network.
 func (p *plan) checkRuntime(mainPlugin string) error {
 	use, err := CheckContainerd(p.folder, p.Options, p.Config, p.Source)
-	// CRI-O has several plugin folders, and passes over a config whose plugin is in none.
-	if err == nil && mainPlugin != ovsconfig.Type && !p.hasPlugin(mainPlugin) && !use.FindsOurs && !use.CRIO {
+	// CRI-O and podman have several plugin folders, of which the default one is ours.
+	hasSeveral := use.CRIO || p.Pod == nil && p.folder.PodmanMayUse(&conflist.List{Name: p.Network})
+	if err == nil && mainPlugin != ovsconfig.Type && !p.hasPlugin(mainPlugin) && !use.FindsOurs && !hasSeveral {
 		err = fmt.Errorf("%w: the network's plugin %q is not in %s, so the runtime most likely looks elsewhere and would not find ours: %s",
 			ErrBinDir, mainPlugin, cmp.Or(p.onNode().BinDir, p.BinDir), p.binDirAdvice("the folder that has it"))
 	}

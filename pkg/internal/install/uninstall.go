@@ -42,6 +42,9 @@ func Uninstall(ctx context.Context, o Options, r Removal) (Result, error) {
 	}
 	return run(ctx, o, func(p *plan) error {
 		if r.Purge {
+			if i := slices.IndexFunc(p.folder.Files, p.stays); i >= 0 {
+				return fmt.Errorf("the plugins are %w by %s: take Sluice out of that file first", ErrInUse, p.folder.Files[i].Path)
+			}
 			if err := p.checkPluginsUnused(r.CacheDir); err != nil {
 				return err
 			}
@@ -52,11 +55,14 @@ func Uninstall(ctx context.Context, o Options, r Removal) (Result, error) {
 		if err := p.apply(ctx); err != nil {
 			return err
 		}
+		var bridgeErr error
 		if p.OnNode {
-			p.removeBridges(ctx)
+			bridgeErr = p.removeBridges(ctx)
 		}
 		if !r.Purge {
 			return nil
+		} else if bridgeErr != nil {
+			return bridgeErr
 		}
 		// An ADD may have begun between the first check and the removal of the config.
 		if err := p.checkPluginsUnused(r.CacheDir); err != nil {
@@ -136,6 +142,9 @@ func (p *plan) unconfigure(cacheDir string) error {
 	if p.Force {
 		return nil
 	}
+	if i := slices.IndexFunc(p.folder.Files, conflist.File.IsCopy); i >= 0 {
+		return fmt.Errorf("the OVS network is %w by %s, another program's copy of its config, which new pods would get: remove that file first", ErrInUse, p.folder.Files[i].Path)
+	}
 	// containerd deletes a pod with the current config, which without ours would not run sluice-ovs.
 	pods, err := p.runningPods(cacheDir, ovsconfig.Type)
 	if err == nil && len(pods) > 0 {
@@ -145,9 +154,6 @@ func (p *plan) unconfigure(cacheDir string) error {
 }
 
 func (p *plan) checkPluginsUnused(cacheDir string) error {
-	if i := slices.IndexFunc(p.folder.Files, p.stays); i >= 0 {
-		return fmt.Errorf("the plugins are %w by %s: take Sluice out of that file first", ErrInUse, p.folder.Files[i].Path)
-	}
 	// An ADD shows in the queue until it ends, and in the cache from then on.
 	calls, err := admission.Calls(p.runDir())
 	if err != nil {

@@ -103,8 +103,9 @@ func TestFolder(t *testing.T) {
 	}{
 		{map[string]string{"notes.txt": list, ".a.conflist123": list, "a.conf/b.conf": multus}, "- - - -"},
 		{map[string]string{"9.conflist": list, "10.conflist": list}, "10.conflist - 10.conflist -"},
-		{map[string]string{"1.conflist": ours, "2.json": "{", "3.conflist": list}, "1.conflist 1.conflist 2.json -"},
-		{map[string]string{"1.conf": multus, "2.conflist": ours, "3.conflist": list}, "1.conf 2.conflist 3.conflist 1.conf"},
+		{map[string]string{"1-sluice.conflist": ours, "2.json": "{", "3.conflist": list}, "1-sluice.conflist 1-sluice.conflist 2.json -"},
+		{map[string]string{"1-copy.conflist": ours, "3.conflist": list}, "1-copy.conflist - 1-copy.conflist -"},
+		{map[string]string{"1.conf": multus, "2-sluice.conflist": ours, "3.conflist": list}, "1.conf 2-sluice.conflist 3.conflist 1.conf"},
 		{map[string]string{"1.conflist": list, "2.conf": multus}, "1.conflist - 1.conflist -"},
 		{map[string]string{"0-sluice.conflist": ours[:60]}, "0-sluice.conflist 0-sluice.conflist - -"},
 		{map[string]string{"0-sluice.conflist": list[:60]}, "0-sluice.conflist - 0-sluice.conflist -"},

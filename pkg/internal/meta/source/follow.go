@@ -23,8 +23,8 @@ type Call struct {
 	*cni.Request
 	// Skip is true if the network's version or flags leave out this verb.
 	Skip bool
-	// Replaced is true if the network is another than the one that the call's own entry lists.
-	Replaced bool
+	// Earlier is for a DEL whose own entry lists plugins that the network no longer has. It is the same call for those, or nil.
+	Earlier *cni.Request
 }
 
 // Follow returns the call with the plugins that the config folder has now. That is the call itself if its
@@ -58,8 +58,11 @@ func Follow(req *cni.Request, config *metaconfig.Config) (Call, error) {
 		if isPodman(req, dir) {
 			base[0].JSON = WithIPs(base[0].JSON)
 		}
-		call := asNetwork(withDelegates(req, s.Delegates(base, left)), s.Network())
-		call.Replaced = call.Network != req.Network || len(own) > 0 && own[0].Type != base[0].Type
+		now := s.Delegates(base, left)
+		call := asNetwork(withDelegates(req, now), s.Network())
+		if req.Command == cni.Del {
+			call.Earlier = earlier(req, own, now, call.Network)
+		}
 		return call, call.convertPrevResult(req.Version)
 	}
 	return Call{Request: req}, nil

@@ -43,3 +43,29 @@ func Former(req *cni.Request, network, ourType string) (del *cni.Request, cacheF
 	}
 	return del, cacheFile
 }
+
+// earlier returns the DEL for those of a call's own plugins that may hold something of the pod's, and that are not among those of now.
+// It leaves out a mesh or chained CNI that has gone, whose plugin would wait for its daemon in every DEL.
+func earlier(req *cni.Request, own, now []Plugin, network string) *cni.Request {
+	if len(own) == 0 {
+		return nil
+	} else if network != req.Network || !slices.ContainsFunc(now, own[0].sharesLeases) {
+		return req
+	}
+	dropped := slices.DeleteFunc(slices.Clone(own), func(p Plugin) bool {
+		return !slices.Contains(byHand, p.Type) || slices.ContainsFunc(now, func(kept Plugin) bool { return kept.Type == p.Type })
+	})
+	if len(dropped) == 0 {
+		return nil
+	}
+	return withDelegates(req, dropped)
+}
+
+// sharesLeases reports whether either plugin's DEL releases an address that the other has taken.
+func (p Plugin) sharesLeases(other Plugin) bool {
+	var a, b struct {
+		IPAM struct{ Type, DataDir string }
+	}
+	_, _ = json.Unmarshal(p.JSON, &a), json.Unmarshal(other.JSON, &b) // an ipam of another shape is the plugin's own business
+	return p.Type == other.Type && a == b
+}

@@ -41,6 +41,7 @@ func Read(dir, name string) (Stack, error) {
 			if s.Layers = append(s.Layers, f); !f.Ours() {
 				name = f.Name
 			}
+		case f.Ours(): // it has lost our entry, or is in a newer format
 		case strings.HasSuffix(path, AsideSuffix) && !slices.ContainsFunc(s.Layers, File.Ours): // its config of ours has gone
 		case name == "" || f.Name == name:
 			s.Source = f

@@ -19,6 +19,7 @@ const (
 	least = `{"subnets": ["10.128.0.0/23"]}`
 	most  = `{"subnets": ["fd00:1::/64", "10.128.0.0/23"], "clusterCIDRs": ["10.128.0.0/14"], "bridge": "br-pods_1", "datapath": "netdev",
 		"ovsRunDir": "/var/run/ovs/", "stateDir": "/run/a/../b", "mtu": 1280, "masquerade": false, "vxlanPort": 8472, "unknown": [1],
+		"allowForwarding": false, "serviceCIDRs": ["10.96.0.0/12"],
 		"tenants": [{"id": 10, "namespaces": ["shop", "shop-*"]}, {"id": 16000000, "namespaces": ["*-test"]}], "globalNamespaces": ["shop-ingress"],
 		"peers": [{"address": "192.0.2.1", "subnets": ["10.128.0.0/23"]}, {"address": "2001:db8::2", "subnets": ["10.128.2.0/23"]}]}`
 )
@@ -36,7 +37,7 @@ func TestParse(t *testing.T) {
 	defaults := ovsconfig.Config{
 		Addressing: ovsconfig.Addressing{Subnets: prefixes("10.128.0.0/23")},
 		Tenancy:    ovsconfig.Tenancy{GlobalNamespaces: cni.Globs{"default", "kube-system"}},
-		Bridge:     "sluice0", Datapath: "system", OVSRunDir: "/run/openvswitch", StateDir: "/run/sluice-ovs", Masquerade: true, VXLANPort: 4789,
+		Bridge:     "sluice0", Datapath: "system", OVSRunDir: "/run/openvswitch", StateDir: "/run/sluice-ovs", Masquerade: true, AllowForwarding: true, VXLANPort: 4789,
 	}
 	withIPAM := defaults
 	withIPAM.Addressing = ovsconfig.Addressing{IPAM: "host-local"}
@@ -57,7 +58,7 @@ func TestParse(t *testing.T) {
 				GlobalNamespaces: cni.Globs{"shop-ingress"},
 			},
 			Bridge: "br-pods_1", Datapath: "netdev", OVSRunDir: "/var/run/ovs", StateDir: "/run/b", MTU: 1280, VXLANPort: 8472,
-			NodeAddress: netip.MustParseAddr("192.0.2.1"),
+			NodeAddress: netip.MustParseAddr("192.0.2.1"), ServiceCIDRs: prefixes("10.96.0.0/12"),
 		},
 	} {
 		got, err := ovsconfig.Parse([]byte(entry))
@@ -86,6 +87,8 @@ var badValues = map[string][]string{
 	"ovsRunDir":         {`"ovsRunDir": []`, `"ovsRunDir": "run"`, `"ovsRunDir": "/` + strings.Repeat("x", 80) + `"`},
 	"stateDir":          {`"stateDir": 1`, `"stateDir": ""`, `"stateDir": "/run/.."`, `"stateDir": "/a\u0000"`},
 	"mtu":               {`"mtu": "1450"`, `"mtu": 575`, `"mtu": 65536`, `"mtu": 1450.5`, `"mtu": 1279, "subnets": ["fd00::/64"]`},
+	"allowForwarding":   {`"allowForwarding": "no"`},
+	"serviceCIDRs":      {`"serviceCIDRs": ["10.96.0.0"]`},
 	"masquerade":        {`"masquerade": "false"`},
 	"isolateNamespaces": {`"isolateNamespaces": "true"`, `"isolateNamespaces": ["shop"]`},
 	"networkPolicy":     {`"networkPolicy": 1`},

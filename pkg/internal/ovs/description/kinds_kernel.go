@@ -154,5 +154,6 @@ var openings = kind[hostfirewall.Opening]{
 	},
 	alterations: func(a *alterations, want, have hostfirewall.Opening) {
 		a.note(!slices.Equal(want.Rules, have.Rules), "has other rules")
+		a.noteMinor(have.Early, "comes before a rule of the chain's own")
 	},
 }

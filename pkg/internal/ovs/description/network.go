@@ -82,6 +82,12 @@ func (n Network) FirstReleaseMarker(start string, addresses []model.Address) ope
 	return pipeline.Marker(digest.Of(parts...))
 }
 
+// Revision2Marker returns the flow by which a bridge is known to be at that revision, for this config.
+func (n Network) Revision2Marker(start string) openflow.Flow {
+	identity := fmt.Sprint(n.Fingerprint, n.Config.NodeAddress, n.Config.IsolateNamespaces, n.Config.NetworkPolicy)
+	return pipeline.Marker(digest.Of("revision 2 " + identity + " " + start))
+}
+
 func (n Network) markers(start string, gateways []model.Gateway, pods []Pod) []openflow.Flow {
 	flows := append(n.Markers(start, gateways), n.FirstReleaseMarker(start, nil))
 	if n.Config.IPAM != "" {

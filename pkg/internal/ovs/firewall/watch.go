@@ -35,7 +35,7 @@ func Changes(ctx context.Context, bridge string) <-chan struct{} {
 					concerned = false
 				case unix.NFT_MSG_NEWCHAIN:
 					concerned = concerned || isOurs(text, bridge) || strings.EqualFold(text[unix.NFTA_CHAIN_NAME], "forward")
-				case unix.NFT_MSG_DELRULE:
+				case unix.NFT_MSG_NEWRULE, unix.NFT_MSG_DELRULE:
 					concerned = concerned || isOurs(text, bridge) || strings.EqualFold(text[unix.NFTA_RULE_CHAIN], "forward")
 				default:
 					concerned = concerned || isOurs(text, bridge)

@@ -34,6 +34,19 @@ func (p Packet) hook() nftables.ChainHook {
 type Drop struct {
 	Rule  string // names it
 	Total bool   // no earlier rule may let some of them pass
+	Base  Chain  // where the packets enter its table
+}
+
+// Remedy returns a command that lets a link's packets pass, since a rule in any other table would not. They come in by that link, or go out.
+func (d Drop) Remedy(link string, out bool) string {
+	c, side := d.Base, map[bool]string{false: "i", true: "o"}[out]
+	switch {
+	case c.Table == "firewalld":
+		return "firewall-cmd --permanent --zone=trusted --add-interface=" + link + " && firewall-cmd --reload"
+	case c.ofIPTables():
+		return fmt.Sprintf("%s -I %s -%s %s -j ACCEPT", c.program(), c.Name, side, link)
+	}
+	return fmt.Sprintf("nft insert rule %s %s %s %sifname %s accept", c.family(), c.Table, c.Name, side, link)
 }
 
 // An answer is whether a rule applies to such packets: to none, perhaps to some, or to all.
@@ -93,7 +106,7 @@ type table map[string]*chain
 // A Ruleset is the node's filter chains, other than ours. It is not safe for concurrent use.
 type Ruleset struct{ tables []table }
 
-// Load reads it. What cannot be read is taken to accept every packet.
+// Load reads it. What cannot be read may or may not accept a packet.
 func Load() *Ruleset {
 	r := &Ruleset{tables: nftTables()}
 	for _, family := range ipFamilies {
@@ -115,7 +128,7 @@ func (r *Ruleset) Find(p Packet, opened []Chain) (drops []Drop) {
 				w.dropper = "the policy of " + c.String()
 			}
 			if w.dropper != "" {
-				drops = append(drops, Drop{Rule: w.dropper, Total: !w.somePass})
+				drops = append(drops, Drop{Rule: w.dropper, Total: !w.somePass, Base: c.Chain})
 			}
 		}
 	}

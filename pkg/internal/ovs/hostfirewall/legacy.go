@@ -69,17 +69,18 @@ func listLegacy(family nftables.TableFamily, chain ...string) [][]string {
 	return lines
 }
 
-func ourLegacyRules(lines [][]string, bridge string) (ours [][]string, purposes []string) {
+// legacyRules is [Chain.list] for the listing of one chain.
+func legacyRules(lines [][]string) (rules [][]string, comments []string) {
 	for _, words := range lines {
-		if i := slices.IndexFunc(words, func(word string) bool { return strings.HasPrefix(word, commentPrefix(bridge)) }); i >= 0 {
-			ours, purposes = append(ours, words), append(purposes, strings.TrimPrefix(words[i], commentPrefix(bridge)))
+		if words[0] == "-A" {
+			rules, comments = append(rules, words), append(comments, ourComment(strings.Join(words, " ")))
 		}
 	}
-	return ours, purposes
+	return rules, comments
 }
 
 func (o Opening) setLegacyRules(bridge string) error {
-	old, _ := ourLegacyRules(listLegacy(o.Family, o.Name), bridge)
+	old, comments := legacyRules(listLegacy(o.Family, o.Name))
 	var commands [][]string
 	for _, purpose := range o.Rules {
 		match := map[string][]string{
@@ -88,8 +89,10 @@ func (o Opening) setLegacyRules(bridge string) error {
 		}[purpose]
 		commands = append(commands, slices.Concat([]string{"-A", o.Name}, match, []string{"-m", "comment", "--comment", commentPrefix(bridge) + purpose, "-j", "ACCEPT"}))
 	}
-	for _, words := range old { // last, so that the pods are never without
-		commands = append(commands, append([]string{"-D"}, words[1:]...))
+	for i, words := range old { // last, so that the pods are never without
+		if strings.HasPrefix(comments[i], commentPrefix(bridge)) {
+			commands = append(commands, append([]string{"-D"}, words[1:]...))
+		}
 	}
 	for _, args := range commands {
 		if _, err := runLegacy(o.Family, args...); err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"github.com/google/nftables/userdata"
 	"github.com/google/nftables/xt"
 	"golang.org/x/sys/unix"
 )
@@ -43,7 +44,7 @@ func nftTables() []table {
 func nftRules(conn *nftables.Conn, c *nftables.Chain) (rules []rule) {
 	listed, err := conn.GetRules(c.Table, c)
 	if err != nil {
-		return []rule{{action: accept, applies: func(Packet) answer { return yes }}}
+		return []rule{{action: accept, applies: func(Packet) answer { return maybe }}}
 	}
 	for _, listed := range listed {
 		r := rule{label: commentOf(listed), applies: func(p Packet) answer {
@@ -59,6 +60,19 @@ func nftRules(conn *nftables.Conn, c *nftables.Chain) (rules []rule) {
 		rules = append(rules, r)
 	}
 	return rules
+}
+
+// commentOf finds a comment as nft writes it, and as iptables-restore does.
+func commentOf(r *nftables.Rule) string {
+	for _, e := range r.Exprs {
+		if match, ok := e.(*expr.Match); ok {
+			if comment, ok := match.Info.(*xt.Comment); ok {
+				return string(*comment)
+			}
+		}
+	}
+	comment, _ := userdata.GetString(r.UserData, userdata.TypeComment)
+	return comment
 }
 
 func (r *rule) readAction(e expr.Any) {
@@ -100,7 +114,7 @@ func (m *machine) run(e expr.Any) answer {
 	case *expr.Payload:
 		m.registers[e.DestRegister] = m.payload(e)
 	case *expr.Ct:
-		m.registers[e.Register] = map[expr.CtKey][]byte{expr.CtKeySTATE: word(isNew)}[e.Key]
+		m.registers[e.Register] = map[expr.CtKey][]byte{expr.CtKeySTATE: word(isNew), expr.CtKeySTATUS: word(0)}[e.Key]
 	case *expr.Bitwise:
 		value := m.take(e.SourceRegister)
 		if len(value) != len(e.Mask) || len(value) != len(e.Xor) {
@@ -193,7 +207,7 @@ func (m *machine) match(e *expr.Match) answer {
 		return known(info.MatchFlags&^uint16(xt.ConntrackStateAlias) == uint16(xt.ConntrackState), info.StateMask&isNew != 0).invertedIf(info.InvertFlags != 0)
 	case *xt.Udp:
 		port := m.packet.Port
-		return known(port != 0 && info.InvFlags == 0 && info.SrcPorts == [2]uint16{0, 65535}, info.DstPorts[0] <= port && port <= info.DstPorts[1])
+		return min(known(port != 0 && info.InvFlags == 0, info.DstPorts[0] <= port && port <= info.DstPorts[1]), known(info.SrcPorts == [2]uint16{0, 65535}, true))
 	}
 	return maybe
 }

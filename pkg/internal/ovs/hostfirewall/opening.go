@@ -23,10 +23,21 @@ type Chain struct {
 
 func (c Chain) String() string {
 	if c.Legacy {
-		return fmt.Sprintf("the chain %s of %s", c.Name, legacyProgram(c.Family)+"-legacy")
+		return fmt.Sprintf("the chain %s of %s", c.Name, c.program())
 	}
-	family := map[nftables.TableFamily]string{nftables.TableFamilyIPv4: "ip", nftables.TableFamilyIPv6: "ip6", nftables.TableFamilyINet: "inet"}[c.Family]
-	return fmt.Sprintf("the chain %s of the table %s %s", c.Name, family, c.Table)
+	return fmt.Sprintf("the chain %s of the table %s %s", c.Name, c.family(), c.Table)
+}
+
+func (c Chain) family() string {
+	return map[nftables.TableFamily]string{nftables.TableFamilyIPv4: "ip", nftables.TableFamilyIPv6: "ip6", nftables.TableFamilyINet: "inet"}[c.Family]
+}
+
+// program is for a chain of iptables.
+func (c Chain) program() string {
+	if c.Legacy {
+		return legacyProgram(c.Family) + "-legacy"
+	}
+	return legacyProgram(c.Family)
 }
 
 // Carries reports whether packets of an IP version pass the chain.
@@ -35,12 +46,15 @@ func (c Chain) Carries(ipv6 bool) bool {
 }
 
 // ofIPTables is true of a chain that must stay in a form that iptables can read.
-func (c Chain) ofIPTables() bool { return c.Family != nftables.TableFamilyINet && c.Name == "FORWARD" }
+func (c Chain) ofIPTables() bool {
+	return c.Family != nftables.TableFamilyINet && slices.Contains([]string{"INPUT", "FORWARD", "OUTPUT"}, c.Name)
+}
 
 // An Opening is our rules in such a chain.
 type Opening struct {
 	Chain
 	Rules []string // what each is for
+	Early bool     // one comes before a rule of the chain's own, and so overrides it
 }
 
 // The rules. Each has the comment "sluice-<bridge>: " and one of these.
@@ -57,9 +71,9 @@ func commentPrefix(bridge string) string { return "sluice-" + bridge + ": " }
 // only replies and what a service leads to them need to come in.
 func Open(c Chain, masquerade bool) Opening {
 	if masquerade {
-		return Opening{c, []string{fromPods, replies, services}}
+		return Opening{Chain: c, Rules: []string{fromPods, replies, services}}
 	}
-	return Opening{c, []string{fromPods, toPods}}
+	return Opening{Chain: c, Rules: []string{fromPods, toPods}}
 }
 
 var ipFamilies = []nftables.TableFamily{nftables.TableFamilyIPv4, nftables.TableFamilyIPv6}
@@ -78,7 +92,9 @@ func Read(bridge string) (dropping []Chain, have []Opening, err error) {
 			continue
 		}
 		o := Opening{Chain: Chain{Family: c.Table.Family, Table: c.Table.Name, Name: c.Name}}
-		_, o.Rules = ourRules(conn, c, bridge)
+		_, comments, listErr := o.list()
+		o.find(bridge, comments)
+		err = errors.Join(err, listErr)
 		if drops(c) {
 			dropping = append(dropping, o.Chain)
 		}
@@ -89,7 +105,7 @@ func Read(bridge string) (dropping []Chain, have []Opening, err error) {
 	for _, family := range ipFamilies {
 		o := Opening{Chain: Chain{Family: family, Table: "filter", Name: "FORWARD", Legacy: true}}
 		lines := listLegacy(family, o.Name)
-		if _, o.Rules = ourLegacyRules(lines, bridge); len(o.Rules) > 0 {
+		if _, comments := legacyRules(lines); o.find(bridge, comments) {
 			have = append(have, o)
 		}
 		if slices.ContainsFunc(lines, func(words []string) bool { return slices.Equal(words, []string{"-P", o.Name, "DROP"}) }) {
@@ -114,7 +130,7 @@ func Check(bridge string, ipv4, ipv6 bool) error {
 		if !drops(c) || !(ipv4 && chain.Carries(false) || ipv6 && chain.Carries(true)) {
 			continue
 		}
-		if ours, _ := ourRules(conn, c, bridge); len(ours) == 0 {
+		if _, comments, err := chain.list(); err == nil && !new(Opening).find(bridge, comments) {
 			return fmt.Errorf("%s drops the pods' packets", chain)
 		}
 	}
@@ -131,29 +147,6 @@ func filterChains(conn *nftables.Conn, name string) (chains []*nftables.Chain) {
 }
 
 func drops(c *nftables.Chain) bool { return c.Policy != nil && *c.Policy == nftables.ChainPolicyDrop }
-
-func ourRules(conn *nftables.Conn, c *nftables.Chain, bridge string) (ours []*nftables.Rule, purposes []string) {
-	rules, _ := conn.GetRules(c.Table, c) // the library cannot read every rule; Opening.Set reports that
-	for _, r := range rules {
-		if purpose, ok := strings.CutPrefix(commentOf(r), commentPrefix(bridge)); ok {
-			ours, purposes = append(ours, r), append(purposes, purpose)
-		}
-	}
-	return ours, purposes
-}
-
-// commentOf finds a comment as nft writes it, and as iptables-restore does.
-func commentOf(r *nftables.Rule) string {
-	for _, e := range r.Exprs {
-		if match, ok := e.(*expr.Match); ok {
-			if comment, ok := match.Info.(*xt.Comment); ok {
-				return string(*comment)
-			}
-		}
-	}
-	comment, _ := userdata.GetString(r.UserData, userdata.TypeComment)
-	return comment
-}
 
 // Set makes these the bridge's rules in the chain. With none, it removes them.
 func (o Opening) Set(bridge string) error {
@@ -174,13 +167,14 @@ func (o Opening) setRules(bridge string) error {
 	}
 	table := &nftables.Table{Name: o.Table, Family: o.Family}
 	chain := &nftables.Chain{Table: table, Name: o.Name}
-	if _, err := conn.GetRules(table, chain); err != nil {
-		return err // or they would be added again and again
+	handles, comments, err := o.list()
+	if err != nil {
+		return err
 	}
-	ours, _ := ourRules(conn, chain, bridge)
-	for _, r := range ours {
-		r.Table, r.Chain = table, chain
-		err = errors.Join(err, conn.DelRule(r))
+	for i, comment := range comments {
+		if strings.HasPrefix(comment, commentPrefix(bridge)) {
+			err = errors.Join(err, conn.DelRule(&nftables.Rule{Table: table, Chain: chain, Handle: handles[i]}))
+		}
 	}
 	for _, purpose := range o.Rules {
 		conn.AddRule(&nftables.Rule{

@@ -16,15 +16,17 @@ type Sysctl struct {
 	Path, Value string // the path is within /proc/sys
 	// Optional is true of one that no pod needs, and so may be absent or read-only.
 	Optional bool
+	// Or is another value that does as well for an optional one.
+	Or string
 }
 
 // VethSysctls make the node deaf to its end of a veth, with or without the firewall. With IPv6 on, each
 // would also get routes, all of which Open vSwitch reads again on every change.
 func VethSysctls(veth string) []Sysctl {
-	const strict = "1" // the way back to any pod is through the gateway
+	const strict, loose = "1", "2" // on a link with no address they do the same, and systemd may set either
 	return []Sysctl{
 		{Path: "net/ipv6/conf/" + veth + "/disable_ipv6", Value: "1", Optional: true},
-		{Path: "net/ipv4/conf/" + veth + "/rp_filter", Value: strict, Optional: true},
+		{Path: "net/ipv4/conf/" + veth + "/rp_filter", Value: strict, Or: loose, Optional: true},
 	}
 }
 
@@ -38,7 +40,7 @@ func ReadSysctls(wanted []Sysctl) ([]Sysctl, error) {
 	for _, s := range wanted {
 		value, err := readSysctl(s.Path)
 		switch {
-		case s.Optional && (value == s.Value || unix.Access("/proc/sys/"+s.Path, unix.W_OK) != nil):
+		case s.Optional && (value == s.Value || s.Or != "" && value == s.Or || unix.Access("/proc/sys/"+s.Path, unix.W_OK) != nil):
 		case errors.Is(err, fs.ErrNotExist):
 			continue
 		case err != nil:

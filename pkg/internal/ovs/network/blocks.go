@@ -37,9 +37,13 @@ func (n *Network) Blocks(ctx context.Context) (blocks []Block) {
 	if s.Config.AllowForwarding {
 		opened, _, _ = hostfirewall.Read(name) // inspection reports an error
 	}
-	look := func(p hostfirewall.Packet, onlyTotal bool, path, remedy string) {
+	look := func(p hostfirewall.Packet, path string) {
 		for _, drop := range ruleset.Find(p, opened) {
-			if b := (Block{drop, path, remedy}); (drop.Total || !onlyTotal) && !slices.Contains(blocks, b) {
+			remedy := fmt.Sprintf(`accept that first, as "%s" would`, drop.Remedy(name, p.In == ""))
+			if p.Port != 0 {
+				remedy = fmt.Sprintf("accept UDP port %d from them first", p.Port)
+			}
+			if b := (Block{drop, path, remedy}); !slices.Contains(blocks, b) {
 				blocks = append(blocks, b)
 			}
 		}
@@ -49,14 +53,10 @@ func (n *Network) Blocks(ctx context.Context) (blocks []Block) {
 		addresses, _ = gateway.Addresses() // those of an IPAM plugin, which only the node knows
 	}
 	for _, g := range s.Shared(s.idleGateways(addresses, nil)).Gateways {
-		pod, program := g.Addr.Next(), map[bool]string{true: "iptables", false: "ip6tables"}[g.Addr.Is4()]
-		example := func(chain, option string) string {
-			return fmt.Sprintf(`accept that first, as "%s -I %s %s %s -j ACCEPT" would`, program, chain, option, name)
-		}
-		look(hostfirewall.Packet{In: name, From: pod, To: g.Addr}, false, "what pods send to their own node", example("INPUT", "-i"))
-		look(hostfirewall.Packet{Out: name, From: g.Addr, To: pod}, false, "what the node sends to its pods, such as probes", example("OUTPUT", "-o"))
-		look(hostfirewall.Packet{In: name, Out: cmp.Or(links.DefaultLink(g.Addr), hostfirewall.Unknown), From: pod}, false,
-			"what pods send to the outside", example("FORWARD", "-i"))
+		pod := g.Addr.Next()
+		look(hostfirewall.Packet{In: name, From: pod, To: g.Addr}, "what pods send to their own node")
+		look(hostfirewall.Packet{Out: name, From: g.Addr, To: pod}, "what the node sends to its pods, such as probes")
+		look(hostfirewall.Packet{In: name, Out: cmp.Or(links.DefaultLink(g.Addr), hostfirewall.Unknown), From: pod}, "what pods send to the outside")
 	}
 	// The userspace datapath takes a tunnel's packets before the firewall sees them.
 	if peers, _, _ := s.peers(); len(peers) > 0 && !s.userspace() {
@@ -64,7 +64,7 @@ func (n *Network) Blocks(ctx context.Context) (blocks []Block) {
 		uplinks, _ := links.ReadUplinks([]netip.Addr{peer}, nil) // with no path, the link is unknown
 		path := uplinks.Paths[peer]
 		look(hostfirewall.Packet{In: cmp.Or(path.Link, hostfirewall.Unknown), From: peer, To: path.Source, Protocol: unix.IPPROTO_UDP, Port: uint16(s.Config.VXLANPort)},
-			true, "the tunnel from other nodes", fmt.Sprintf("accept UDP port %d from them first", s.Config.VXLANPort))
+			"the tunnel from other nodes")
 	}
 	return blocks
 }

@@ -98,8 +98,8 @@ func (s *session) inspectPod(id model.ID, pod model.Pod, rows bridge.Rows) ([]de
 	want.SoftLinks = description.SoftLinks(s.Config.Bridge, tso, []description.Pod{{ID: id, Pod: pod, HasVeth: true}})
 	have.SoftLinks = links.ReadSoftLinks(want.SoftLinks)
 
-	marker, first := s.Markers(s.ovs.Start(), nil)[0], s.FirstReleaseMarker(s.ovs.Start(), nil)
-	if have.Flows, err = s.ovs.Flows(append(pipeline.DropCookies(), pipeline.PodCookie(id), pipeline.SharedCookie, marker.Cookie, first.Cookie)...); err != nil {
+	marker, first, second := s.Markers(s.ovs.Start(), nil)[0], s.FirstReleaseMarker(s.ovs.Start(), nil), s.Revision2Marker(s.ovs.Start())
+	if have.Flows, err = s.ovs.Flows(append(pipeline.DropCookies(), pipeline.PodCookie(id), pipeline.SharedCookie, marker.Cookie, first.Cookie, second.Cookie)...); err != nil {
 		return nil, err
 	}
 	if have.Sysctls, err = links.ReadSysctls(want.Sysctls); err != nil {

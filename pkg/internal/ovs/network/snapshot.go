@@ -265,7 +265,9 @@ func (s *session) isOutdated(have description.Node) bool {
 		return slices.ContainsFunc(have.Flows, func(f openflow.Flow) bool { return f.Cookie == marker.Cookie })
 	}
 	isolated := slices.ContainsFunc(have.Firewall.Rules, func(r firewall.Rule) bool { return r.Chain == firewall.VethChain })
-	return isolated && len(have.Firewall.Sets) == 0 && has(s.FirstReleaseMarker(s.ovs.Start(), nil)) && !has(s.Markers(s.ovs.Start(), nil)[0])
+	start := s.ovs.Start()
+	earlier := len(have.Firewall.Sets) == 0 && has(s.FirstReleaseMarker(start, nil)) || has(s.Revision2Marker(start))
+	return isolated && earlier && !has(s.Markers(start, nil)[0])
 }
 
 // excuseEarlierRelease makes those differences minor that come only from the bridge, or a pod, being of an earlier release.

@@ -55,7 +55,7 @@ func (s *session) repairAfterRestart(ctx context.Context) {
 	if table, err := s.store.PeekTable(); err != nil || len(table.Leases()) == 0 || s.reservations.AgentRuns() {
 		return
 	}
-	if shared, err := s.ovs.Flows(pipeline.SharedCookie); err == nil && len(shared) == 0 {
+	if shared, _ := s.ovs.Flows(pipeline.SharedCookie); len(shared) == 0 { // there may be no bridge to ask
 		s.caller.Repair(ctx) // the next call goes on from where this one's time ends
 	}
 }

@@ -124,7 +124,7 @@ func (b *builder) addHeld(n model.Network) {
 	hold := func(priority uint16, f family, match ...of.Term) {
 		// A sysctl has the node refuse such a packet for itself, but in IPv6 it would do so before any table has seen it.
 		// With its addresses swapped, a packet is not for the node.
-		if b.add(destination, priority, append(match, f.is, peer.Bits(isolated(model.Egress), 0))...); f.hairpin.Is6() {
+		if b.add(destination, priority, append([]of.Term{f.is, peer.Bits(isolated(model.Egress), 0)}, match...)...); f.hairpin.Is6() {
 			b.do(of.Copy(f.src, f.register), of.Copy(f.dst, f.src), of.Copy(f.register, f.dst))
 		}
 		b.do(of.Set(of.EthDst.MAC(model.HeldMAC)), of.Output(of.PortLocal))
