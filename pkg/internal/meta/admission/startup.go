@@ -66,7 +66,9 @@ func (p *Pass) awaitTurnInADD(ctx context.Context) error {
 			return errExempt
 		}
 		return p.whyLeave()
-	}, func(ctx context.Context) bool { return pacing.Table.Wait(ctx, pacing.Pod, func() bool { return false }) })
+	}, func(ctx context.Context) bool {
+		return pacing.Table.Wait(ctx, pacing.Pod, func() bool { return false })
+	})
 	if errors.Is(err, errExempt) {
 		return nil
 	}

@@ -25,6 +25,7 @@ type waiter struct {
 	Pod, Container string
 	Lane, Workload uint64
 	Guess          time.Duration // of its cost, when it came
+	Unkillable     bool          `json:",omitzero"` // no probe kills it for being slow
 	Since          pace.Instant
 	Created        bool `json:",omitzero"` // the runtime has taken its hook
 }
@@ -89,7 +90,10 @@ func (v *view) create(c Creation) (answer Answer) {
 	switch {
 	case c.Exempt || a.light():
 	case c.MaxHold > 0 && !answer.Again:
-		line, w := v.waiting(), waiter{Pod: c.UID, Container: c.Container, Lane: digest.Of(c.Class, c.Namespace), Workload: a.workload, Guess: a.history.cost(a.facts), Since: v.now}
+		line, w := v.waiting(), waiter{
+			Pod: c.UID, Container: c.Container, Lane: digest.Of(c.Class, c.Namespace), Workload: a.workload,
+			Guess: a.history.cost(a.facts), Unkillable: a.facts.Known && a.facts.KillAfter == 0, Since: v.now,
+		}
 		if answer.Refuse, answer.Ahead = v.lineIsFull(line, w, a.maxStarting(v.Table), c.MaxHold), len(line); !answer.Refuse {
 			answer.Hook, v.Waiters = true, append(v.Waiters, w)
 		}
@@ -102,13 +106,18 @@ func (v *view) create(c Creation) (answer Answer) {
 	return answer
 }
 
+// slowdown is how much longer than the first pods of a burst the last may take, since those that serve use CPU too.
+const slowdown = 2
+
 // lineIsFull reports whether one more hook might not get its turn in time. It would then have to let
 // its container start all the same. The last sixth of the line is kept for lanes that have nobody in it.
 func (v *view) lineIsFull(line []waiter, next waiter, places int, maxHold time.Duration) bool {
 	lanes := map[uint64]time.Duration{}
 	for _, w := range line {
 		if h := readHistory(v.histories, w.Workload); h.took > 0 || h.endless || h.light() {
-			w.Guess = h.cost(podfacts.Facts{})
+			if w.Guess = h.cost(podfacts.Facts{}); !w.Unkillable {
+				w.Guess *= slowdown
+			}
 		}
 		lanes[w.Lane] += w.Guess / time.Duration(places)
 	}

@@ -93,16 +93,24 @@ func TestAWorkloadThatNeverGetsReadyStopsHoldingUpOthers(t *testing.T) {
 	}
 }
 
-// On a slow node a JVM needs 20 of the 30 s that its probe allows, and a whole burst comes before the first has shown that.
-func TestALineOfAnUnknownWorkloadFitsTheLongestHold(t *testing.T) {
+// On a slow node a JVM needs 20 of the 30 s that its probe allows. A whole burst comes before the first has
+// shown that, and the first is the quickest.
+func TestTheLineFitsTheLongestHold(t *testing.T) {
 	const places, takes = 2, 20 * time.Second
-	for _, facts := range []podfacts.Facts{{}, {Known: true, Probed: true, KillAfter: 30 * time.Second}} {
+	probed := podfacts.Facts{Known: true, Probed: true, KillAfter: 30 * time.Second}
+	for _, tc := range []struct {
+		facts podfacts.Facts
+		first history
+	}{{}, {facts: probed}, {probed, history{known: true, cpu: 13 * time.Second, took: 13 * time.Second}}} {
 		var line []waiter
-		for next := (waiter{Guess: history{}.cost(facts)}); !new(view).lineIsFull(line, next, places, longestHold); {
-			line = append(line, next)
-		}
+		Table{RunDir: t.TempDir()}.update(func(v *view) {
+			writeHistory(v.histories, 1, tc.first)
+			for next := (waiter{Workload: 1, Guess: tc.first.cost(tc.facts)}); !v.lineIsFull(line, next, places, longestHold); {
+				line = append(line, next)
+			}
+		})
 		if last := takes * time.Duration(len(line)/places+1); len(line) < 2*places || last > longestHold {
-			t.Errorf("with %+v the line takes %d, of which the last waits for %v", facts, len(line), last)
+			t.Errorf("with %+v the line takes %d, of which the last waits for %v", tc, len(line), last)
 		}
 	}
 }
