@@ -148,9 +148,9 @@ var elements = kind[firewall.Element]{
 
 var openings = kind[hostfirewall.Opening]{
 	name: KindNftables,
-	key:  func(o hostfirewall.Opening) string { return o.Chain.String() },
+	key:  func(o hostfirewall.Opening) string { return o.String() },
 	about: func(o hostfirewall.Opening) Difference {
-		return Difference{Name: "the pods' way through " + o.Chain.String(), Newer: true}
+		return Difference{Name: "the pods' way through " + o.String(), Newer: true}
 	},
 	alterations: func(a *alterations, want, have hostfirewall.Opening) {
 		a.note(!slices.Equal(want.Rules, have.Rules), "has other rules")

@@ -127,7 +127,7 @@ func Check(bridge string, ipv4, ipv6 bool) error {
 	defer func() { _ = conn.CloseLasting() }()
 	for _, c := range filterChains(conn, "FORWARD") {
 		chain := Chain{Family: c.Table.Family, Table: c.Table.Name, Name: c.Name}
-		if !drops(c) || !(ipv4 && chain.Carries(false) || ipv6 && chain.Carries(true)) {
+		if carries := ipv4 && chain.Carries(false) || ipv6 && chain.Carries(true); !carries || !drops(c) {
 			continue
 		}
 		if _, comments, err := chain.list(); err == nil && !new(Opening).find(bridge, comments) {
