@@ -105,7 +105,9 @@ func (g generator) capabilityArgs() object {
 	return args
 }
 
+// gcArgs leaves out a nil list, which libcni sends as null, and which Sluice keeps from the delegates.
 func (g generator) gcArgs() *libcni.GCArgs {
 	some := &libcni.GCArgs{ValidAttachments: []types.GCAttachment{{ContainerID: "a", IfName: "eth0"}, {ContainerID: "b", IfName: "net1"}}}
-	return pick(g, nil, &libcni.GCArgs{}, &libcni.GCArgs{ValidAttachments: []types.GCAttachment{}}, some, some)
+	none := &libcni.GCArgs{ValidAttachments: []types.GCAttachment{}}
+	return pick(g, nil, none, none, some, some)
 }
