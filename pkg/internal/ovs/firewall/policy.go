@@ -90,9 +90,10 @@ func (b *builder) addKeepSource(n model.Network, p model.Policies) {
 }
 
 func (b *builder) addJumps() {
+	isolated := terms{loadSourceMAC(6), &expr.Lookup{SourceRegister: 1, SetName: open, Invert: true}}
 	for _, f := range families {
 		b.rule(f.name+" from pods", fromMarkedMAC, f.within(local, source), jump(egressChain))
-		b.rule(f.name+" from pods, unjudged", fromMarkedMAC, f.within(local, source), drop) // only if that chain has lost rules
+		b.rule(f.name+" from pods, unjudged", fromMarkedMAC, f.within(local, source), isolated, drop) // only if that chain has lost rules
 	}
 }
 
