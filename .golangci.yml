@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, dist]
+  build-tags: [e2e, dist, cost]
   timeout: 20m
   allow-parallel-runners: true
 linters:

@@ -19,7 +19,6 @@ e2e-images: build tools released e2e-next
 	@scripts/e2e-programs.sh
 	@scripts/image.sh Containerfile bin localhost/sluice:latest bin/e2e/sluice.tar
 	@scripts/image.sh Containerfile bin/e2e/next localhost/sluice:next bin/e2e/sluice-next.tar
-	@scripts/image.sh Containerfile bin/released/$(firstword $(RELEASES)) localhost/sluice:released bin/e2e/sluice-released.tar
 	$(GOBUILD) -o bin/e2e/workload/ ./test/e2e/workload
 	@scripts/image.sh test/e2e/workload/Containerfile bin/e2e/workload localhost/workload:latest bin/e2e/workload.tar
 	@scripts/tomcat-image.sh

@@ -13,6 +13,7 @@ ip              iproute2            iproute      iproute2     iproute2
 iptables        iptables            iptables     iptables     iptables
 nft             nftables            nftables     nftables     nftables
 ovs-vswitchd    openvswitch-switch  openvswitch  openvswitch  openvswitch
+patchelf        patchelf            patchelf     patchelf     patchelf
 podman          podman,containernetworking-plugins,golang-github-containernetworking-plugin-dnsname - - -
 qemu-system-x86_64 qemu-system-x86  qemu-system-x86  qemu-x86  qemu-system-x86
 rpm             rpm                 rpm          rpm          rpm-tools

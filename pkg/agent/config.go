@@ -9,7 +9,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/dirwatch"
 )
 
@@ -17,7 +17,7 @@ import (
 type config struct {
 	wrapper    *metaconfig.Config // nil if sluice-ovs runs unwrapped
 	ovs        *ovsconfig.Config  // nil without sluice-ovs, as is network
-	network    *network.Network
+	network    *site.Network
 	networkKey string // differs if network does
 }
 
@@ -80,7 +80,7 @@ func (a *agent) readConfig() (*config, error) {
 		if c.ovs, err = ovsconfig.Parse(entry); err != nil {
 			return nil, fmt.Errorf("%s: %w", file.Path, err)
 		}
-		c.network = network.New(file.List.Name, c.ovs, filepath.SplitList(a.binDir)).From(file.Path)
+		c.network = site.New(file.List.Name, c.ovs, filepath.SplitList(a.binDir)).From(file.Path)
 		c.networkKey = file.Path + "\n" + file.List.Name + "\n" + string(entry)
 	}
 	if _, err := file.List.Review(); err != nil {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/install"
-	"github.com/sluice-cni/sluice/pkg/internal/install/reconcile"
+	"github.com/sluice-cni/sluice/pkg/internal/install/upkeep"
 	"github.com/sluice-cni/sluice/pkg/internal/kube"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/dirwatch"
 )
@@ -17,9 +17,9 @@ const askLimit = 5 * time.Second
 
 func inPod() bool { return os.Getenv("KUBERNETES_SERVICE_HOST") != "" }
 
-func (a *agent) newReconciler() (*reconcile.Reconciler, error) {
+func (a *agent) newReconciler() (*upkeep.Reconciler, error) {
 	own, err := install.OwnDir()
-	r := &reconcile.Reconciler{
+	r := &upkeep.Reconciler{
 		Options:      install.Options{SourceDir: own, ConfDir: a.confDir, BinDir: a.binDir},
 		SettingsFile: a.settings, OVSFile: a.ovsSettings, Log: a.log,
 	}
@@ -33,7 +33,7 @@ func (a *agent) newReconciler() (*reconcile.Reconciler, error) {
 }
 
 // keepInstalled installs Sluice, and again after every change, until ctx ends.
-func (a *agent) keepInstalled(ctx context.Context, r *reconcile.Reconciler) {
+func (a *agent) keepInstalled(ctx context.Context, r *upkeep.Reconciler) {
 	// The delay lets a network that removes its config and writes it anew finish first.
 	watcher := dirwatch.Watcher{Dir: a.confDir, Debounce: 200 * time.Millisecond, Poll: time.Minute}
 	if a.install == installOVS {
@@ -79,7 +79,7 @@ func (a *agent) learnOwnPod(ctx context.Context, known *install.Pod) (done bool)
 }
 
 // learnServiceCIDRs keeps those that are installed while the API server does not answer.
-func (a *agent) learnServiceCIDRs(ctx context.Context, r *reconcile.Reconciler) {
+func (a *agent) learnServiceCIDRs(ctx context.Context, r *upkeep.Reconciler) {
 	if a.install != installOVS {
 		return
 	}

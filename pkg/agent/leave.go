@@ -8,10 +8,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice-cni/sluice/pkg/internal/install/reconcile"
+	"github.com/sluice-cni/sluice/pkg/internal/install/upkeep"
 	"github.com/sluice-cni/sluice/pkg/internal/kube"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/podfacts"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/cluster"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/reconcile"
 )
 
 // replaceWithin is how long a DaemonSet that is deleted only to be made anew may be missing.
@@ -19,7 +21,7 @@ const replaceWithin = 5 * time.Second
 
 // leave is for when all the agent's loops have ended. If no agent will come after this one, it leaves the
 // node so that it works without. Across an upgrade, a reboot or an outage of the API server it does nothing.
-func (a *agent) leave(set *kube.DaemonSet, r *reconcile.Reconciler) error {
+func (a *agent) leave(set *kube.DaemonSet, r *upkeep.Reconciler) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 25*time.Second) // of the pod's 30
 	defer cancel()
 	if !a.isWithdrawn(ctx, set) {
@@ -51,24 +53,24 @@ func (a *agent) isWithdrawn(ctx context.Context, set *kube.DaemonSet) bool {
 }
 
 // leaveNetwork lifts the policies, which would cut off every pod that they have not heard of, and writes the peers into the config.
-func (a *agent) leaveNetwork(ctx context.Context, r *reconcile.Reconciler) error {
+func (a *agent) leaveNetwork(ctx context.Context, r *upkeep.Reconciler) error {
 	c := a.config.Load()
 	if c.network == nil {
 		return nil
 	}
-	peers, peersErr := c.network.Nodes()
+	peers, _, peersErr := c.network.NewStore().Peers()
 	r.NetworkPolicy, r.Peers = false, []model.Peer{}
 	for _, name := range slices.Sorted(maps.Keys(peers)) {
 		r.Peers = append(r.Peers, peers[name])
 	}
 	// The policies go first, since the pods depend on nothing else.
 	warning := "NetworkPolicies are not enforced, and no new node is reached, since the agent has been removed: install it again"
-	_, liftErr := c.network.NewEnforcer().Enforce(ctx, model.Policies{Warnings: []string{warning}})
-	if err := errors.Join(peersErr, liftErr, r.Sync(ctx)); err != nil {
+	lifted := reconcile.RepairWith(ctx, c.network, cluster.Update{Policies: &model.Policies{Warnings: []string{warning}}})
+	if err := errors.Join(peersErr, lifted.Err, r.Sync(ctx)); err != nil {
 		return err
 	}
 	if c, _ = a.readConfig(); c == nil || c.network == nil {
 		return nil
 	}
-	return errors.Join(c.network.Declare(ctx), c.network.Repair(ctx).Err)
+	return errors.Join(c.network.Declare(ctx), reconcile.Repair(ctx, c.network).Err)
 }

@@ -3,40 +3,48 @@ package agent
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/kube/nodes"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/cluster"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/reconcile"
 )
 
 // reconcileNetwork repairs the Open vSwitch network, and keeps its peers and policies, until ctx ends.
 func (a *agent) reconcileNetwork(ctx context.Context, c *config) {
 	var syncers sync.WaitGroup
-	lost := make(chan struct{}, 1)
+	feed, policies := cluster.NewFeed(), &policyHealth{health: &a.health}
 	if a.nodes != nil {
-		syncer := &nodes.PeerSyncer{
-			Nodes: a.nodes, Network: c.network, Check: c.network.CheckPeer, Log: a.log, Lost: lost,
-			Report: func(err error) { a.health.set(partPeers, err) },
-		}
 		if !c.ovs.Flat() && len(c.ovs.ServiceCIDRs) == 0 {
 			a.log.Warn(`the Service ranges are not known, so a pod reaches only its own tenant's load balancers: apply this release's manifests or, before Kubernetes 1.33, set "serviceCIDRs"`)
 		}
-		syncers.Go(func() { syncer.Run(ctx) })
-		syncers.Go(func() { a.followPolicies(ctx, c) })
+		peers := &nodes.PeerSyncer{Nodes: a.nodes, Set: feed.SetNodes, Log: a.log, Check: func(p model.Peer) error { return cluster.CheckPeer(c.network, p) }}
+		syncers.Go(func() { peers.Run(ctx) })
+		syncers.Go(func() { a.followPolicies(ctx, c, feed, policies) })
 	}
-	c.network.Watch(ctx, func(o network.Outcome) {
-		if ctx.Err() != nil {
-			return
-		}
-		if o.PeersLost && len(lost) == 0 {
-			lost <- struct{}{}
-		}
-		if len(o.Repaired) > 0 || o.Err != nil {
-			a.metrics.Repair(o.Err)
-		}
-		a.differences.Report(countKinds(o.Repaired), countKinds(o.Left))
-		a.logRepair(o)
-	})
+	reconcile.Loop{
+		Network: c.network, Feed: feed,
+		Report: func(o reconcile.Outcome) {
+			if len(o.Repaired) > 0 || o.Err != nil {
+				a.metrics.Repair(o.Err)
+			}
+			a.differences.Report(countKinds(o.Repaired), countKinds(o.Left))
+			a.logRepair(o)
+		},
+		InForce: func(u cluster.Update) {
+			if u.Nodes != nil {
+				a.health.set(partPeers, nil)
+			}
+			if u.Policies != nil {
+				policies.setInForce()
+			}
+			if !u.PoliciesSeen.IsZero() && u.Policies.Enforced {
+				a.metrics.PolicyInForce(time.Since(u.PoliciesSeen))
+			}
+		},
+	}.Run(ctx)
 	syncers.Wait()
 	a.differences.Forget()
 	a.health.forget(partOVS, partPeers, partPolicies)

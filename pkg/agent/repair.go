@@ -9,8 +9,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/cluster"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/reconcile"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/dirwatch"
 )
 
@@ -29,32 +31,32 @@ func repairOnly(ctx context.Context, o options, log *slog.Logger) error {
 	defer end()
 	a := &agent{options: o, log: log, health: health{log: log}}
 	var repairs task
-	var pods *network.Network
+	var pods *site.Network
 	var replaced, outlived bool
 	dirwatch.Watcher{Dir: o.confDir, Debounce: 20 * time.Millisecond, Poll: time.Second}.Run(ctx, func() {
 		installed, err := os.Stat(program)
 		switch c, _ := a.readConfig(); {
-		case errors.Is(err, fs.ErrNotExist) && pods != nil && pods.HasPods(ctx):
+		case errors.Is(err, fs.ErrNotExist) && pods != nil && reconcile.HasPods(ctx, pods):
 			outlived = true
 		case errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(running, installed):
 			replaced = err == nil
 			end()
 		case c != nil:
 			pods = c.network
-			repairs.follow(ctx, c.networkKey, func(ctx context.Context) { c.network.Watch(ctx, a.logRepair) })
+			repairs.follow(ctx, c.networkKey, reconcile.Loop{Network: pods, Feed: cluster.NewFeed(), Report: a.logRepair}.Run)
 		}
 	})
 	repairs.follow(ctx, "", nil)
 	switch {
 	case replaced:
 		return syscall.Exec(program, os.Args, os.Environ())
-	case outlived && !pods.HasPods(context.WithoutCancel(ctx)):
-		return pods.Remove(context.WithoutCancel(ctx))
+	case outlived && !reconcile.HasPods(context.WithoutCancel(ctx), pods):
+		return reconcile.Remove(context.WithoutCancel(ctx), pods)
 	}
 	return nil
 }
 
-func (a *agent) logRepair(o network.Outcome) {
+func (a *agent) logRepair(o reconcile.Outcome) {
 	if len(o.Repaired) > 0 {
 		a.log.Info("repaired the Open vSwitch network", "found", description.Summary(o.Repaired))
 	}

@@ -9,8 +9,9 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/kube/why"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/policy"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/trace"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 )
 
@@ -57,7 +58,7 @@ func (f *traceFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	t, err := pods.Trace(cmd.Context(), f.Probe)
+	t, err := trace.Of(cmd.Context(), pods, f.Probe)
 	if err != nil {
 		return err
 	}
@@ -77,7 +78,7 @@ func (f *traceFlags) run(cmd *cobra.Command, args []string) error {
 	return out.Err()
 }
 
-func installedNetwork(confDir string) (*network.Network, error) {
+func installedNetwork(confDir string) (*site.Network, error) {
 	folder, err := conflist.Read(confDir)
 	if err != nil {
 		return nil, err
@@ -93,5 +94,5 @@ func installedNetwork(confDir string) (*network.Network, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file.Path, err)
 	}
-	return network.New(file.List.Name, config, nil).From(file.Path), nil
+	return site.New(file.List.Name, config, nil).From(file.Path), nil
 }

@@ -32,6 +32,11 @@ const in = "pkg/internal/"
 
 var plainData = []string{in + "ovs/model", in + "ovs/wire", in + "sys"}
 
+var belowSite = []string{
+	in + "ovs/bridge", in + "ovs/config", in + "ovs/description", in + "ovs/firewall", in + "ovs/hostfirewall", in + "ovs/ipam",
+	in + "ovs/links", in + "ovs/model", in + "ovs/pipeline", in + "ovs/state", in + "ovs/wire",
+}
+
 var rules = []rule{
 	{from: in + "sys", to: "pkg", exceptTo: []string{in + "sys"}, why: "sys knows nothing of Sluice"},
 	{from: in + "ovs/wire", to: "pkg", exceptTo: []string{in + "ovs/wire"}, why: "the protocols know nothing of Sluice"},
@@ -42,13 +47,23 @@ var rules = []rule{
 	{from: in + "ovs/hostfirewall", to: "pkg", why: "it takes plain data, and knows no store, request or config"},
 	{from: in + "ovs/pipeline", to: "pkg", exceptTo: plainData, why: "it takes plain data, and knows no store, request or config"},
 	{from: in + "ovs/policy", to: "pkg", exceptTo: []string{in + "ovs/model", in + "sys"}, why: "the compiler knows neither the API server nor OpenFlow"},
-	{from: in + "ovs/network", to: "k8s.io", why: "the plugins start once a pod, and must stay small"},
+	{from: in + "ovs/site", to: in + "ovs", exceptTo: belowSite, why: "a site knows nothing of the work that is done on it"},
+	{from: in + "ovs/cluster", to: in + "ovs", exceptTo: append(belowSite, in+"ovs/site"), why: "inputs do not apply themselves"},
+	{from: in + "ovs/reconcile", to: in + "ovs/verbs", why: "a repair knows of no CNI request"},
+	{from: in + "ovs/trace", to: in + "ovs/verbs", why: "a trace changes nothing"},
+	{from: "pkg/agent", to: in + "ovs/verbs", why: "the agent makes no CNI call"},
+	{from: in + "kube/policies", to: in + "ovs/site", why: "what comes from Kubernetes reaches the node only through the reconciler"},
+	{from: in + "ovs/verbs", to: "k8s.io", why: "the plugins start once a pod, and must stay small"},
 	{from: "pkg/internal", exceptFrom: in + "kube", to: "k8s.io/client-go", why: "no CNI call may need the API server"},
-	{from: "pkg/agent/internal/metrics", to: in + "ovs/network", why: "the metrics are given plain data"},
+	{from: "pkg/agent/internal/metrics", to: in + "ovs/site", why: "the metrics are given plain data"},
 	{from: in + "kube/nodes", to: in + "ovs/config", why: "peers are plain data"},
 }
 
 func under(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
+
+func (r rule) allows(pkg string) bool {
+	return slices.ContainsFunc(r.exceptTo, func(dir string) bool { return under(pkg, dir) })
+}
 
 // A graph has the imports of each of our packages.
 type graph map[string][]string
@@ -63,9 +78,9 @@ func (r rule) breaches(g graph) (chains []string) {
 		var visit func(pkg, chain string)
 		visit = func(pkg, chain string) {
 			for _, next := range g[pkg] {
-				switch allowed := slices.ContainsFunc(r.exceptTo, func(dir string) bool { return under(next, dir) }); {
+				switch {
 				case seen[next]:
-				case under(next, r.to) && !allowed:
+				case under(next, r.to) && !r.allows(next):
 					chains = append(chains, chain+" -> "+next)
 				default:
 					seen[next] = true
@@ -119,7 +134,7 @@ func TestEachRuleCanFail(t *testing.T) {
 		imported := slices.Concat(slices.Collect(maps.Values(g))...)
 		slices.Sort(imported)
 		from := slices.IndexFunc(all, func(pkg string) bool { return under(pkg, r.from) })
-		to := slices.IndexFunc(imported, func(pkg string) bool { return under(pkg, r.to) })
+		to := slices.IndexFunc(imported, func(pkg string) bool { return under(pkg, r.to) && !r.allows(pkg) && !under(pkg, r.from) })
 		if from < 0 || to < 0 {
 			t.Fatalf("no package is under %s, or none under %s is imported", r.from, r.to)
 		}

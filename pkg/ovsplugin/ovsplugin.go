@@ -9,7 +9,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/cni/invoke"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/verbs"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/sysmon"
 )
 
@@ -38,7 +38,7 @@ func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	result, err := network.Delegate{Began: network.CallBegan(req, reached)}.Serve(ctx, req, invoke.Caller{Stderr: stderr})
+	result, err := verbs.Delegate{Began: verbs.CallBegan(req, reached)}.Serve(ctx, req, invoke.Caller{Stderr: stderr})
 	if err != nil && ctx.Err() != nil && req.Command != cni.Status {
 		err = cni.Timeoutf("%s did not finish within %v: see that Open vSwitch answers (ovs-vsctl show), and try again: %w", req.Command, limit, err)
 	}

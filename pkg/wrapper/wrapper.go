@@ -22,7 +22,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/meta/sizing"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/startup"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/verbs"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/sysmon"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/unfinished"
@@ -79,8 +79,8 @@ type call struct {
 }
 
 func (c *call) builtins(reached time.Time) map[string]chain.Builtin {
-	ovs := network.Delegate{
-		Began: network.CallBegan(c.Request, reached),
+	ovs := verbs.Delegate{
+		Began: verbs.CallBegan(c.Request, reached),
 		Step: func(command, name string, took time.Duration) {
 			if command == c.Request.Command { // and not the DEL of a rollback
 				c.ovsSteps.add(name, took)
@@ -90,7 +90,7 @@ func (c *call) builtins(reached time.Time) map[string]chain.Builtin {
 			return slices.ContainsFunc(c.Config.Delegates, func(d metaconfig.Delegate) bool { return d.Type != ovsconfig.Type && d.Capabilities[capability] })
 		},
 	}
-	return map[string]chain.Builtin{ovsconfig.Type: {Serve: ovs.Serve, CheckLater: network.CheckLater}}
+	return map[string]chain.Builtin{ovsconfig.Type: {Serve: ovs.Serve, CheckLater: verbs.CheckLater}}
 }
 
 // refuse returns the reason why a well-formed call must not go on.

@@ -88,7 +88,6 @@ func TestWhyPodsAreSlow(t *testing.T) {
 	t.Run("a network outside Sluice", c.outsideNetwork)
 	t.Run("missing rights", c.missingRights)
 	t.Run("a wrong context", c.wrongContext)
-	t.Run("an agent of the first release", c.olderAgent)
 }
 
 func (c slowCluster) report(t *testing.T, args ...string) clusterReport {
@@ -225,13 +224,4 @@ func (c slowCluster) wrongContext(t *testing.T) {
 		}
 	}
 	wantWords(t, strings.Join(c.report(t, "--agent-namespace", "default").Warnings, "\n"), "No log from a and b", "--agent-namespace")
-}
-
-func (c slowCluster) olderAgent(t *testing.T) {
-	for _, n := range []*cluster.Node{c.a, c.b} {
-		n.Sh(t, `ctr -n k8s.io images import "$1"`, cluster.Path("bin/e2e/sluice-released.tar"))
-	}
-	deployment{base: "overlays/wrap", tag: "released"}.apply(t, c.Cluster)
-	r := c.report(t, "-n", "delegate")
-	wantWords(t, r.Answer+strings.Join(r.Warnings, "\n"), "in the delegate sleepy", "older release on a and b")
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sys/unix"
 
 	"github.com/sluice-cni/sluice/pkg/node"
 	"github.com/sluice-cni/sluice/test/internal/rig"
@@ -47,6 +48,28 @@ func TestAgentRestores250Pods(t *testing.T) {
 	ctx := rig.Context(t)
 	for _, p := range pods {
 		must(t, p.Ping(ctx, p.Gateway(v6)))
+	}
+}
+
+// With this many peers the next inspection is further off than the test waits.
+func TestAgentSeesARestartDuringAnInspection(t *testing.T) {
+	s := newLAN(t).join(1, true).wrapped(keys{"peers": listOf(3000, func(i int) string {
+		return fmt.Sprintf(`{"address": "198.18.%d.%d", "subnets": ["10.%[1]d.%[2]d.0/24"]}`, i/256, i%256)
+	})})
+	a, b := s.MustAdd("shop", "a"), s.MustAdd("shop", "b")
+	agent := s.startAgent()
+	agent.awaitMetric("sluice_ovs_healthy 1")
+	start := time.Now()
+	agent.wantStatus(true)
+	inspection := time.Since(start)
+	for sixths := range time.Duration(5) {
+		time.Sleep(3 * inspection) // for the last round's to end; if they have not, this round only tests another moment
+		s.sh("nft add table ip other%d; nft add chain ip other%[1]d forward", sixths)
+		time.Sleep(inspection * (sixths + 1) / 6)
+		agent.signal(unix.SIGSTOP)
+		s.restart(node.VSwitchd)
+		agent.signal(unix.SIGCONT)
+		awaitPing(t, a, b.Addr(v4))
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice-cni/sluice/pkg/node"
 	"github.com/sluice-cni/sluice/test/internal/rig"
 )
 
@@ -132,8 +133,16 @@ func udpServer(t *testing.T, server, client host, to netip.Addr) (far *net.UDPCo
 
 func TestLateUDPReplyThroughAService(t *testing.T) {
 	t.Parallel()
+	t.Run("on a new bridge", func(t *testing.T) { replyLate(t, func(*site) {}) })
+	t.Run("after a restart", func(t *testing.T) { replyLate(t, func(s *site) { s.restart(node.VSwitchd) }) })
+}
+
+func replyLate(t *testing.T, betweenADDs func(*site)) {
+	t.Parallel()
 	s := newSite(t, nil)
-	client, server := s.MustAdd("shop", "client"), s.MustAdd("shop", "server")
+	client := s.MustAdd("shop", "client")
+	betweenADDs(s)
+	server := s.MustAdd("shop", "server")
 	s.expose(server)
 	s.sh("echo 120 >/proc/sys/net/netfilter/nf_conntrack_udp_timeout") // the node's own, which is 120 s only for a longer exchange
 	far, near, seenAs := udpServer(t, server, client, serviceOf(server.Addr(v4)))
@@ -150,10 +159,9 @@ func TestLateUDPReplyThroughAService(t *testing.T) {
 func TestReuseBringsNoStreamOfTheLastOwner(t *testing.T) {
 	t.Parallel()
 	for name, leave := range map[string]func(*site, *rig.Pod){
-		"deleted":                  (*site).del,
-		"vanished":                 func(s *site, p *rig.Pod) { s.Must("ip", "link", "delete", vethOf(p)) },
-		"deleted and forgotten":    func(s *site, p *rig.Pod) { s.del(p); s.sh("rm -r /run/sluice-ovs") },
-		"deleted by an older call": func(s *site, p *rig.Pod) { s.using(rig.ReleasedDir(s.t)).del(p) },
+		"deleted":               (*site).del,
+		"vanished":              func(s *site, p *rig.Pod) { s.Must("ip", "link", "delete", vethOf(p)) },
+		"deleted and forgotten": func(s *site, p *rig.Pod) { s.del(p); s.sh("rm -r /run/sluice-ovs") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
 
 	"github.com/sluice-cni/sluice/pkg/node"
 	"github.com/sluice-cni/sluice/test/internal/rig"
@@ -67,6 +68,7 @@ type agent struct {
 	site         *site
 	confDir, log string
 	flags        []string
+	pid          int
 	stop         func()
 }
 
@@ -100,11 +102,14 @@ func (a *agent) start(binDir string) {
 	cmd := exec.Command(filepath.Join(binDir, "sluice-agent"), append([]string{"--conf-dir", a.confDir, "--bin-dir", rig.ToolDir(), "--metrics-addr", agentAddr}, a.flags...)...)
 	cmd.Stdout, cmd.Stderr = log, log
 	must(t, errors.Join(a.site.Do(cmd.Start), log.Close()))
+	a.pid = cmd.Process.Pid
 	a.stop = sync.OnceFunc(func() {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 	})
 }
+
+func (a *agent) signal(signal unix.Signal) { must(a.site.t, unix.Kill(a.pid, signal)) }
 
 // configure puts a site's config in the agent's folder.
 func (a *agent) configure(s *site) {

@@ -137,9 +137,12 @@ func TestStatusRepairsASwitchThatHasNoAgent(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, keys{})
 	p := s.MustAdd("shop", "pod")
-	s.restart(node.VSwitchd)
-	rig.Eventually(t, "the pod's traffic", func() error {
-		must(t, s.Status(rig.Context(t)))
-		return s.Check(rig.Context(t), p)
-	})
+	for _, meanwhile := range []string{"", "rm -r /run/sluice-ovs"} {
+		s.sh("%s", meanwhile)
+		s.restart(node.VSwitchd)
+		rig.Eventually(t, "the pod's traffic", func() error {
+			must(t, s.Status(rig.Context(t)))
+			return s.Check(rig.Context(t), p)
+		})
+	}
 }

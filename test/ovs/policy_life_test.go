@@ -156,7 +156,7 @@ func TestPolicyOutlivesWhatItCameFrom(t *testing.T) {
 	s.sh("rm -r /run/sluice-ovs")
 	s.MustAdd("zoo", "second")
 	holds()
-	c.agents[0].wantStatus(true, "the policies have gone with the state folder")
+	c.agents[0].wantStatus(false, "the state folder lacks the policies")
 
 	c.Refuse(0)
 	c.startAgents()
@@ -188,11 +188,6 @@ func TestPoliciesThatAreNotEnforcedAreNamed(t *testing.T) {
 	a.awaitLog(words)
 	awaitPing(t, web, db.Addr(v4))
 	a.wantStatus(true, words, "--network-policy")
-
-	a.stop()
-	c.Refuse(http.StatusForbidden) // as under the first release's manifests
-	a.start(rig.BinDir())
-	a.awaitLog("may not see whether there are any")
 }
 
 // The policies were there all along, and the first release did not enforce them.

@@ -1,6 +1,7 @@
 package ovs_test
 
 import (
+	"net"
 	"os"
 	"testing"
 
@@ -53,9 +54,9 @@ func TestADDFinishesAtEveryStepOfARepair(t *testing.T) {
 	others, p, repairer := s.bystanders(), s.Pod("shop", "early"), s.Pod("shop", "repairer")
 	s.atEveryStep(func(step int) bool {
 		early := s.begin("ADD", p)
-		for records := s.records(); s.records() == records || s.tableLocked(); {
+		for !hasInterface(p) {
 			if !early.advance(1) {
-				t.Fatal("the ADD ended with no lease: ", early.finish())
+				t.Fatal("the ADD ended with no veth: ", early.finish())
 			}
 		}
 		s.Must("nft", "flush ruleset")
@@ -70,6 +71,13 @@ func TestADDFinishesAtEveryStepOfARepair(t *testing.T) {
 		return reached
 	})
 	others.areAlone()
+}
+
+func hasInterface(p *rig.Pod) bool {
+	return p.Do(func() error {
+		_, err := net.InterfaceByName("eth0")
+		return err
+	}) == nil
 }
 
 func (s *site) records() int {

@@ -90,16 +90,24 @@ func TestAddressesAreReusedLeastRecentlyFreedFirst(t *testing.T) {
 // awaitsRevalidation adds a pod, and reports whether its ADD waited for the datapath once it had its port.
 func (s *site) awaitsRevalidation(p *rig.Pod) bool {
 	s.t.Helper()
+	_, after := s.revalidations(p)
+	return after
+}
+
+// revalidations adds a pod, and reports whether its ADD waited for the datapath before it had its port, and after.
+func (s *site) revalidations(p *rig.Pod) (before, after bool) {
+	s.t.Helper()
 	const log = "/var/log/ovs-vswitchd.log"
 	s.Must("ovs-appctl", "vlog/set", "unixctl:file:dbg")
+	earlier := len(s.Must("cat", log))
 	s.add(p)
 	_, _ = s.Run(s.t.Context(), "ovs-appctl", "end-of-"+vethOf(p)) // no such command. The log is written in order, but in the background
 	rig.Eventually(s.t, "the log", func() error {
 		_, err := s.Run(s.t.Context(), "grep", "-q", "request end-of-"+vethOf(p), log)
 		return err
 	})
-	_, since, _ := strings.Cut(s.Must("cat", log), "added interface "+vethOf(p))
-	return strings.Contains(since, "revalidator/wait")
+	until, since, _ := strings.Cut(s.Must("cat", log)[earlier:], "added interface "+vethOf(p))
+	return strings.Contains(until, "revalidator/wait"), strings.Contains(since, "revalidator/wait")
 }
 
 // The datapath also caches the drop of a packet to an address that has never had an owner.
@@ -130,14 +138,14 @@ func TestADDOutwaitsTheDropsCachedForItsAddress(t *testing.T) {
 func TestADDOutwaitsEachDepartureAtMostOnce(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, nil)
-	released := s.using(rig.ReleasedDir(t))
 	pods := s.pods("shop", "old", 2)
 	atOnce(t, pods, func(p *rig.Pod) error { return s.Add(rig.Context(t), p) })
-	released.del(pods[0])
-	if !s.awaitsRevalidation(s.Pod("shop", "first")) {
-		t.Error("no ADD flushed for a DEL of the first release")
+	s.Must("ip", "link", "delete", vethOf(pods[0])) // too soon for its DEL to flush
+	s.del(pods[0])
+	if before, after := s.revalidations(s.Pod("shop", "first")); !before || after {
+		t.Errorf("after a DEL that did not flush, an ADD must do so before it has its port; before: %t, after: %t", before, after)
 	}
-	if s.awaitsRevalidation(s.Pod("shop", "second")) {
+	if before, after := s.revalidations(s.Pod("shop", "second")); before || after {
 		t.Error("a second ADD flushed for the same DEL")
 	}
 	if !userspace { // which is emulated, and too slow for any DEL to flush
@@ -147,7 +155,8 @@ func TestADDOutwaitsEachDepartureAtMostOnce(t *testing.T) {
 	rig.Eventually(t, "a DEL that flushes for itself", func() error {
 		s.del(old)
 		tries++
-		if old = s.Pod("shop", fmt.Sprint("new", tries)); s.awaitsRevalidation(old) {
+		old = s.Pod("shop", fmt.Sprint("new", tries))
+		if before, after := s.revalidations(old); before || after {
 			return errors.New("the next ADD did")
 		}
 		return nil
@@ -178,10 +187,7 @@ func TestADDOutwaitsWhatWasCachedForAnEarlierOwner(t *testing.T) {
 			s.del(p)
 			s.sh("rm -r /run/sluice-ovs")
 		},
-		"deleted 8 s ago": func(s *site, p *rig.Pod) {
-			s.del(p)
-			s.sh("touch -d '8 seconds ago' /run/sluice-ovs/sluice0/locks.v1")
-		},
+		"deleted": (*site).del,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

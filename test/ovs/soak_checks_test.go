@@ -141,7 +141,7 @@ func (k *soak) checkAll() {
 }
 
 func (k *soak) checkHeard(p *soakPod) {
-	if p.sinceADD != nil && p.sinceADD.count(p.othersLabel()) > 0 {
+	if p.socket.count(p.othersLabel()) > 0 || p.sinceADD != nil && p.sinceADD.count(p.othersLabel()) > 0 {
 		k.t.Errorf("%s has had a packet from the other tenant", p.Runtime.ContainerID)
 	}
 }

@@ -47,9 +47,10 @@ type soak struct {
 
 type soakPod struct {
 	member
-	// wire hears from when its ADD has returned until its next begins. The member's ear hears all along.
+	// wire hears from when its ADD has returned until its next begins. The member's ear hears
+	// every frame all along, and socket every packet that is for the pod's own addresses.
 	wire               *os.File
-	sinceADD           *ear
+	sinceADD, socket   *ear
 	tenantIndex, lives int
 	running            bool
 }
@@ -69,13 +70,16 @@ func TestSoak(t *testing.T) {
 		if upset.do != nil || round%20 == 0 {
 			k.checkAll()
 		}
+		if round%20 == 0 {
+			k.sh("rm -rf /run/old; cp -a /run/sluice-ovs /run/old")
+		}
 	}
 	for _, p := range k.pods {
 		must(t, k.remove(k.site, p, true))
 	}
 	k.checkAll()
 	for _, p := range k.pods {
-		k.counts["packets of the other tenant that reached an interface before its ADD returned"] += p.ear.count(p.othersLabel())
+		k.counts["frames for another pod that reached an interface before its ADD returned"] += p.ear.count(p.othersLabel())
 	}
 	t.Logf("seed %d: %d calls in %v", *soakSeed, k.calls, time.Since(start).Round(time.Second))
 	for _, what := range slices.Sorted(maps.Keys(k.counts)) {
@@ -102,7 +106,7 @@ func newSoak(t *testing.T) *soak {
 	k.base = len(k.traces())
 	for i := range soakPods {
 		p := k.Pod(soakTenants[i%2], fmt.Sprint("pod", i))
-		k.pods = append(k.pods, &soakPod{member: member{p, soakTenants[i%2], overhear(t, p)}, tenantIndex: i % 2})
+		k.pods = append(k.pods, &soakPod{member: member{p, soakTenants[i%2], overhear(t, p)}, socket: listen(t, p, probePort), tenantIndex: i % 2})
 	}
 	for _, anchor := range k.anchors {
 		k.sweep(anchor)
@@ -143,6 +147,9 @@ func (k *soak) pickUpset() upset {
 		{"restarts of ovsdb-server", func() { k.restart(node.OVSDBServer) }, false},
 		{"restarts of the agent", func() { k.agent.stop(); k.agent.start(rig.BinDir()) }, false},
 		{"losses of the state folder", func() { _ = os.RemoveAll(k.Path("/run/sluice-ovs")) }, false}, // a call may be making it anew
+		{"restarts of ovs-vswitchd during its repair", k.restartTwice, true},
+		{"returns of an old state folder", k.restoreOldState, false},
+		{"damaged files", k.damageAFile, false},
 		{"changes of config", func() { k.current = (k.current + 1) % len(k.configs); k.agent.configure(k.configs[k.current]) }, false},
 	}
 	if k.random.IntN(7) > 0 {
@@ -154,6 +161,21 @@ func (k *soak) pickUpset() upset {
 	pick := k.deck[0]
 	k.deck = k.deck[1:]
 	return all[pick]
+}
+
+func (k *soak) restartTwice() {
+	k.restart(node.VSwitchd)
+	time.Sleep(time.Duration(k.random.IntN(200)) * time.Millisecond)
+	k.restart(node.VSwitchd)
+}
+
+// These two go on if a call has just removed a file, or is making one anew.
+
+func (k *soak) restoreOldState() { k.sh("cp -a /run/old/. /run/sluice-ovs 2>&1 || true") }
+
+func (k *soak) damageAFile() {
+	k.sh(`set -- $(find /run/sluice-ovs -type f -size +0 | sort); shift $((%d %% $#)); printf X | dd of="$1" bs=1 seek=%d conv=notrunc,nocreat 2>&1 || true`,
+		k.random.IntN(1000), k.random.IntN(64))
 }
 
 // A plan is the random choices for one call. Which verb it is depends on whether the pod runs.

@@ -6,11 +6,15 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/containernetworking/cni/pkg/types"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice-cni/sluice/pkg/node"
 	"github.com/sluice-cni/sluice/test/internal/rig"
 )
 
@@ -103,31 +107,77 @@ func upgradeUnderTraffic(t *testing.T, released string, throughTunnel bool, upgr
 		}
 	}
 
-	sites[0].check(client.Pod)
 	for _, s := range sites {
-		// Until something brings the node up to date, it is no less healthy than it was.
-		s.newAgent().wantStatus(true, "no pod is cut off")
+		s.newAgent().wantStatus(false, "another release of Sluice")
 		upgrade(s)
 		s.newAgent().wantStatus(true, "as it should be")
 	}
 	stop()
 	must(t, streams.Wait())
 
-	// Calls of the old release may have been under way, and either release deletes the other's pods.
+	// A call of the old release that comes late fails, and harms nobody.
 	repairs := sites[1].repairs()
-	straggler := old[1].member("shop-b", "shop")
-	sites[1].check(straggler.Pod)
-	sites[1].expose(far.Pod)
-	talk(t, straggler, serviceOf(far.Addr(v4)), straggler.Addr(v4))
-	checkPolicy(t, append(members, straggler), direct)
-	sites[1].del(straggler.Pod)
-	old[1].del(sites[1].MustAdd("shop", "fresh"))
-	if released == rig.ReleasedDir(t) && sites[1].repairs() != repairs {
-		t.Error("a call of the first release set the bridge up anew")
+	wantError(t, old[1].Add(rig.Context(t), old[1].Pod("shop-b", "straggler")), 0, "pods of the network")
+	sites[1].check(far.Pod)
+	checkPolicy(t, members, direct)
+	if sites[1].repairs() != repairs {
+		t.Error("a call of the old release set the bridge up anew")
 	}
 
+	// Only the oldest release leaves connections that cost a lookup.
+	if flows := sites[0].sh("ovs-ofctl dump-flows sluice0"); strings.Contains(flows, "zone=23552") != (released == rig.ReleasedDir(t)) {
+		t.Errorf("the flows are\n%s", flows)
+	}
 	for _, ends := range idle {
 		must(t, errors.Join(say(ends[0], ends[1]), say(ends[1], ends[0])))
 	}
 	must(t, sites[0].shaping(slow))
+
+	sites[0].sh("ovs-appctl dpctl/flush-conntrack zone=23552; nft delete table inet sluice-sluice0")
+	sites[0].MustAdd("shop", "repairer")
+	sites[0].sh("! ovs-ofctl dump-flows sluice0 | grep zone=23552")
+	sites[0].del(near.Pod)
+	sites[0].newAgent().wantStatus(true, "as it should be")
+}
+
+func TestUpgradeWaitsForAnOlderADD(t *testing.T) {
+	t.Parallel()
+	s := newNode(t, 1).unwrapped(nil)
+	old := s.using(rig.LastReleaseDir(t))
+	first, held, next := old.MustAdd("shop", "first"), s.Pod("shop", "held"), s.Pod("shop", "next")
+	s.signal(node.VSwitchd, "STOP")
+	var adds errgroup.Group
+	adds.Go(func() error { return old.Add(rig.Context(t), held) })
+	rig.Eventually(t, "the older ADD's veth", func() error { return s.Do(func() error { return hasVeths(2) }) })
+	adds.Go(func() error { return s.Add(rig.Context(t), next) })
+	s.signal(node.VSwitchd, "CONT")
+	must(t, adds.Wait())
+	s.check(first, held, next)
+	s.newAgent().wantStatus(true, "as it should be")
+}
+
+func hasVeths(want int) error {
+	all, err := net.Interfaces()
+	if got := len(slices.DeleteFunc(all, func(i net.Interface) bool { return !strings.HasPrefix(i.Name, "slcv") })); got != want {
+		return fmt.Errorf("there are %d: %w", got, err)
+	}
+	return nil
+}
+
+func TestBridgeOfALaterReleaseIsLeftAloneUntilItIsDrained(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, nil)
+	a, b := s.MustAdd("shop", "a"), s.MustAdd("shop", "b")
+	const flows = "ovs-ofctl dump-flows --no-stats sluice0"
+	s.sh("ovs-vsctl set bridge sluice0 external_ids:sluice-v1-network=pods@999; ovs-ofctl del-flows sluice0 table=250")
+	s.sh("rm %s/slots.v1", stateDir)
+	before := s.sh(flows)
+	wantError(t, s.Add(rig.Context(t), s.Pod("shop", "refused")), types.ErrTryAgainLater, "a later release")
+	wantError(t, s.Check(rig.Context(t), a), types.ErrTryAgainLater, "a later release")
+	if must(t, a.Ping(rig.Context(t), b.Addr(v4))); s.sh(flows) != before {
+		t.Error("the flows have changed")
+	}
+	s.del(a)
+	s.del(b)
+	s.check(s.MustAdd("shop", "fresh"))
 }

@@ -126,9 +126,8 @@ func (t topology) prepare(ctx context.Context, s Settings, stages []*stage) erro
 			}
 		}
 		if t.policies {
-			store := state.Open(st.Path(ovsconfig.DefaultStateDir), ovsconfig.DefaultBridge)
-			data, _ := state.EncodePolicies(t.policiesOf(i))
-			err := store.WritePolicies(data)
+			store := state.Open(st.Path(ovsconfig.DefaultStateDir), st.Path("/run/openvswitch"), ovsconfig.DefaultBridge)
+			err := store.WritePolicies(state.EncodePolicies(t.policiesOf(i)))
 			if store.Close(); err != nil {
 				return err
 			}

@@ -17,7 +17,8 @@ import (
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/source"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/reconcile"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
 )
 
 // DefaultNetwork is the OVS network's name unless it is given one.
@@ -109,7 +110,7 @@ func (p *plan) configureOVS(ctx context.Context, list conflist.List, chain []con
 		return err
 	}
 	if config, err := ovsconfig.Parse((&conflist.List{Plugins: chain}).Entry(ovsconfig.Type)); err == nil {
-		p.copyRepairer(network.New(list.Name, config, nil))
+		p.copyRepairer(site.New(list.Name, config, nil))
 	}
 	return nil
 }
@@ -202,7 +203,7 @@ func (p *plan) probe(ctx context.Context, name string, config *ovsconfig.Config)
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeLimit)
 	defer cancel()
-	if err := network.New(name, config, filepath.SplitList(p.BinDir)).Probe(ctx); err != nil {
+	if err := reconcile.Probe(ctx, site.New(name, config, filepath.SplitList(p.BinDir))); err != nil {
 		return fmt.Errorf("%w: %w", ErrOVSUnavailable, err)
 	}
 	return nil

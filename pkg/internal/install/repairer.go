@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
 )
 
 // The OVS network passes nothing after the switch restarts, until it is repaired. So where no agent
@@ -69,7 +69,7 @@ WantedBy=multi-user.target
 }
 
 // copyRepairer plans to install it, unless another agent looks after the bridge. Pods start without it, so what stands in the way is a warning.
-func (p *plan) copyRepairer(pods *network.Network) {
+func (p *plan) copyRepairer(pods *site.Network) {
 	if !p.OnNode || pods.HasAgent() && FindPlugin(p.binDir(), agentProgram) == "" {
 		return
 	}
@@ -100,7 +100,7 @@ func (p *plan) removeRepairer() {
 }
 
 // startRepairer returns once an agent looks after the bridge, and says how that runs if it has started one.
-func (r *Result) startRepairer(ctx context.Context, o Options, pods *network.Network) (how string, err error) {
+func (r *Result) startRepairer(ctx context.Context, o Options, pods *site.Network) (how string, err error) {
 	command := o.repairCommand()
 	unit, _ := os.ReadFile(unitFile)
 	switch isNew := slices.ContainsFunc(r.Changes, func(c Change) bool { return c.Path == unitFile }); {

@@ -15,7 +15,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/remotecommand"
-	"k8s.io/client-go/util/exec"
 	"k8s.io/streaming/pkg/httpstream"
 )
 
@@ -126,12 +125,6 @@ func (s *Session) Agents(ctx context.Context, node string) (map[string]string, e
 // NoAgent returns the error for a node that [Session.Agents] lacks.
 func (s *Session) NoAgent() error {
 	return fmt.Errorf("no sluice-agent runs there in the namespace %s; if it has another, pass --agent-namespace", s.agentNamespace)
-}
-
-// IsUsageError reports whether [Session.Ctl] ran a sluicectl that does not know the arguments, as an older one may not.
-func IsUsageError(err error) bool {
-	exit, ok := errors.AsType[exec.CodeExitError](err)
-	return ok && exit.Code == 2
 }
 
 // Ctl runs sluicectl in an agent's pod.

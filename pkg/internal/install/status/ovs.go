@@ -8,7 +8,8 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/network"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/reconcile"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 )
 
@@ -27,9 +28,9 @@ func (s *Status) checkOVS(ctx context.Context, list *conflist.List, binDir strin
 		s.addf("ovs", Failed, "%s: %v", list.Path, err)
 		return
 	}
-	pods := network.New(list.Name, config, filepath.SplitList(binDir))
+	pods := site.New(list.Name, config, filepath.SplitList(binDir))
 	s.inspectOVS(ctx, pods, config)
-	for _, block := range pods.Blocks(ctx) {
+	for _, block := range reconcile.Blocks(ctx, pods) {
 		s.addf(firewallCheck, map[bool]State{true: Failed, false: Warning}[block.Total], "%s", block)
 	}
 	if list.Marker != nil && !pods.HasAgent() {
@@ -49,13 +50,13 @@ func (s *Status) checkOVS(ctx context.Context, list *conflist.List, binDir strin
 	}
 }
 
-func (s *Status) inspectOVS(ctx context.Context, pods *network.Network, config *ovsconfig.Config) {
+func (s *Status) inspectOVS(ctx context.Context, pods *site.Network, config *ovsconfig.Config) {
 	ctx, cancel := context.WithTimeout(ctx, inspectLimit)
 	defer cancel()
-	var found network.Inspection
-	err := pods.Probe(ctx)
+	var found reconcile.Inspection
+	err := reconcile.Probe(ctx, pods)
 	if err == nil {
-		found, err = pods.Inspect(ctx)
+		found, err = reconcile.Inspect(ctx, pods)
 	}
 	const remedy = "sluice-agent repairs the bridge; so does sluicectl install"
 	switch harmful := found.Harmful(); {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -112,10 +111,10 @@ func (w *Watcher) put(object any) {
 func (w *Watcher) set(name string, peer model.Peer) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if equal(w.nodes[name], peer) {
+	if w.nodes[name].Equal(peer) {
 		return
 	}
-	if w.nodes[name] = peer; equal(peer, model.Peer{}) {
+	if w.nodes[name] = peer; peer.Equal(model.Peer{}) {
 		delete(w.nodes, name)
 	}
 	if name == w.self {
@@ -144,10 +143,6 @@ func (w *Watcher) Subnets() ([]netip.Prefix, error) {
 // SubnetsChanged receives when [Watcher.Subnets] may have a new answer.
 func (w *Watcher) SubnetsChanged() <-chan struct{} { return w.selfChanged }
 
-func equal(a, b model.Peer) bool {
-	return a.Address == b.Address && slices.Equal(a.Subnets, b.Subnets)
-}
-
 func signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
@@ -167,20 +162,14 @@ func (w *Watcher) takeChanges() map[string]model.Peer {
 	return changes
 }
 
-// takeDifferences returns the peers that are not as in have.
-func (w *Watcher) takeDifferences(have map[string]model.Peer) map[string]model.Peer {
+// takeAll is takeChanges for one who has none of them.
+func (w *Watcher) takeAll() map[string]model.Peer {
 	w.mu.Lock()
-	defer w.mu.Unlock()
-	changes := map[string]model.Peer{}
-	for _, nodes := range []map[string]model.Peer{w.nodes, have} {
-		for name := range nodes {
-			if peer := w.peer(name); !equal(peer, have[name]) {
-				changes[name] = peer
-			}
-		}
+	for name := range w.nodes {
+		w.dirty[name] = true
 	}
-	w.dirty = map[string]bool{}
-	return changes
+	w.mu.Unlock()
+	return w.takeChanges()
 }
 
 // peer returns the zero Peer for a node that is gone, or has no subnet yet.

@@ -1,7 +1,6 @@
 package nodes
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -31,31 +30,20 @@ type fixture struct {
 	t       *testing.T
 	watcher *Watcher
 
-	mu       sync.Mutex
-	peers    map[string]model.Peer
-	touched  []string
-	rejects  string // a name that UpdatePeers fails on
-	reported error
+	mu      sync.Mutex
+	peers   map[string]model.Peer
+	touched []string
+	blocked bool // something is in the way of every peer
 }
 
-func (f *fixture) Nodes() (map[string]model.Peer, error) {
+func (f *fixture) set(changes map[string]model.Peer) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return maps.Clone(f.peers), nil
-}
-
-func (f *fixture) UpdatePeers(_ context.Context, set map[string]model.Peer, remove []string) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if _, ok := set[f.rejects]; ok {
-		return errors.New("rejected")
+	for name, p := range changes {
+		if f.peers[name], f.touched = p, append(f.touched, name); !p.Address.IsValid() {
+			delete(f.peers, name)
+		}
 	}
-	for _, name := range remove {
-		delete(f.peers, name)
-	}
-	maps.Copy(f.peers, set)
-	f.touched = slices.Concat(f.touched, remove, slices.Collect(maps.Keys(set)))
-	return nil
 }
 
 func (f *fixture) change(do func()) {
@@ -91,14 +79,18 @@ func inBubble(t *testing.T, test func(f *fixture)) {
 
 func (f *fixture) keep() {
 	own := ovsconfig.Addressing{Subnets: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/24")}}
-	report := func(err error) { f.change(func() { f.reported = err }) }
 	check := func(p model.Peer) error {
 		if p.Address == netip.MustParseAddr("192.0.2.1") { // the node's own
 			return nil
 		}
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if f.blocked {
+			return errors.New("blocked")
+		}
 		return own.CheckPeer(p)
 	}
-	go (&PeerSyncer{Nodes: f.watcher, Network: f, Check: check, Report: report, Log: slog.New(slog.NewTextHandler(&f.log, nil))}).Run(f.t.Context())
+	go (&PeerSyncer{Nodes: f.watcher, Set: f.set, Check: check, Log: slog.New(slog.NewTextHandler(&f.log, nil))}).Run(f.t.Context())
 }
 
 // expect lets time pass, then checks the peers and which have been written since it last did.
@@ -128,13 +120,11 @@ const (
 
 func TestOnlyWhatChangedIsWritten(t *testing.T) {
 	inBubble(t, func(f *fixture) {
-		a := model.Peer{Address: netip.MustParseAddr("192.0.2.2"), Subnets: []netip.Prefix{netip.MustParsePrefix("10.0.1.0/24")}}
-		f.peers["a"], f.peers["left-meanwhile"] = a, a
 		f.Add(node("self", "192.0.2.1", "10.0.0.0/24"))
 		f.Add(node("a", "192.0.2.2", "10.0.1.0/24"))
 		f.Add(node("b", "192.0.2.3"))
 		f.keep()
-		f.expect(time.Second, "left-meanwhile self", peerA, self)
+		f.expect(time.Second, "a b self", peerA, self)
 
 		f.Modify(node("b", "192.0.2.3", "10.0.2.0/24", "fd00:2::/64"))
 		f.Modify(node("a", "192.0.2.2", "10.0.1.0/24"))
@@ -144,32 +134,20 @@ func TestOnlyWhatChangedIsWritten(t *testing.T) {
 		f.Modify(node("a", "192.0.2.9", "10.0.1.0/24"))
 		f.Delete(node("b", ""))
 		f.expect(time.Second, "a b", "a {192.0.2.9 [10.0.1.0/24]}", self)
-
-		f.change(func() { clear(f.peers) })
-		f.expect(recheck, "a self", "a {192.0.2.9 [10.0.1.0/24]}", self)
 	})
 }
 
-func TestBadNodesAreLeftOutAndFailuresRetried(t *testing.T) {
+func TestBadNodesAreLeftOutAndTriedAgain(t *testing.T) {
 	inBubble(t, func(f *fixture) {
-		f.rejects = "b"
 		f.Add(node("a", "192.0.2.2", "10.0.1.0/24"))
 		f.Add(node("overlaps", "192.0.2.4", "10.0.0.0/16"))
 		f.keep()
 		f.expect(time.Second, "a overlaps", peerA)
+		f.change(func() { f.blocked = true })
 		f.Add(node("b", "192.0.2.3", "10.0.2.0/24", "fd00:2::/64"))
-		f.expect(time.Minute, "", peerA)
-		f.change(func() {
-			if f.rejects = ""; f.reported == nil {
-				t.Error("the failure was not reported")
-			}
-		})
-		f.expect(lastRetry, "b", peerA, peerB)
-		f.change(func() {
-			if f.reported != nil {
-				t.Errorf("still reported: %v", f.reported)
-			}
-		})
+		f.expect(3*recheck, "b", peerA)
+		f.change(func() { f.blocked = false })
+		f.expect(recheck, "b", peerA, peerB)
 	})
 }
 

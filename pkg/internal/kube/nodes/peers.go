@@ -4,41 +4,29 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
-// A Network holds the cluster's nodes by name. Its own entry tells it the address that its tunnels must leave from.
-type Network interface {
-	Nodes() (map[string]model.Peer, error)
-	UpdatePeers(ctx context.Context, set map[string]model.Peer, remove []string) error
-}
+// recheck is how soon a node that was refused gets its tunnel, once what was in its way has gone.
+const recheck = time.Minute
 
-const (
-	firstRetry = 250 * time.Millisecond
-	lastRetry  = 15 * time.Second
-	recheck    = time.Minute // how soon a peer comes back if its record is damaged
-)
-
-// A PeerSyncer keeps a network's peers equal to the cluster's nodes. A node
-// that joins costs it the same however many there are.
+// A PeerSyncer passes on the cluster's nodes, this one included. A node that joins costs it the same however many there are.
 type PeerSyncer struct {
-	Nodes   *Watcher // which only one PeerSyncer may use at a time
-	Network Network
+	Nodes *Watcher // which only one PeerSyncer may use at a time
+	// Set is given all the nodes at first, and then those that change. A zero one has gone.
+	Set func(map[string]model.Peer)
 	// Check refuses a peer that cannot work. That is logged and is no failure:
 	// one wrong Node must not make every agent in the cluster unready.
-	Check  func(model.Peer) error
-	Report func(error) // told how each attempt went
-	// Lost, if it is not nil, says when the network has lost its peers.
-	Lost <-chan struct{}
-	Log  *slog.Logger
+	Check func(model.Peer) error
+	Log   *slog.Logger
 
 	refused map[string]model.Peer
 }
 
-// Run works until ctx ends. Until the API server has answered, the network keeps
-// the peers that it has.
+// Run works until ctx ends. It passes on nothing until the API server has answered.
 func (k *PeerSyncer) Run(ctx context.Context) {
 	k.refused = map[string]model.Peer{}
 	k.Nodes.use()
@@ -47,44 +35,23 @@ func (k *PeerSyncer) Run(ctx context.Context) {
 	case <-ctx.Done():
 		return
 	}
-	compare := time.NewTimer(0)
-	defer compare.Stop()
-	var changed <-chan struct{} // nil until the first comparison
-	var failure error           // lasts until a comparison finds nothing left to do
-	for retry := firstRetry; ; {
+	k.Set(k.sift(k.Nodes.takeAll()))
+	retry := time.NewTicker(recheck)
+	defer retry.Stop()
+	for {
+		var changes map[string]model.Peer
 		select {
 		case <-ctx.Done():
 			return
-		case <-changed:
-			if err := k.apply(ctx, k.Nodes.takeChanges()); err != nil && failure == nil {
-				failure = err
-				compare.Reset(retry)
-			}
-		case <-k.Lost:
-			compare.Reset(0)
-			continue
-		case <-compare.C:
-			changed = k.Nodes.peerChanged
-			if failure = k.applyDifferences(ctx); failure == nil {
-				retry = firstRetry
-				compare.Reset(recheck)
-			} else {
-				retry = min(2*retry, lastRetry)
-				compare.Reset(retry)
-			}
+		case <-k.Nodes.peerChanged:
+			changes = k.Nodes.takeChanges()
+		case <-retry.C:
+			changes = maps.Clone(k.refused)
 		}
-		if ctx.Err() == nil {
-			k.Report(failure)
+		if changes = k.sift(changes); len(changes) > 0 {
+			k.Set(changes)
 		}
 	}
-}
-
-func (k *PeerSyncer) applyDifferences(ctx context.Context) error {
-	have, err := k.Network.Nodes()
-	if err != nil {
-		return err
-	}
-	return k.apply(ctx, k.Nodes.takeDifferences(have))
 }
 
 func (k *PeerSyncer) check(peer model.Peer) error {
@@ -94,30 +61,22 @@ func (k *PeerSyncer) check(peer model.Peer) error {
 	return k.Check(peer)
 }
 
-// apply gives the network these peers, of which a zero one is to be removed.
-func (k *PeerSyncer) apply(ctx context.Context, changes map[string]model.Peer) error {
-	set := map[string]model.Peer{}
-	var remove []string
+// sift has a peer that is refused count as gone, and leaves it out if it was refused before.
+func (k *PeerSyncer) sift(changes map[string]model.Peer) map[string]model.Peer {
 	for name, peer := range changes {
-		old, wasRefused := k.refused[name]
-		delete(k.refused, name)
-		if len(peer.Subnets) == 0 {
-			remove = append(remove, name)
-		} else if err := k.check(peer); err == nil {
-			set[name] = peer
-		} else {
-			k.refused[name] = peer
-			if wasRefused && equal(old, peer) {
-				continue
-			}
-			remove = append(remove, name)
-			if name != k.Nodes.self {
-				k.Log.Warn("no tunnel to a node", "node", name, "err", err)
-			}
+		old := k.refused[name]
+		if delete(k.refused, name); len(peer.Subnets) == 0 {
+			continue
+		}
+		err := k.check(peer)
+		if err == nil {
+			continue
+		}
+		if k.refused[name], changes[name] = peer, (model.Peer{}); old.Equal(peer) {
+			delete(changes, name)
+		} else if name != k.Nodes.self {
+			k.Log.Warn("no tunnel to a node", "node", name, "err", err)
 		}
 	}
-	if len(set)+len(remove) == 0 {
-		return nil
-	}
-	return k.Network.UpdatePeers(ctx, set, remove)
+	return changes
 }

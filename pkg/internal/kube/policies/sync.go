@@ -1,9 +1,7 @@
 package policies
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -11,37 +9,25 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/sluice-cni/sluice/pkg/internal/kube"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/policy"
 )
 
-// An Enforcer puts policies in force on the node.
-type Enforcer interface {
-	Enforce(context.Context, model.Policies) (changed bool, err error)
-	Lost() bool
-}
-
-// ErrWaiting is reported while the API server has neither listed the objects nor refused to.
-var ErrWaiting = errors.New("waiting for the API server to list the Pods, Namespaces and NetworkPolicies")
-
-const (
-	checkEvery = time.Second      // for lost policies, and after a failure
-	askEvery   = 10 * time.Minute // for a right that was refused
-)
+// checkEvery is for a right that has been taken away, or given back.
+const checkEvery = time.Second
 
 // A Syncer follows the cluster. Until the API server has answered, the node keeps the policies that it has.
 type Syncer struct {
-	Client   *kube.Client
-	Node     string
-	Enforcer Enforcer
-	Log      *slog.Logger
+	Client *kube.Client
+	Node   string
+	Log    *slog.Logger
 
-	Report  func(error)          // told how each attempt went
-	InForce func(time.Duration)  // told how long after it was seen each change was in force
-	Failed  func(policy.Failure) // told once of each version of a policy that cannot be compiled
+	// Set is given each version of the policies, with when the oldest change in it was seen. That is zero for the first.
+	Set    func(p model.Policies, seen time.Time)
+	Report func(error)          // told what keeps it from following the cluster, or nil
+	Failed func(policy.Failure) // told once of each version of a policy that cannot be compiled
 
 	warnings []string
 	failed   map[string]bool
@@ -58,21 +44,7 @@ func (s *Syncer) Enforce(ctx context.Context) {
 
 // Count is in place of [Syncer.Enforce]. It takes any policies out of force, and warns while the cluster has some.
 func (s *Syncer) Count(ctx context.Context) {
-	const advice = "apply this release's manifests, or give sluice-agent --network-policy"
-	for ctx.Err() == nil {
-		// Older manifests give no right to ask, and an informer would log the refusal for ever.
-		err := s.Client.Networking.Get().Resource("networkpolicies").Param("limit", "1").Do(ctx).Error()
-		if err == nil {
-			break
-		}
-		again := 5 * checkEvery
-		if apierrors.IsForbidden(err) {
-			if _, err := s.apply(ctx, policy.Result{Policies: model.Policies{Warnings: []string{"NetworkPolicies are not enforced, and the agent may not see whether there are any: " + advice}}}); err == nil {
-				again = askEvery
-			}
-		}
-		pause(ctx, again)
-	}
+	const advice = "give sluice-agent --network-policy"
 	m := &mirror{changed: make(chan struct{}, 1)}
 	m.policies = m.follow(ctx, s.Client.Networking, "networkpolicies", &networkingv1.NetworkPolicy{})
 	s.run(ctx, m, func(c policy.Cluster) (r policy.Result) {
@@ -84,50 +56,41 @@ func (s *Syncer) Count(ctx context.Context) {
 }
 
 func (s *Syncer) run(ctx context.Context, m *mirror, compile func(policy.Cluster) policy.Result) {
-	for err := m.ready(); err != nil && ctx.Err() == nil; err = m.ready() {
+	for ready, err := m.ready(); !ready && ctx.Err() == nil; ready, err = m.ready() {
 		s.Report(err)
 		pause(ctx, 20*time.Millisecond)
 	}
 	var result policy.Result
 	var refused bool
-	var waiting time.Time // since when a change has been
 	check := time.NewTicker(checkEvery)
 	defer check.Stop()
-	for due, first := true, true; ctx.Err() == nil; first = false {
-		if c := m.takeChanges(); first || c.other || slices.ContainsFunc(c.pods, result.DependsOn) {
-			if result, due = compile(m.cluster()), true; waiting.IsZero() && !first {
-				waiting = c.since
-			}
+	for first := true; ctx.Err() == nil; first = false {
+		c, refusal := m.takeChanges(), m.refusal()
+		changed := first || c.other || slices.ContainsFunc(c.pods, result.DependsOn)
+		if changed {
+			result = compile(m.cluster())
 		}
-		if refusal := m.refusal(); due || s.Enforcer.Lost() || refused != (refusal != nil) {
+		if first || !changed {
+			c.since = time.Time{}
+		}
+		if changed || refused != (refusal != nil) {
 			r := result
 			if refused = refusal != nil; refused {
 				r.Warnings = append(slices.Clip(r.Warnings), "policies are not being updated, because the API server refuses the agent: apply this release's manifests")
 			}
-			changed, err := s.apply(ctx, r)
-			if due = err != nil; !due {
-				if changed && !waiting.IsZero() {
-					s.InForce(time.Since(waiting))
-				}
-				waiting = time.Time{}
-			}
-			if ctx.Err() == nil {
-				s.Report(cmp.Or(err, refusal))
-			}
-		}
-		changed := m.changed
-		if due {
-			changed = nil // a busy cluster must not make it try again without a pause
+			s.hand(r, c.since)
+			s.Report(refusal)
 		}
 		select {
 		case <-ctx.Done():
-		case <-changed:
+		case <-m.changed:
 		case <-check.C:
 		}
 	}
 }
 
-func (s *Syncer) apply(ctx context.Context, r policy.Result) (changed bool, err error) {
+// hand passes a result on, and names what is newly wrong with it.
+func (s *Syncer) hand(r policy.Result, seen time.Time) {
 	for _, warning := range r.Warnings {
 		if !slices.Contains(s.warnings, warning) {
 			s.Log.Warn(warning)
@@ -141,7 +104,7 @@ func (s *Syncer) apply(ctx context.Context, r policy.Result) (changed bool, err 
 		}
 	}
 	s.warnings, s.failed = r.Warnings, failed
-	return s.Enforcer.Enforce(ctx, r.Policies)
+	s.Set(r.Policies, seen)
 }
 
 func pause(ctx context.Context, d time.Duration) {

@@ -2,10 +2,10 @@
 package policies
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 
@@ -93,18 +93,11 @@ func (m *mirror) takeChanges() (c changes) {
 	return c
 }
 
-// ready returns nil once every object has been seen.
-func (m *mirror) ready() error {
+// ready reports whether every object has been seen and, if not, what has failed.
+func (m *mirror) ready() (bool, error) {
 	m.mu.Lock()
-	failure := m.failure
-	m.mu.Unlock()
-	for _, synced := range m.synced {
-		if synced() {
-			continue
-		}
-		return cmp.Or(failure, ErrWaiting)
-	}
-	return nil
+	defer m.mu.Unlock()
+	return !slices.ContainsFunc(m.synced, func(synced cache.InformerSynced) bool { return !synced() }), m.failure
 }
 
 // refusal returns an error while the agent lacks a right that it had. An outage is none: it stops changes too.

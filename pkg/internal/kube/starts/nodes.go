@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sluice-cni/sluice/pkg/internal/kube"
 	"github.com/sluice-cni/sluice/pkg/internal/kube/pods"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
@@ -78,12 +77,9 @@ func (g *gathering) readNodes(ctx context.Context) []timeline.Node {
 
 func (g *gathering) warnOfNodes(nodes []timeline.Node) {
 	silent := map[string][]string{}
-	var older []string
 	for _, n := range nodes {
 		if n.Error != "" {
 			silent[n.Error] = append(silent[n.Error], n.Name)
-		} else if n.Older {
-			older = append(older, n.Name)
 		}
 	}
 	for _, cause := range slices.Sorted(maps.Keys(silent)) {
@@ -92,9 +88,6 @@ func (g *gathering) warnOfNodes(nodes []timeline.Node) {
 			next = " Reading a node takes the rights to list the agents' pods and to exec in them."
 		}
 		g.warnf("No log from %s, so the network is not seen there: %s.%s", console.List(silent[cause], 10), cause, next)
-	}
-	if len(older) > 0 {
-		g.warnf("The agent is an older release on %s, and gives only its 1,000 slowest ADDs, with no clock: upgrade it.", console.List(older, 10))
 	}
 }
 
@@ -118,9 +111,7 @@ func (g *gathering) readNode(ctx context.Context, n *timeline.Node, agent string
 		since = oldest
 	}
 	answer, err := g.exec(ctx, agent, append([]string{"records"}, g.filterArgs(since)...)...)
-	if kube.IsUsageError(err) {
-		return g.readOlderNode(ctx, n, agent)
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	unzipped, err := gzip.NewReader(&answer.text)
@@ -144,23 +135,6 @@ func (g *gathering) readNode(ctx context.Context, n *timeline.Node, agent string
 	}
 	r := sums.Report()
 	n.Network = timeline.NetworkOf(&r)
-	return nil
-}
-
-// readOlderNode makes do with what every release has.
-func (g *gathering) readOlderNode(ctx context.Context, n *timeline.Node, agent string) error {
-	var r report.Report
-	answer, err := g.exec(ctx, agent, append([]string{"report", "--json", "--top=1000"}, g.filterArgs(g.since())...)...)
-	if err == nil {
-		err = json.Unmarshal(answer.text.Bytes(), &r)
-	}
-	if err != nil {
-		return fmt.Errorf("its agent is an older release, which says: %w", err)
-	}
-	for _, add := range r.Slowest {
-		g.keep(n, add)
-	}
-	n.Older, n.Network = true, timeline.NetworkOf(&r)
 	return nil
 }
 

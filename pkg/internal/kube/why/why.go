@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -215,9 +214,7 @@ func (a *asker) trace(ctx context.Context, node string, args []string) (t model.
 		return t, a.NoAgent()
 	}
 	var out bytes.Buffer
-	if err = a.Ctl(ctx, agents[node], &out, args...); err != nil && strings.Contains(err.Error(), "unknown command") {
-		return t, fmt.Errorf("its agent is of an earlier release, which enforces no policy: upgrade it: %w", err)
-	} else if err != nil {
+	if err = a.Ctl(ctx, agents[node], &out, args...); err != nil {
 		return t, err
 	}
 	err = json.Unmarshal(out.Bytes(), &t)

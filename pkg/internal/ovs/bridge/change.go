@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -88,7 +89,7 @@ func (c *Client) writeSettings(rows Rows, s Settings) (ops []ovsdb.Op) {
 			ovsdb.Update("Bridge", bridge, ovsdb.Row{"datapath_type": ovsdb.String(s.Datapath), "fail_mode": ovsdb.String(s.FailMode), "protocols": stringSet(s.Protocols)}),
 		},
 		setKeys("Bridge", bridge, "other_config", map[string]string{"hwaddr": s.MAC, "disable-in-band": strconv.FormatBool(s.NoInBand)}),
-		setKeys("Bridge", bridge, "external_ids", map[string]string{networkKey: s.Network, configKey: s.Config}))
+		setKeys("Bridge", bridge, "external_ids", map[string]string{networkKey: fmt.Sprint(s.Network, "@", s.Revision), configKey: s.Config}))
 }
 
 func stringSet(members []string) ovsdb.Value {

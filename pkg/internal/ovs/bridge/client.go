@@ -24,6 +24,7 @@ import (
 // to, and its connections fail once its context ends. It is not safe for concurrent use.
 type Client struct {
 	ctx          context.Context
+	stopWatchdog context.CancelFunc
 	name, runDir string
 
 	db    *ovsdb.Conn
@@ -33,11 +34,23 @@ type Client struct {
 
 // NewClient returns a client for the bridge of that name, whose daemons have their sockets in runDir.
 func NewClient(ctx context.Context, runDir, name string) *Client {
-	return &Client{ctx: ctx, runDir: runDir, name: name}
+	return &Client{ctx: ctx, stopWatchdog: func() {}, runDir: runDir, name: name}
 }
 
-// Close ends the connections. The client may be used again.
+// Close is for when the client is no longer needed.
 func (c *Client) Close() {
+	c.Disconnect()
+	c.stopWatchdog()
+}
+
+// Reset makes it a new client, with another context.
+func (c *Client) Reset(ctx context.Context) {
+	c.Close()
+	c.ctx = ctx
+}
+
+// Disconnect ends the connections. The client may be used again.
+func (c *Client) Disconnect() {
 	c.db.Close()
 	c.db = nil
 	c.CloseFlows()

@@ -138,9 +138,18 @@ func Watchdog(parent context.Context, runDir string) (context.Context, context.C
 	}
 }
 
+// GiveUpIfHung disconnects. All that the client asks from then on fails if a daemon hangs, or ctx ends.
+func (c *Client) GiveUpIfHung(ctx context.Context) {
+	c.Close()
+	c.ctx, c.stopWatchdog = Watchdog(ctx, c.runDir)
+}
+
+// GaveUp reports whether its time is up, or a daemon was found to hang.
+func (c *Client) GaveUp() bool { return c.ctx.Err() != nil }
+
 // Explain returns the watchdog's finding in place of the broken connection that it caused.
-func Explain(ctx context.Context, err error) error {
-	if cause := context.Cause(ctx); err != nil && errors.Is(cause, ErrHung) {
+func (c *Client) Explain(err error) error {
+	if cause := context.Cause(c.ctx); err != nil && errors.Is(cause, ErrHung) {
 		return cause
 	}
 	return err

@@ -2,6 +2,8 @@ package bridge
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"net/netip"
 	"slices"
 	"time"
@@ -64,14 +66,25 @@ func (c *Client) Trace(packet string) (string, error) {
 	return c.command("ofproto/trace", c.name, packet)
 }
 
-// Idle returns when the connection to the bridge ends, as it does when the switch
-// stops. It reports whether there was one.
-func (c *Client) Idle() bool {
-	if c.DialFlows() != nil {
-		return false
+// Changes receives whenever a bridge has come or gone, as it does when the switch restarts. It does so until ctx ends.
+func Changes(ctx context.Context, runDir, name string) <-chan struct{} {
+	changed := make(chan struct{}, 1)
+	signal := func() {
+		if len(changed) == 0 {
+			changed <- struct{}{}
+		}
 	}
-	c.flows.Idle()
-	return true
+	go func() {
+		for c := NewClient(ctx, runDir, name); ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+			if c.DialFlows() == nil {
+				signal()
+				c.flows.Idle()
+				c.Disconnect()
+				signal()
+			}
+		}
+	}()
+	return changed
 }
 
 // Revalidate returns once no verdict that the datapath cached before the call
@@ -125,4 +138,11 @@ func (c *Client) ForgetConnections(addrs []netip.Addr) error {
 		return c.DialFlows()
 	}
 	return err
+}
+
+// HasConnections reports whether the tracker of a type of datapath has any in a zone.
+func (c *Client) HasConnections(datapath string, zone int) (bool, error) {
+	name := map[string]string{userspace: "netdev@ovs-netdev"}[datapath]
+	list, err := c.command("dpctl/dump-conntrack", cmp.Or(name, "system@ovs-system"), fmt.Sprint("zone=", zone))
+	return list != "", err
 }

@@ -3,6 +3,7 @@ package bridge
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
@@ -12,7 +13,7 @@ import (
 
 // The keys of external_ids. They carry the version of what we put in OVSDB.
 const (
-	networkKey = "sluice-v1-network" // on the bridge: the CNI network that it serves
+	networkKey = "sluice-v1-network" // on the bridge: the CNI network that it serves, "@" and the revision
 	configKey  = "sluice-v1-config"  // on the bridge: the record of the config in force
 	bridgeKey  = "sluice-v1-bridge"  // on a pod's port
 	podKey     = "sluice-v1-pod"     // on a pod's port: its record
@@ -21,6 +22,7 @@ const (
 // Settings are a bridge's own row.
 type Settings struct {
 	Name, Network, Datapath string
+	Revision                int // of the description by which it was set up; 0 for one before 3
 	FailMode                string
 	Protocols               []string
 	MAC                     string
@@ -109,8 +111,10 @@ func (c *Client) Read(only ...string) (Rows, error) {
 	rows := Rows{Ports: map[string]Port{}, root: r.Row(0) != nil, qos: r.Row(2) != nil}
 	if row != nil {
 		ids, other := row.Map("external_ids"), row.Map("other_config")
+		network, suffix, _ := strings.Cut(ids[networkKey], "@")
+		revision, _ := strconv.Atoi(suffix)
 		rows.Settings = []Settings{{
-			Name: c.name, Network: ids[networkKey], Config: ids[configKey], Datapath: row.String("datapath_type"), FailMode: row.String("fail_mode"),
+			Name: c.name, Network: network, Revision: revision, Config: ids[configKey], Datapath: row.String("datapath_type"), FailMode: row.String("fail_mode"),
 			Protocols: row.Strings("protocols"), MAC: other["hwaddr"], NoInBand: other["disable-in-band"] == "true", NoQoS: r.Row(2).String("type") == noQoSType,
 		}}
 	}
@@ -129,6 +133,12 @@ func (c *Client) Read(only ...string) (Rows, error) {
 		c.readPorts(rows.Ports, members, r.Rows(op), r.Rows(op+1))
 	}
 	return rows, nil
+}
+
+// ConfigText returns the bridge's copy of the record of the config in force, or "".
+func (c *Client) ConfigText() (string, error) {
+	r, err := c.transact(ovsdb.Select("Bridge", ovsdb.Named(c.name), "external_ids"))
+	return r.Row(0).Map("external_ids")[configKey], err
 }
 
 // TSOIsAsked reports whether the switch's settings turn its userspace TSO on.

@@ -57,3 +57,20 @@ func (d datapathRow) set(timeouts []Timeouts) (ops []ovsdb.Op) {
 	}
 	return ops
 }
+
+// RenewTimeouts makes the switch apply time-outs that OVSDB has already. From version 3.3 it takes those of a zone
+// that is new to it, as all are when it starts, for unchanged. So this changes them, and changes them back.
+func (c *Client) RenewTimeouts(rows Rows, timeouts []Timeouts) error {
+	var other []Timeouts
+	for _, t := range timeouts {
+		longer := Timeouts{t.Zone, map[string]int{}}
+		for name, seconds := range t.Seconds {
+			longer.Seconds[name] = seconds + 1
+		}
+		other = append(other, longer)
+	}
+	if err := c.Apply(rows, Change{Timeouts: other}); err != nil {
+		return err
+	}
+	return c.Apply(rows, Change{Timeouts: timeouts})
+}

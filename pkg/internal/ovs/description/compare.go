@@ -21,9 +21,7 @@ type Difference struct {
 	Stray   bool   // it is there, and should not be
 	Pod     model.ID
 	// Minor is true if no running pod loses traffic or isolation by it.
-	Minor bool
-	// Newer is true if a node that an earlier release has set up would differ so.
-	Newer  bool
+	Minor  bool
 	Policy bool // it is in the part of [OfPolicies]
 }
 
@@ -142,7 +140,7 @@ type kind[T element] struct {
 	name string
 	// key is equal for two elements that the node can have only one of.
 	key func(T) string
-	// about fills in the Name, Pod, Minor and Newer of an element's difference.
+	// about fills in the Name, Pod and Minor of an element's difference.
 	about func(T) Difference
 	// alterations, if there is such a thing, notes each way in which two with one key differ.
 	alterations func(a *alterations, want, have T)
@@ -174,9 +172,7 @@ func (k kind[T]) compare(want, have []T, all *[]Difference) (c Change[T]) {
 		}
 		if len(a.problems) > 0 {
 			c.Set, c.Was = append(c.Set, e), append(c.Was, have[i])
-			note(e, strings.Join(a.problems, ", and "), func(d *Difference) {
-				d.Minor, d.Newer = d.Minor || (!a.major && !a.newer), d.Newer || !a.major
-			})
+			note(e, strings.Join(a.problems, ", and "), func(d *Difference) { d.Minor = d.Minor || !a.major })
 		}
 	}
 	for i, e := range have {
@@ -189,8 +185,8 @@ func (k kind[T]) compare(want, have []T, all *[]Difference) (c Change[T]) {
 }
 
 type alterations struct {
-	problems     []string
-	major, newer bool
+	problems []string
+	major    bool
 }
 
 // note notes a problem that may cost a running pod its traffic or isolation.
@@ -204,11 +200,6 @@ func (a *alterations) noteMinor(differs bool, problem string) {
 	if differs {
 		a.problems = append(a.problems, problem)
 	}
-}
-
-// noteNewer notes a problem that a node of an earlier revision has too.
-func (a *alterations) noteNewer(problem string) {
-	a.problems, a.newer = append(a.problems, problem), true
 }
 
 // has notes a value that differs, as in "has number 77, not 32768".

@@ -182,8 +182,8 @@ func TestNoPodsFlowReplacesAnother(t *testing.T) {
 	}
 }
 
-// DEL finds the flows of an older release by their cookies, running pods have these
-// MAC addresses for themselves and their gateway, and older calls look for this fingerprint.
+// DEL finds the flows of an older release by their cookies, and running pods have these
+// MAC addresses for themselves and their gateway.
 // Nodes of different releases must give a pod the same key and tenant.
 func TestVersion1Names(t *testing.T) {
 	v4, v6 := model.Address{Prefix: netip.MustParsePrefix("10.128.1.2/23")}, model.Address{Prefix: netip.MustParsePrefix("fd00:1::a:102/64")}
@@ -191,14 +191,14 @@ func TestVersion1Names(t *testing.T) {
 		fmt.Sprintf("%#x", pipeline.PodCookie(0x6e2eca378b793a)), fmt.Sprintf("%#x", pipeline.PeerCookie("node-b")),
 		fmt.Sprintf("%#x", pipeline.Marker(0xfedcba9876543210).Cookie), fmt.Sprintf("%#x", pipeline.SharedCookie),
 		model.Pod{Addresses: []model.Address{v4, v6}}.MAC().String(), model.Pod{Addresses: []model.Address{v6}}.MAC().String(), model.GatewayMAC.String(),
-		fmt.Sprint(model.Pod{Slot: 1}.Port()), fmt.Sprintf("%#x", network(t, tenants).Fingerprint),
+		fmt.Sprint(model.Pod{Slot: 1}.Port()),
 		fmt.Sprintf("%#x", model.KeyOf("shop", "web", "uid").Number()), fmt.Sprint(model.TenantOfNamespace("shop")),
 	}
 	want := []string{
 		"0x116e2eca378b793a", "0x12d1241755db3a3c",
 		"0x13dcba9876543210", "0x1000000000000000",
 		"0a:5c:0a:80:01:02", "0a:5c:00:0a:01:02", "06:5c:00:00:00:01",
-		"32769", "0x254924a4739b286c",
+		"32769",
 		"0x6196ea028d25d614", "16507500",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
@@ -206,10 +206,10 @@ func TestVersion1Names(t *testing.T) {
 	}
 }
 
-// A setting that the identity missed would never reach a bridge that is already set up.
-func TestIdentityFollowsTheDescription(t *testing.T) {
-	with := func(keys string) string { return network(t, `{"subnets": ["10.128.0.0/23"], `+keys+`}`).Identity() }
-	seen := map[string]string{}
+// A setting that the fingerprint missed would never reach a bridge that is already set up.
+func TestFingerprintFollowsTheDescription(t *testing.T) {
+	with := func(keys string) uint64 { return network(t, `{"subnets": ["10.128.0.0/23"], `+keys+`}`).Fingerprint }
+	seen := map[uint64]string{}
 	for _, keys := range []string{
 		`"type": "sluice-ovs"`, `"subnets": ["10.128.0.0/22"]`, `"subnets": null, "ipam": {"type": "host-local"}`, `"clusterCIDRs": ["10.128.0.0/14"]`,
 		`"datapath": "netdev"`, `"mtu": 1400`, `"masquerade": false`, `"vxlanPort": 8472`, `"isolateNamespaces": true`, `"networkPolicy": true`, `"globalNamespaces": []`,
@@ -219,12 +219,12 @@ func TestIdentityFollowsTheDescription(t *testing.T) {
 		`"peers": [{"address": "192.0.2.1", "subnets": ["10.128.0.0/23"]}]`,
 	} {
 		if other, ok := seen[with(keys)]; ok {
-			t.Errorf("%s and %s have one identity", keys, other)
+			t.Errorf("%s and %s have one fingerprint", keys, other)
 		}
 		seen[with(keys)] = keys
 	}
 	// Or the agent and every ADD would undo each other's repair.
 	if with(`"cniVersion": "1.1.0", "runtimeConfig": {"bandwidth": {"egressRate": 1}}, "vxlanPort": 4789`) != with(`"type": "sluice-ovs"`) {
-		t.Error("what a runtime adds to a call changes the identity")
+		t.Error("what a runtime adds to a call changes the fingerprint")
 	}
 }

@@ -45,6 +45,7 @@ var settings = kind[bridge.Settings]{
 	about: func(s bridge.Settings) Difference { return Difference{Name: "the bridge " + s.Name} },
 	alterations: func(a *alterations, want, have bridge.Settings) {
 		has(a, "network", want.Network, have.Network)
+		a.note(want.Revision != have.Revision, "was set up by another release of Sluice")
 		has(a, "datapath_type", want.Datapath, have.Datapath)
 		has(a, "fail_mode", want.FailMode, have.FailMode)
 		has(a, "protocols", strings.Join(want.Protocols, " "), strings.Join(slices.Sorted(slices.Values(have.Protocols)), " "))
@@ -71,11 +72,7 @@ var ports = kind[bridge.Port]{
 		}
 		has(a, "ofport_request", want.Requested, have.Requested)
 		for _, key := range slices.Sorted(maps.Keys(merged(want.Options, have.Options))) {
-			if key == "local_ip" && have.Options[key] == "" {
-				a.noteNewer("leaves its source to routing")
-			} else {
-				has(a, key, want.Options[key], have.Options[key])
-			}
+			has(a, key, want.Options[key], have.Options[key])
 		}
 		if want.Type == "" {
 			has(a, "mtu_request", want.MTU, have.MTU)
@@ -107,7 +104,7 @@ var timeouts = kind[bridge.Timeouts]{
 	name: KindBridge,
 	key:  func(t bridge.Timeouts) string { return strconv.Itoa(t.Zone) },
 	about: func(t bridge.Timeouts) Difference {
-		return Difference{Name: fmt.Sprint("the time-out policy of conntrack zone ", t.Zone), Newer: true}
+		return Difference{Name: fmt.Sprint("the time-out policy of conntrack zone ", t.Zone)}
 	},
 	alterations: func(a *alterations, want, have bridge.Timeouts) {
 		has(a, "time-outs", fmt.Sprint(want.Seconds), fmt.Sprint(have.Seconds))
@@ -120,17 +117,11 @@ var flows = kind[openflow.Flow]{
 	about: func(f openflow.Flow) Difference {
 		return Difference{
 			Name: "the flow " + f.String(), Pod: pipeline.PodOf(f.Cookie), Policy: pipeline.IsPolicy(f.Cookie),
-			Minor: pipeline.IsMarker(f), Newer: pipeline.IsOurs(f.Cookie) && !pipeline.InEveryRevision(f),
+			Minor: pipeline.IsMarker(f),
 		}
 	},
 	alterations: func(a *alterations, want, have openflow.Flow) {
-		switch effect := have.Effect(); {
-		case effect == want.Effect():
-		case effect == pipeline.WithoutKeys(want).Effect():
-			a.noteNewer("does not tell which pod a packet is from or for")
-		default:
-			a.note(true, "has other actions or a time-out")
-		}
+		a.note(want.Effect() != have.Effect(), "has other actions or a time-out")
 		if want.Cookie != have.Cookie {
 			a.noteMinor(true, fmt.Sprintf("has cookie %#x, not %#x", have.Cookie, want.Cookie))
 		}
@@ -141,7 +132,7 @@ var tunnelRoutes = kind[bridge.TunnelRoute]{
 	name: KindRoute,
 	key:  func(r bridge.TunnelRoute) string { return r.Peer.String() },
 	about: func(r bridge.TunnelRoute) Difference {
-		return Difference{Name: "the switch's route to " + r.Peer.String(), Newer: true}
+		return Difference{Name: "the switch's route to " + r.Peer.String()}
 	},
 	alterations: func(a *alterations, want, have bridge.TunnelRoute) {
 		has(a, "link", want.Link, have.Link)

@@ -39,7 +39,7 @@ var softLinks = kind[links.SoftLink]{
 		if id := podNamed(l.Name); id != 0 {
 			return Difference{Name: "the pod's end of the veth " + l.Name, Pod: id}
 		}
-		return Difference{Name: "the gateway interface " + l.Name, Newer: true}
+		return Difference{Name: "the gateway interface " + l.Name}
 	},
 	alterations: func(a *alterations, _, have links.SoftLink) {
 		a.note(have.Offloads, "has offloads on, which the switch cannot take")
@@ -52,7 +52,7 @@ var sysctls = kind[links.Sysctl]{
 	about: func(s links.Sysctl) Difference {
 		return Difference{
 			Name: "the sysctl " + s.Name(), Pod: podNamed(path.Base(path.Dir(s.Path))),
-			Minor: s.Optional, Newer: slices.Contains([]string{"proxy_ndp", "rp_filter", "drop_unicast_in_l2_multicast"}, path.Base(s.Path)),
+			Minor: s.Optional,
 		}
 	},
 	alterations: func(a *alterations, want, have links.Sysctl) { has(a, "value", want.Value, have.Value) },
@@ -72,7 +72,7 @@ var neighbours = kind[links.Neighbour]{
 	about: func(n links.Neighbour) Difference {
 		if n.MAC == nil {
 			// One that is left over only draws packets that the bridge then drops.
-			return Difference{Name: "the gateway's proxy entry for " + n.Addr.String(), Pod: n.Pod, Minor: n.Pod == 0, Newer: true}
+			return Difference{Name: "the gateway's proxy entry for " + n.Addr.String(), Pod: n.Pod, Minor: n.Pod == 0}
 		}
 		return Difference{Name: "the gateway's neighbour " + n.Addr.String()}
 	},
@@ -108,7 +108,7 @@ var chains = kind[firewall.Chain]{
 	name: KindNftables,
 	key:  func(c firewall.Chain) string { return c.Name },
 	about: func(c firewall.Chain) Difference {
-		return Difference{Name: "the nftables chain " + c.Name, Newer: c.Name != firewall.VethChain}
+		return Difference{Name: "the nftables chain " + c.Name}
 	},
 	alterations: func(a *alterations, want, have firewall.Chain) {
 		has(a, "type", want.Type, have.Type)
@@ -123,7 +123,7 @@ var rules = kind[firewall.Rule]{
 	name: KindNftables,
 	key:  func(r firewall.Rule) string { return r.Chain + " " + r.Comment },
 	about: func(r firewall.Rule) Difference {
-		return Difference{Name: fmt.Sprintf("the rule %q of the nftables chain %s", r.Comment, r.Chain), Newer: true}
+		return Difference{Name: fmt.Sprintf("the rule %q of the nftables chain %s", r.Comment, r.Chain)}
 	},
 	alterations: func(a *alterations, want, have firewall.Rule) {
 		a.note(want.Code() != have.Code(), "has been changed")
@@ -134,7 +134,7 @@ var rules = kind[firewall.Rule]{
 var sets = kind[firewall.Set]{
 	name:        KindNftables,
 	key:         func(s firewall.Set) string { return s.Name },
-	about:       func(s firewall.Set) Difference { return Difference{Name: "the nftables set " + s.Name, Newer: true} },
+	about:       func(s firewall.Set) Difference { return Difference{Name: "the nftables set " + s.Name} },
 	alterations: func(a *alterations, want, have firewall.Set) { a.note(want != have, "has another type") },
 }
 
@@ -142,7 +142,7 @@ var elements = kind[firewall.Element]{
 	name: KindNftables,
 	key:  func(e firewall.Element) string { return e.Set + " " + e.String() + strconv.FormatBool(e.End) },
 	about: func(e firewall.Element) Difference {
-		return Difference{Name: fmt.Sprintf("the element %s of the nftables set %s", e, e.Set), Newer: true}
+		return Difference{Name: fmt.Sprintf("the element %s of the nftables set %s", e, e.Set)}
 	},
 }
 
@@ -150,7 +150,7 @@ var openings = kind[hostfirewall.Opening]{
 	name: KindNftables,
 	key:  func(o hostfirewall.Opening) string { return o.String() },
 	about: func(o hostfirewall.Opening) Difference {
-		return Difference{Name: "the pods' way through " + o.String(), Newer: true}
+		return Difference{Name: "the pods' way through " + o.String()}
 	},
 	alterations: func(a *alterations, want, have hostfirewall.Opening) {
 		a.note(!slices.Equal(want.Rules, have.Rules), "has other rules")

@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/ipam"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
@@ -133,7 +134,10 @@ func Of(in Inputs) Node {
 	if shared.Userspace {
 		n.Timeouts = in.Conntrack.timeouts()
 	}
-	n.Flows = append(n.Flows, in.markers(in.Start, shared.Gateways, in.Pods)...)
+	n.Flows = append(n.Flows, in.Markers(in.Start, shared.Gateways)...)
+	if in.Record.OldConnections {
+		n.Flows = append(n.Flows, pipeline.OldConnections()...)
+	}
 
 	// Without peers there is no tunnel, so that its UDP port is left to others.
 	if len(tunnels.Peers) > 0 {

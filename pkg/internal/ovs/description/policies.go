@@ -14,9 +14,16 @@ func OfPolicies(shared model.Network, p model.Policies) Node {
 	return Node{Flows: pipeline.Policy(shared, p), PolicyFirewall: firewall.OfPolicies(shared, p)}
 }
 
-// HasStoredPolicies reports whether the node's flows are for policies that were once stored.
-func (n Node) HasStoredPolicies() bool {
-	return slices.ContainsFunc(n.Flows, func(f openflow.Flow) bool { return f.Cookie == pipeline.PolicyMarkerCookie })
+// Policies reports whether the node's flows are for policies that were once stored, whether those have a version, and whether they isolate any pod.
+func (n Node) Policies(version uint64) (some, ofVersion, isolate bool) {
+	for _, f := range n.Flows {
+		if f.Cookie == pipeline.PolicyMarkerCookie {
+			some, ofVersion = true, ofVersion || f.Key() == pipeline.PolicyMarker(version).Key()
+		} else if pipeline.IsPolicy(f.Cookie) {
+			isolate = true
+		}
+	}
+	return some, ofVersion, isolate
 }
 
 // WithoutPolicies takes out of what a node has all that is for policies, so that it is neither reported nor removed.

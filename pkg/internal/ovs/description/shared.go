@@ -22,7 +22,7 @@ type MTU struct{ Pod, Gateway int }
 func OfShared(network Network, shared model.Network, mtu MTU) Node {
 	n := Node{
 		Settings: []bridge.Settings{{
-			Name: shared.Bridge, Network: network.Name, Datapath: network.Config.Datapath,
+			Name: shared.Bridge, Network: network.Name, Revision: Revision, Datapath: network.Config.Datapath,
 			FailMode:  "secure", // or a restart would leave a learning switch, with no isolation
 			Protocols: []string{"OpenFlow10", "OpenFlow13", "OpenFlow14", "OpenFlow15"},
 			MAC:       model.GatewayMAC.String(), NoInBand: true, NoQoS: true,

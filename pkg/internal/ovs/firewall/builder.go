@@ -4,9 +4,9 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/google/nftables"
+	"go4.org/netipx"
 
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/google/nftables"
 )
 
 // A builder adds rules to the chain that was started last.
@@ -34,14 +34,15 @@ func (b *builder) addRanges(set string, prefixes []netip.Prefix) {
 	for _, f := range families {
 		b.Sets = append(b.Sets, Set{Name: f.set(set), Type: f.setType, Interval: true})
 	}
-	for _, p := range model.NewPrefixSet(prefixes) {
-		name := setName(set, p.Addr().Is6())
-		if last := len(b.Elements) - 1; last >= 0 && b.Elements[last] == (Element{Set: name, Addr: p.Addr(), End: true}) {
-			b.Elements = b.Elements[:last]
-		} else {
-			b.Elements = append(b.Elements, Element{Set: name, Addr: p.Addr()})
-		}
-		if end := model.Last(p).Next(); end.IsValid() {
+	var all netipx.IPSetBuilder
+	for _, p := range prefixes {
+		all.AddPrefix(p)
+	}
+	joined, _ := all.IPSet() // only an invalid prefix fails
+	for _, r := range joined.Ranges() {
+		name := setName(set, r.From().Is6())
+		b.Elements = append(b.Elements, Element{Set: name, Addr: r.From()})
+		if end := r.To().Next(); end.IsValid() {
 			b.Elements = append(b.Elements, Element{Set: name, Addr: end, End: true})
 		}
 	}

@@ -1,7 +1,6 @@
 package firewall
 
 import (
-	"fmt"
 	"net/netip"
 
 	"github.com/google/nftables"
@@ -20,8 +19,6 @@ const (
 	hairpin = "hairpin" // model.HairpinIPv4 and model.HairpinIPv6
 	open    = "open"    // the marked MACs of pods that are not isolated for egress
 )
-
-const egressChain = "egress"
 
 // OfPolicies returns the table that does for the bridge what only the node can:
 // it knows the connections that pass through it, and where a service's packets go.
@@ -95,73 +92,6 @@ func (b *builder) addJumps() {
 		b.rule(f.name+" from pods", fromMarkedMAC, f.within(local, source), jump(egressChain))
 		b.rule(f.name+" from pods, unjudged", fromMarkedMAC, f.within(local, source), isolated, drop) // only if that chain has lost rules
 	}
-}
-
-func (b *builder) addEgress(p model.Policies) {
-	var unisolated []uint32
-	podsOf := map[uint32][]uint32{}
-	for _, e := range p.Endpoints {
-		if e.Local && e.Isolated&model.Egress == 0 {
-			unisolated = append(unisolated, e.Pod)
-		} else if e.Local {
-			podsOf[e.Identity] = append(podsOf[e.Identity], e.Pod)
-		}
-	}
-
-	b.start(Chain{Name: egressChain})
-	b.rule("replies", isReply, accept)
-	b.rule("errors", isRelated, accept)
-	b.rule("pods that are not isolated", b.addPods(open, unisolated), accept)
-	var withPorts []model.Rule
-	for _, r := range p.Rules {
-		if r.Direction != model.Egress || !r.ByAddress() {
-			continue
-		}
-		var subjects []uint32
-		for _, identity := range r.Subjects {
-			subjects = append(subjects, podsOf[identity]...)
-		}
-		name, then := ruleName(r), accept
-		if len(r.Ports) > 0 {
-			withPorts, then = append(withPorts, r), jump(name)
-		}
-		fromSubjects := b.addPods(name+"-pods", subjects)
-		b.addRanges(name+"-to", r.Blocks)
-		for _, f := range families {
-			b.rule(f.name+" "+name, fromSubjects, f.within(name+"-to", destination), then)
-		}
-	}
-	b.rule("denied", terms{&expr.Counter{}}, drop)
-
-	for _, r := range withPorts {
-		b.start(Chain{Name: ruleName(r)})
-		for i, ports := range r.Ports {
-			b.rule(fmt.Sprint("ports ", i+1), toPorts(ports), accept)
-		}
-	}
-}
-
-func ruleName(r model.Rule) string { return fmt.Sprint("rule-", r.ID) }
-
-// addPods adds a set of pods, and returns the match for their packets.
-func (b *builder) addPods(set string, keys []uint32) terms {
-	b.Sets = append(b.Sets, Set{Name: set, Type: nftables.TypeEtherAddr.Name})
-	for _, key := range keys {
-		b.Elements = append(b.Elements, Element{Set: set, MAC: [6]byte(model.MarkedMAC(key))})
-	}
-	return terms{loadSourceMAC(6), &expr.Lookup{SourceRegister: 1, SetName: set}}
-}
-
-// Denied returns the counter of the packets that the table has dropped for a policy, or nil if it has none.
-func (t Table) Denied() *expr.Counter {
-	for _, r := range t.Rules {
-		if r.Chain == egressChain && len(r.Exprs) > 0 {
-			if counter, ok := r.Exprs[0].(*expr.Counter); ok {
-				return counter
-			}
-		}
-	}
-	return nil
 }
 
 const related, replyDirection = 1 << 2, 1 // of a connection's state and direction

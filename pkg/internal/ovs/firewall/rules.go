@@ -77,9 +77,6 @@ func (e Element) String() string {
 // IsPeer reports whether it is one of [OfPeers].
 func (e Element) IsPeer() bool { return e.Set == setName(peers, e.Addr.Is6()) }
 
-// VethChain is the chain that isolation rests on. Every release has it.
-const VethChain = "veths"
-
 const masqueradeChain = "postrouting"
 
 // The sets, each of which exists once for each family.
@@ -131,7 +128,7 @@ func rulesOf(n model.Network) Table {
 
 	// The node hears a veth directly on the userspace datapath, and on the kernel's
 	// while it is off the bridge. That would be a way round the flow table.
-	start(VethChain, nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -450)
+	start("veths", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -450)
 	rule("nothing straight from a veth", link(expr.MetaKeyIIFNAME, expr.CmpOpEq, model.VethPrefix), drop)
 
 	// The pipeline drops these too, but sees neither fragments whole nor what DNAT makes of them.

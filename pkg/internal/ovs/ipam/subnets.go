@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net/netip"
 
+	"go4.org/netipx"
+
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
@@ -72,7 +74,7 @@ func (s Subnets) Keep(a model.Address) bool {
 }
 
 func isHost(subnet netip.Prefix, a netip.Addr) bool {
-	return subnet.Contains(a) && a.Compare(subnet.Addr().Next()) > 0 && (a.Is6() || a != model.Last(subnet))
+	return subnet.Contains(a) && a.Compare(subnet.Addr().Next()) > 0 && (a.Is6() || a != netipx.PrefixLastIP(subnet))
 }
 
 // Full says that every slot is held, and what to do.

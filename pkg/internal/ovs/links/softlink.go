@@ -5,15 +5,33 @@ import (
 	"fmt"
 
 	"github.com/containernetworking/plugins/pkg/ns"
+	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
 // HasVnetHeader reports whether the gateway is a tap on which the switch can be told of offloads.
-// Up to version 3.1 that is so only if the switch started with its TSO on.
 func (g Gateway) HasVnetHeader() bool {
 	tap, ok := g.link.(*netlink.Tuntap)
 	return ok && tap.Flags&netlink.TUNTAP_VNET_HDR != 0
+}
+
+// OpenedForTSO reports whether the switch had its TSO on when it opened the gateway. It then asks
+// for that feature, and the request stays though we turn off the checksum offload that it needs.
+func (g Gateway) OpenedForTSO() (bool, error) {
+	if !g.HasVnetHeader() {
+		return false, nil
+	}
+	tool, err := ethtool.NewEthtool()
+	if err != nil {
+		return false, err
+	}
+	defer tool.Close()
+	features, err := tool.FeaturesWithState(g.link.Attrs().Name)
+	if err != nil && !IsGone(g.link.Attrs().Name) {
+		return false, fmt.Errorf("reading the offloads of %s: %w", g.link.Attrs().Name, err)
+	}
+	return features["tx-tcp-segmentation"].Requested, nil
 }
 
 // HasTSO reports whether the gateway is a tap with segmentation offload. The switch

@@ -18,7 +18,7 @@ type Key struct {
 
 // Two values of [Key.Pod] are no pod's own.
 const (
-	// Anonymous is for a pod that the first release added, or whose runtime gave no UID. Only its address tells it.
+	// Anonymous is for a pod whose record has no UID, as when its runtime gave none. Only its address tells it.
 	Anonymous = 0
 	// NoPod is for what a node sends or passes on from outside.
 	NoPod = 1<<32 - 1

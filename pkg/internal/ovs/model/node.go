@@ -68,6 +68,11 @@ type Peer struct {
 	Subnets []netip.Prefix `json:"subnets"`
 }
 
+// Equal reports whether two are the same.
+func (p Peer) Equal(other Peer) bool {
+	return p.Address == other.Address && slices.Equal(p.Subnets, other.Subnets)
+}
+
 // Usage is how full one subnet is.
 type Usage struct {
 	Subnet     netip.Prefix

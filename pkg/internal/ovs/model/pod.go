@@ -55,8 +55,7 @@ type Pod struct {
 	Link        Link      `json:"link,omitzero"`
 }
 
-// A Link is the part of a pod's record that the first release did not write. It
-// is zero for the pods that that release added.
+// A Link is the part of a pod's record that is about its interface. It is zero in the oldest records.
 type Link struct {
 	MTU int    `json:"mtu"`
 	MAC string `json:"mac,omitempty"` // if the runtime asked for one

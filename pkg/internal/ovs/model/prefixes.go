@@ -5,20 +5,14 @@ import (
 	"slices"
 )
 
-// A PrefixSet is prefixes in order, none of which lies within another.
+// A PrefixSet is prefixes in order, none of which lies within another. Unlike a
+// netipx.IPSet it joins no neighbours, so a lookup can name the subnet that it hits, and that takes no scan.
 type PrefixSet []netip.Prefix
 
 // NewPrefixSet returns the set of all the addresses in the prefixes.
 func NewPrefixSet(prefixes []netip.Prefix) PrefixSet {
-	sorted := slices.Clone(prefixes)
-	slices.SortFunc(sorted, func(a, b netip.Prefix) int {
-		if order := a.Masked().Addr().Compare(b.Masked().Addr()); order != 0 {
-			return order
-		}
-		return a.Bits() - b.Bits()
-	})
 	var set PrefixSet
-	for _, p := range sorted {
+	for _, p := range slices.SortedFunc(slices.Values(prefixes), netip.Prefix.Compare) {
 		if len(set) == 0 || !set[len(set)-1].Overlaps(p) {
 			set = append(set, p.Masked())
 		}
@@ -45,13 +39,3 @@ func (s PrefixSet) Covers(p netip.Prefix) bool {
 
 // Host returns the prefix that holds just one address.
 func Host(a netip.Addr) netip.Prefix { return netip.PrefixFrom(a, a.BitLen()) }
-
-// Last returns the highest address of a prefix.
-func Last(p netip.Prefix) netip.Addr {
-	b := p.Addr().AsSlice()
-	for bit := p.Bits(); bit < 8*len(b); bit++ {
-		b[bit/8] |= 0x80 >> (bit % 8)
-	}
-	last, _ := netip.AddrFromSlice(b)
-	return last
-}

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+
+	"go4.org/netipx"
 )
 
 func TestPrefixSetAgreesWithAScan(t *testing.T) {
@@ -24,7 +26,7 @@ func TestPrefixSetAgreesWithAScan(t *testing.T) {
 		if _, got := set.Overlapping(p); got != slices.ContainsFunc(list, p.Overlaps) {
 			t.Fatalf("%v overlaps %s: %t", list, p, got)
 		}
-		covers := func(q netip.Prefix) bool { return q.Contains(p.Addr()) && q.Contains(Last(p)) }
+		covers := func(q netip.Prefix) bool { return q.Contains(p.Addr()) && q.Contains(netipx.PrefixLastIP(p)) }
 		if got := set.Covers(p); got != slices.ContainsFunc(list, covers) {
 			t.Fatalf("%v covers %s: %t", list, p, got)
 		}

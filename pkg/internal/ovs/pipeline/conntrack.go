@@ -20,17 +20,21 @@ import (
 // On the userspace datapath a direct connection takes an alias too, because a
 // translation that changes nothing can crash ovs-vswitchd 3.1.0.
 const (
-	revision1Zone = 0x5c00 // relayed connections that were opened under revision 1, with no alias
-	wireZone      = 0x5c01
-	relayedZone   = 0x5c02
-	directZone    = 0x5c03
+	wireZone    = 0x5c01
+	relayedZone = 0x5c02
+	directZone  = 0x5c03
 )
 
 // Zones are the bridge's conntrack zones.
-var Zones = []int{revision1Zone, wireZone, relayedZone, directZone}
+var Zones = []int{OldZone, wireZone, relayedZone, directZone}
 
 // recorded is the mark of every connection. The state would not do: UDP is "new" until it is answered.
 const recorded = 1
+
+// unaliased is the mark, in its place, of a relayed connection that has no alias.
+const unaliased = 2
+
+var isInvalid = of.CTState.Bits(of.CTTracked|of.CTInvalid, 0)
 
 // The kinds of alias.
 const relayedAlias, directAlias = 0, 1
@@ -55,10 +59,9 @@ func tracksNoFragments(n model.Network) bool { return n.Userspace && !n.Flat }
 func (b *builder) addConntrack(n model.Network) {
 	b.add(track, 100, fromNode).do(send)
 	b.add(known, 100, of.CTMark.Is(recorded)).do(send)
-	for _, table := range []uint8{revision1, unknown} {
-		b.add(table, 200, of.CTState.Bits(of.CTTracked|of.CTReply, 0), of.CTMark.Is(recorded)).do(toNode...)
-	}
-	b.add(revision1, 0).do(send)
+	b.add(known, 100, of.CTState.Bits(of.CTTracked|of.CTReply, 0), of.CTMark.Is(unaliased)).do(toNode...)
+	b.add(known, 50, isInvalid).do(of.Set(invalid.Is(1))).to(unknown)
+	b.add(known, 0).to(unknown)
 	b.add(unknown, 100, invalid.Is(1)).do(send)
 	b.add(unknown, 0).to(commit)
 	b.add(unalias, 0).do(send)
@@ -67,14 +70,10 @@ func (b *builder) addConntrack(n model.Network) {
 		if tracksNoFragments(n) {
 			b.add(track, 300, f.is, isFragment).do(send)
 		}
-		// For a pod whose flows an earlier release has just written.
-		b.add(track, 200, f.is, relayed.Is(1)).do(of.Conntrack{Zone: revision1Zone, Commit: true, Mark: recorded}.Action(), send)
+		b.add(track, 200, f.is, relayed.Is(1)).do(of.Conntrack{Zone: wireZone, Commit: true, Mark: unaliased}.Action(), send)
 		b.add(track, 0, f.is).do(of.Conntrack{Zone: wireZone, NAT: true, Table: known}.Action())
 
 		b.add(known, 200, f.is, f.dst.In(f.anyAlias(relayedAlias))).do(of.Conntrack{Zone: relayedZone, NAT: true}.Action()).do(toNode...)
-		lookInRevision1 := of.Conntrack{Zone: revision1Zone, Table: unknown}.Action()
-		b.add(known, 50, f.is, of.CTState.Bits(of.CTTracked|of.CTInvalid, 0)).do(of.Set(invalid.Is(1)), lookInRevision1)
-		b.add(known, 0, f.is).do(lookInRevision1)
 
 		// A TCP connection that is met half way is not recorded, since either end might be its client.
 		isTCP := []of.Term{f.is, of.IPProto.Is(tcp.number)}
@@ -95,8 +94,7 @@ func (b *builder) addConntrack(n model.Network) {
 	}
 }
 
-// Only a pod's first address in each family has an alias. A relayed connection
-// from any other is tracked as under revision 1.
+// Only a pod's first address in each family has an alias.
 func (b *builder) addPodConntrack(n model.Network, p model.Pod) {
 	addrs := p.Addrs()
 	for i, a := range addrs {

@@ -61,6 +61,3 @@ func DeletePolicy(p model.Policies) []of.Message {
 	}
 	return removals
 }
-
-// IsOurs reports whether a cookie is of this format.
-func IsOurs(c uint64) bool { return c>>60 == cookieVersion }

@@ -15,9 +15,6 @@ import (
 )
 
 // The tables. A packet that matches nothing in one is dropped.
-//
-// Revision 1 tracked only connections through a service, in a zone of its own, and
-// resumed in table 60 after a lookup. Two tables keep those alive across an upgrade.
 const (
 	source      = 0   // is the sender who it says it is?
 	arp         = 5   // answer for the gateway and the subnet
@@ -30,33 +27,15 @@ const (
 	toTunnel    = 45  // tell the other node which pod it is from
 	track       = 50  // look the connection up
 	known       = 55  // send on the packets of a known one
-	revision1   = 60  // as it was, for lookups that the datapath still has cached
-	unknown     = 65  // is it a reply in revision 1's zone, or a new connection?
+	unknown     = 65  // may the new connection be recorded?
 	commit      = 70  // record a new connection
 	unalias     = 80  // give the client its address back
 	markers     = 250 // no packet gets here
 	learned     = 251 // nor here
-)
-
-// The registers.
-const (
-	srcTenant = of.Reg0
-	dstTenant = of.Reg1
-	outPort   = of.Reg2
-	relayed   = of.Reg3 // 1 if the node is passing on a local pod's packet
-	invalid   = of.Reg4 // 1 if the connection tracker refused the packet
-	halfWay   = invalid // later, 1 for a TCP packet that opens no connection
-	expected  = of.Reg5 // see tunnel.go
-
-	// The two ends' model.Key.
-	srcNamespace, srcPod = of.Reg6, of.Reg7
-	dstNamespace, dstPod = of.Reg8, of.Reg9
+	requests    = 252 // see fragments.go
 )
 
 var broadcastMAC = net.HardwareAddr{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
-
-// proxyND is the priority of the flows that let a guest in a pod solicit any neighbour.
-const proxyND = 110
 
 // Shared returns the flows that depend on no pod or peer.
 func Shared(n model.Network) []of.Flow {
@@ -109,7 +88,7 @@ func (b *builder) addGateway(n model.Network, g model.Gateway) {
 		// The kernel's datapath cannot turn a solicitation into an advertisement, so the node answers.
 		b.add(fromPod, 200, append(v6.icmp(neighbourSolicitation), of.NDTarget.Addr(g.Addr))...).do(of.Output(of.PortLocal))
 		// Linux names its MAC for a proxied address only if the solicitation was a multicast.
-		b.add(fromPod, proxyND, append(v6.icmp(neighbourSolicitation), of.NDTarget.In(g.Subnet))...).
+		b.add(fromPod, 110, append(v6.icmp(neighbourSolicitation), of.NDTarget.In(g.Subnet))...).
 			do(of.Set(v6.dst.Addr(netip.IPv6LinkLocalAllNodes()))).do(toNode...)
 	}
 	b.add(fromGateway, 150, f.is, f.src.Addr(g.Addr)).to(destination)
@@ -153,7 +132,7 @@ func Pod(n model.Network, id model.ID, p model.Pod, tenant int) []of.Flow {
 			b.add(arp, 200, isARP, of.ARPSrcIP.Addr(a), of.ARPDstIP.Addr(a)) // an answer to its announcement would be a conflict
 		} else if i == slices.IndexFunc(addrs, netip.Addr.Is6) {
 			// A guest checks on its neighbours from its link-local address, to which nothing leads back.
-			b.add(source, proxyND, slices.Concat(itself, v6.icmp(neighbourSolicitation), []of.Term{v6.src.In(linkLocal)})...).
+			b.add(source, 110, slices.Concat(itself, v6.icmp(neighbourSolicitation), []of.Term{v6.src.In(linkLocal)})...).
 				do(of.Set(v6.src.Addr(a))).to(fromPod)
 		}
 		// A service led the pod to itself, and it would drop a packet from its own address.

@@ -28,29 +28,8 @@ const (
 	mark         = 140 // tell this node's firewall which pod it is from
 )
 
-// The registers. The first three have done their other job by now.
-const (
-	port   = srcTenant
-	reason = dstTenant // a Drop, or 0
-	resume = expected  // the table that the packet came from
-
-	// A lookup takes podKey and the family's register. It leaves in peer the pod's
-	// identity and the directions in which it is isolated, and in podKey its key.
-	podKey  = of.Metadata
-	subject = of.Reg10 // what peer held for the pod whose rules apply
-	peer    = of.Reg11
-)
-
-// Above the port's number and its protocol are two flags.
-const (
-	highPort      = 1 << 15 // where clients' ports are
-	protocolShift = 16
-	laterFragment = 1 << 24 // so it has no port
-	reversedShift = 25      // the packet is being judged as a reply
-	reversed      = 1 << reversedShift
-)
-
 var (
+	isFirstFragment = of.IPFragment.Is(1)
 	isLaterFragment = of.IPFragment.Is(3)
 	checkBothEnds   = []of.Action{of.Set(reason.Is(0)), of.Resubmit(receiver), of.Resubmit(sender)}
 )
@@ -163,14 +142,16 @@ func (b *builder) addJudge() {
 	}
 }
 
+// turn has a packet judged as a reply, by its source port.
+func turn(t transport) []of.Action {
+	return []of.Action{of.Copy(t.src, port), of.Load(1, port, reversedShift, 1)}
+}
+
 // addReplies is for a connection that the tracker met half way, after an upgrade or a restart of the
 // switch. It has no record of TCP, and may take a UDP server for the client. So a denied packet to a
 // client's port passes if the opposite connection would, provided that it cannot open one itself.
 func (b *builder) addReplies(n model.Network) {
 	toHighPort, established := port.Bits(highPort, 0), of.CTState.Bits(of.CTTracked|of.CTEstablished, of.CTReply)
-	turn := func(t transport) []of.Action {
-		return []of.Action{of.Copy(t.src, port), of.Load(1, port, reversedShift, 1)}
-	}
 	turnTCP := []of.Action{of.Copy(tcp.src, port), of.Move(of.TCPFlags, ackBit, port, reversedShift, 1)}
 
 	b.add(denied, 100, reason.Is(0)).to(verdict)
@@ -192,8 +173,7 @@ func (b *builder) addReplies(n model.Network) {
 		b.add(deniedDirect, 50, is(tcp, of.CTState.Bits(of.CTTracked, of.CTEstablished))...).do(turnTCP...).to(asReply)
 		b.add(deniedDirect, 50, is(udp, established)...).do(turn(udp)...).to(asReply)
 		b.add(denied, 50, is(sctp, of.CTState.Bits(of.CTTracked|of.CTReply, 0))...).do(turn(sctp)...).to(asReply)
-		if tracksNoFragments(n) {
-			b.add(denied, 70, f.is, isLaterFragment).do(of.Set(port.Is(laterFragment | reversed))).to(asReply)
+		if b.addFragmentedRequests(f); tracksNoFragments(n) {
 			b.add(denied, 60, is(udp, isFragment)...).do(turn(udp)...).to(asReply)
 		}
 	}

@@ -22,13 +22,8 @@ func (b *builder) addEndpoints(p model.Policies) {
 	if p.Unknown {
 		b.add(endpoints, 0).do(of.Set(peer.Is(isolated(both))))
 	}
-	var anywhere model.Directions
 	for _, ns := range p.Namespaces {
-		anywhere |= ns.Isolated
 		b.add(endpoints, 10, podKey.Under(namespaceBits, model.Key{Namespace: ns.Key}.Number())).do(of.Set(peer.Is(isolated(ns.Isolated))))
-	}
-	if anywhere != 0 { // for a pod whose flows the first release has just written, which do not tell its namespace
-		b.add(endpoints, 10, podKey.Under(namespaceBits, 0)).do(of.Set(peer.Is(isolated(anywhere))))
 	}
 
 	for _, e := range p.Endpoints {
@@ -49,7 +44,7 @@ func (b *builder) addEndpoints(p model.Policies) {
 func addressIn(p netip.Prefix) []of.Term {
 	address, mask := p.Addr().AsSlice(), net.CIDRMask(p.Bits(), p.Addr().BitLen())
 	terms := append(make([]of.Term, 0, 6), familyOf(p.Addr()).is)
-	for i, word := range []of.Field{of.Reg12, of.Reg13, of.Reg14, of.Reg15}[4-len(address)/4:] {
+	for i, word := range addressWords[4-len(address)/4:] {
 		if m := binary.BigEndian.Uint32(mask[4*i:]); m != 0 {
 			terms = append(terms, word.Under(uint64(m), uint64(binary.BigEndian.Uint32(address[4*i:]))))
 		}

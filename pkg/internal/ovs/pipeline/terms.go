@@ -36,7 +36,7 @@ type family struct {
 	is                   of.Term
 	src, dst             of.Field
 	tunnelSrc, tunnelDst of.Field
-	register             of.Field // that holds an address; see policy.go
+	register             of.Field // that holds an address
 	icmpProto            uint64
 	icmpType             of.Field
 	multicast            netip.Prefix
@@ -48,13 +48,13 @@ type family struct {
 var (
 	v4 = family{
 		is: of.EthType.Is(0x0800), src: of.IPv4Src, dst: of.IPv4Dst, tunnelSrc: of.TunnelIPv4Src, tunnelDst: of.TunnelIPv4Dst,
-		register: of.Reg15, icmpProto: 1, icmpType: of.ICMPv4Type,
+		register: address4, icmpProto: 1, icmpType: of.ICMPv4Type,
 		multicast: netip.MustParsePrefix("224.0.0.0/3"), hairpin: model.HairpinIPv4,
 		aliases: netip.MustParseAddr("127.92.0.0"), eitherAlias: netip.MustParseAddr("255.254.255.255"),
 	}
 	v6 = family{
 		is: of.EthType.Is(0x86dd), src: of.IPv6Src, dst: of.IPv6Dst, tunnelSrc: of.TunnelIPv6Src, tunnelDst: of.TunnelIPv6Dst,
-		register: of.XXReg3, icmpProto: 58, icmpType: of.ICMPv6Type,
+		register: address6, icmpProto: 58, icmpType: of.ICMPv6Type,
 		multicast: netip.MustParsePrefix("ff00::/8"), hairpin: model.HairpinIPv6,
 		aliases: netip.MustParseAddr("fd73:6c75:6963:6500::5c:0"), eitherAlias: netip.MustParseAddr("ffff:ffff:ffff:ffff:ffff:ffff:fffe:ffff"),
 	}
@@ -84,12 +84,11 @@ func (f family) udp(port int) []of.Term {
 	return []of.Term{f.is, of.IPProto.Is(udp.number), of.UDPDst.Is(uint64(port))}
 }
 
-// answerARP turns a request into a reply that gives the gateway's MAC. No later
-// table sees the packet, so a register is free for swapping the two addresses.
+// answerARP turns a request into a reply that gives the gateway's MAC.
 var answerARP = []of.Action{
 	of.Copy(of.EthSrc, of.EthDst), of.Set(of.EthSrc.MAC(model.GatewayMAC)), of.Set(of.ARPOp.Is(2)),
 	of.Copy(of.ARPSrcMAC, of.ARPDstMAC), of.Set(of.ARPSrcMAC.MAC(model.GatewayMAC)),
-	of.Copy(of.ARPDstIP, of.Reg0), of.Copy(of.ARPSrcIP, of.ARPDstIP), of.Copy(of.Reg0, of.ARPSrcIP),
+	of.Copy(of.ARPDstIP, askedFor), of.Copy(of.ARPSrcIP, of.ARPDstIP), of.Copy(askedFor, of.ARPSrcIP),
 	of.Output(of.PortIn),
 }
 

@@ -9,7 +9,7 @@ import (
 )
 
 // The bridge routes by IP address, so the MACs of a packet in the tunnel are free to
-// carry the sender's model.Key. A node of the first release neither sets nor reads them.
+// carry the sender's model.Key.
 //
 //	source       12:5c                  the key's Pod
 //	destination  the expected receiver  the key's Namespace

@@ -23,13 +23,11 @@ const LearnedCookie = cookieVersion<<60 | learnedKind<<ownerBits
 // learnedBits of an address are kept, which bounds the number of flows.
 const learnedBits = 12
 
-const dropUnowned = 100 // the priority
-
 func (b *builder) addUnowned(g model.Gateway) {
 	f := familyOf(g.Addr)
 	// Reading the address also keeps the cached drop from covering its neighbours.
-	b.add(destination, dropUnowned, f.is, f.dst.In(g.Subnet)).do(of.Copy(f.dst, dstTenant),
-		of.Learn{Cookie: LearnedCookie, Table: learned, Seconds: uint16(CacheLife.Seconds()), Register: dstTenant, Bits: learnedBits}.Action()).drop(DropNoPod)
+	b.add(destination, 100, f.is, f.dst.In(g.Subnet)).do(of.Copy(f.dst, dstTenant),
+		of.Learn{Cookie: LearnedCookie, Table: learned, HardTimeout: uint16(CacheLife.Seconds()), Specs: []of.Spec{of.MatchLowBits(dstTenant, dstTenant, learnedBits)}}.Action()).drop(DropNoPod)
 }
 
 // ListLearned finds a flow if packets have lately been sent to the address while it had no owner.
@@ -41,4 +39,6 @@ func ListLearned(a netip.Addr) of.Message {
 }
 
 // IsLearned reports whether the switch has added a flow by itself.
-func IsLearned(f of.Flow) bool { return f.Cookie == LearnedCookie && f.Table == learned }
+func IsLearned(f of.Flow) bool {
+	return f.Cookie == LearnedCookie && (f.Table == learned || f.Table == requests)
+}

@@ -67,8 +67,13 @@ func Compile(c Cluster, node string) Result {
 	}
 	k := compiler{index: newIndex(c, node), ids: numbers{}, out: &out}
 	isolated := map[uint32]model.Directions{}
-	for _, p := range parseAll(c.Policies) {
+	policies := parseAll(c.Policies)
+	for _, p := range policies {
 		k.addPolicy(p)
+	}
+	refuseLargest(policies)
+	for _, p := range policies {
+		out.Rules = append(out.Rules, p.compiled...)
 		if failure := (Failure{p.NetworkPolicy, p.err}); p.err != nil {
 			if out.Failures = append(out.Failures, failure); len(out.Warnings) < maxWarnings {
 				out.Warnings = append(out.Warnings, failure.String())
@@ -109,25 +114,32 @@ func (k *compiler) addPolicy(p *policy) {
 			subjects, g.isolated = append(subjects, g), g.isolated|p.isolates
 		}
 	}
-	first, clauses := len(k.out.Rules), 0
 	for _, r := range p.rules {
 		if len(subjects) == 0 {
 			return
 		}
-		added := len(k.out.Rules)
-		k.addRule(p, r, subjects)
-		for _, r := range k.out.Rules[added:] {
-			clauses += len(r.Subjects) + len(r.Peers) + len(r.Blocks) + len(r.Ports)
-		}
-		if clauses > maxClauses {
-			k.out.Rules, p.err = k.out.Rules[:first], fmt.Errorf("its rules come to more than %d subjects, peers and ports on this node: join rules that have the same peers", maxClauses)
+		if k.addRule(p, r, subjects); p.clauses > maxClauses {
+			p.refuse(fmt.Errorf("its rules come to more than %d subjects, peers and ports on this node: join rules that have the same peers", maxClauses))
 			return
 		}
 	}
 }
 
-// maxClauses keeps one policy from using up what the node can store. Pods of one identity count once in each rule.
-const maxClauses = 200_000
+// These limit one policy and all of a node's, which keeps the agent within its memory. Pods of one identity count once in each rule.
+const maxClauses, maxNodeClauses = 200_000, 500_000
+
+// refuseLargest brings the policies within the node's limit. The largest go, so that no namespace's crowd out another's small ones.
+func refuseLargest(policies []*policy) {
+	total := 0
+	for _, p := range slices.SortedStableFunc(slices.Values(policies), func(a, b *policy) int { return a.clauses - b.clauses }) {
+		if total += p.clauses; total > maxNodeClauses {
+			p.refuse(fmt.Errorf("this node's policies come to more than %d subjects, peers and ports, and it is among the largest, with %d: "+
+				"join policies that have the same peers, or select peers by fewer labels", maxNodeClauses, p.clauses))
+		}
+	}
+}
+
+func (p *policy) refuse(err error) { p.compiled, p.clauses, p.err = nil, 0, err }
 
 // addRule splits a rule into one for its pods, one for its blocks, and one for
 // its blocks with its named ports, which only pods have.
@@ -135,7 +147,8 @@ func (k *compiler) addRule(p *policy, r rule, subjects []*group) {
 	add := func(part string, peers []*group, blocks []netip.Prefix, ports []model.Ports) {
 		if len(peers)+len(blocks) > 0 && (r.anyPort || len(ports) > 0) {
 			id := k.ids.take(fmt.Sprint(p.Namespace, "/", p.Name, " ", r.direction, r.number, " ", part))
-			k.out.Rules = append(k.out.Rules, model.Rule{ID: id, Direction: r.direction, Subjects: identities(subjects), Peers: identities(peers), Blocks: blocks, Ports: ports})
+			c := model.Rule{ID: id, Direction: r.direction, Subjects: identities(subjects), Peers: identities(peers), Blocks: blocks, Ports: ports}
+			p.compiled, p.clauses = append(p.compiled, c), p.clauses+len(c.Subjects)+len(c.Peers)+len(c.Blocks)+len(c.Ports)
 			for _, g := range peers {
 				g.isPeer = true
 			}

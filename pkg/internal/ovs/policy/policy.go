@@ -37,6 +37,9 @@ type policy struct {
 	rules    []rule
 	// err is why it cannot be compiled. It then has no rules, and if its selector is at fault it selects its whole namespace.
 	err error
+
+	compiled []model.Rule // for one node
+	clauses  int          // that those have
 }
 
 type rule struct {

@@ -177,3 +177,18 @@ func TestOnePolicyCannotUseUpTheNode(t *testing.T) {
 		t.Errorf("got %d rules, and the warnings %q", len(r.Rules), r.Warnings)
 	}
 }
+
+func TestTheLargestPoliciesGiveWayAtTheNodesLimit(t *testing.T) {
+	c := policy.Cluster{Pods: []*corev1.Pod{newPod("shop", "web", "here", "web", "")}, Namespaces: namespaces}
+	for i := range 5000 {
+		c.Pods = append(c.Pods, newPod("bank", fmt.Sprint("pod", i), "there", fmt.Sprint(i), ""))
+	}
+	for i := range 120 {
+		c.Policies = append(c.Policies, newPolicy(t, fmt.Sprint("large", i), `{ingress: [{from: [{namespaceSelector: {}}]}]}`))
+	}
+	c.Policies = append(c.Policies, newPolicy(t, "small", `{ingress: [{ports: [{port: 80}]}]}`))
+	r := policy.Compile(c, "here")
+	if len(r.Failures) != 21 || len(r.Rules) != 100 || len(r.Rules[99].Ports) != 1 || !strings.Contains(r.Warnings[0], "more than 500000") {
+		t.Errorf("got %d failures, %d rules, and the warnings %q", len(r.Failures), len(r.Rules), r.Warnings)
+	}
+}

@@ -3,7 +3,6 @@ package state
 import (
 	"encoding/json"
 	"net/netip"
-	"strconv"
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
@@ -16,41 +15,34 @@ type Config struct {
 	Entry   json.RawMessage `json:"entry"`
 	// File is the one that the agent or the installer last read it from, if either has.
 	File string `json:"file,omitempty"`
-	// Since is when the call that brought it began.
-	Since time.Time `json:"since"`
+	// Number is one more than that of the config before it.
+	Number int `json:"number"`
+	// Since is the node's uptime when the call that brought it began.
+	Since time.Duration `json:"uptime"`
 	// NodeAddress is the one by which the peers know this node, if a list of peers says.
 	NodeAddress netip.Addr `json:"nodeAddress,omitzero"`
 	// StoredPeers is true if the state folder should hold peers, which the agent has set.
 	StoredPeers bool `json:"storedPeers,omitempty"`
 	// TunnelSources are the addresses that tunnels leave from, where the list of peers does not say.
 	TunnelSources []netip.Addr `json:"tunnelSources,omitempty"`
-}
-
-type configRecord struct {
-	V   int    `json:"v"`
-	Sum string `json:"sum"`
-	Config
-}
-
-func (c Config) sum() string {
-	data, _ := json.Marshal(c) // the entry was parsed as JSON, and nothing else can fail
-	return strconv.FormatUint(digest.Of(string(data)), 16)
+	// OldConnections is true while the node may have connections in pipeline.OldZone.
+	OldConnections bool `json:"oldConnections,omitempty"`
 }
 
 // Encode returns the stored form.
 func (c Config) Encode() string {
-	c.Since = c.Since.UTC()
-	data, _ := json.Marshal(configRecord{recordVersion, c.sum(), c})
-	return string(data)
+	data, _ := json.Marshal(c) // the entry was parsed as JSON, and nothing else can fail
+	return seal(configFile, data)
 }
 
 // DecodeConfig is the inverse of [Config.Encode]. It reports false for a damaged record.
-func DecodeConfig(text string) (Config, bool) {
-	var r configRecord
-	if json.Unmarshal([]byte(text), &r) != nil || r.V != recordVersion || r.Sum != r.sum() {
+func DecodeConfig(text string) (c Config, sound bool) {
+	version, sum, object := unseal(text)
+	sound = version == recordVersion && sum == digest.Of(configFile, object) || version == 1 && sum == configSum1(object)
+	if !sound || json.Unmarshal([]byte(object), &c) != nil {
 		return Config{}, false
 	}
-	return r.Config, true
+	return c, true
 }
 
 // ConfigText returns the state folder's copy of the record, or "".
@@ -62,21 +54,21 @@ func (s *Store) ConfigText() (string, error) {
 // WriteConfig stores the record. The table lock must be held.
 func (s *Store) WriteConfig(text string) error { return s.replace(configFile, []byte(text)) }
 
-// LastADD returns when the newest ADD began that had the config in force.
-func (s *Store) LastADD() time.Time {
+// LastADD returns the node's uptime when the newest ADD began that had the config in force.
+func (s *Store) LastADD() time.Duration {
 	if data, _ := s.read(lastADDFile); len(data) == 8 { // without it, Config.Since still bounds the age
-		return time.Unix(0, int64(order.Uint64(data)))
+		return time.Duration(order.Uint64(data))
 	}
-	return time.Time{}
+	return 0
 }
 
 // NoteADD keeps [Store.LastADD] up to date. The table lock must be held.
-func (s *Store) NoteADD(began time.Time) {
+func (s *Store) NoteADD(began time.Duration) {
 	last := s.LastADD()
-	if last.After(began) && last.Before(time.Now()) { // or the clock has been set back
+	if last > began && uint64(last) < now() { // or it is from before a reboot
 		return
 	}
-	if data := order.AppendUint64(nil, uint64(began.UnixNano())); last.IsZero() || s.writeAt(lastADDFile, data, 0) != nil {
+	if data := order.AppendUint64(nil, uint64(began)); last == 0 || s.writeAt(lastADDFile, data, 0) != nil {
 		_ = s.write(lastADDFile, data)
 	}
 }

@@ -1,9 +1,7 @@
 package state
 
 import (
-	"os"
-	"path/filepath"
-	"syscall"
+	"encoding/binary"
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
@@ -14,15 +12,14 @@ import (
 // has cached. A DEL does that before it frees the port. One that is part of a burst, or
 // that the switch keeps waiting, leaves it to the next ADD.
 //
-// The facts are kept in the lock file's attributes, since setting those is atomic and
-// needs no free space. Its size is 1 once a pod has left, and its modification time is
-// when the last did. Its access time is flushedMark later if all of them are flushed,
-// so a departure that the first release notes takes that mark away too.
-const flushedMark = time.Nanosecond
+// The facts are three words in the lock file, whose space is taken when it is made. Each is the node's uptime at a departure.
+const (
+	lastAt      = 0  // the last
+	unflushedAt = 8  // the last that wanted a flush
+	flushedAt   = 16 // the last of those that has had one
 
-// closeEnough is how far the time of a flushed departure may be off. An ADD
-// minds it for 30 s, and the datapath keeps an idle verdict for only 10.
-const closeEnough = 2 * time.Second
+	departuresSize = 24
+)
 
 // burstOfDELs at once gain more from one flush for all of them.
 const burstOfDELs = 6
@@ -34,8 +31,8 @@ type Departures struct {
 	// Flushed is true if nothing that was cached for any of them can reach another pod's port.
 	Flushed bool
 
-	noted   time.Time
-	pending bool // a DEL that does not flush may be under way
+	wanted  uint64 // the word at unflushedAt
+	pending bool   // a DEL that does not flush may be under way
 }
 
 // Departures needs the table's lock or a pod's to be held, which opens the file.
@@ -46,39 +43,34 @@ func (s *Store) Departures() (d Departures) {
 		flush := flushLock(model.ID(key - firstDeletion))
 		d.pending = d.pending || !s.heldByOthers(flush, flush)
 	}
-	info, err := s.locks.Stat()
-	if err != nil {
+	var words [departuresSize]byte
+	if _, err := s.locks.ReadAt(words[:], 0); err != nil {
 		return Departures{Last: time.Now(), pending: true}
 	}
-	if info.Size() > 0 {
-		d.noted = info.ModTime()
-	}
-	accessed := time.Unix(info.Sys().(*syscall.Stat_t).Atim.Unix())
-	d.Last, d.Flushed = d.noted, !d.pending && (d.noted.IsZero() || accessed.Equal(d.noted.Add(flushedMark)))
-	if len(leaving) > 0 {
+	d.wanted = order.Uint64(words[unflushedAt:])
+	d.Flushed = !d.pending && d.wanted == order.Uint64(words[flushedAt:])
+	if last, uptime := order.Uint64(words[lastAt:]), now(); len(leaving) > 0 {
 		d.Last = time.Now()
+	} else if last != 0 {
+		d.Last = time.Now().Add(-time.Duration(uptime - min(last, uptime)))
 	}
 	return d
 }
 
 // NoteDeparture records that a pod has left now, and wants a flush.
-func (s *Store) NoteDeparture() {
-	if s.folder != nil {
-		_ = s.locks.Truncate(1)
-	}
-}
+func (s *Store) NoteDeparture() { s.note(lastAt, now(), now()) }
 
 // NoteFlush records a revalidation that began after d was read. It covers no later departure.
 func (s *Store) NoteFlush(d Departures) {
-	if !d.Flushed && !d.pending && s.Departures().noted.Equal(d.noted) {
-		s.setTimes(d.noted.Add(flushedMark), time.Time{})
+	if !d.Flushed && !d.pending {
+		s.note(flushedAt, d.wanted)
 	}
 }
 
-// setTimes leaves a zero time as it is. If it fails, an ADD flushes once more than it need have.
-func (s *Store) setTimes(accessed, modified time.Time) {
-	if s.Intact() {
-		_ = os.Chtimes(filepath.Join(s.dir, locksFile), accessed, modified)
+// note writes words. It can fail only where they cannot be read either.
+func (s *Store) note(at int64, words ...uint64) {
+	if data, _ := binary.Append(nil, order, words); s.folder != nil {
+		_, _ = s.locks.WriteAt(data, at)
 	}
 }
 
@@ -98,12 +90,9 @@ func (s *Store) MarkLeaving(id model.ID, offersFlush bool) (flushes bool, unmark
 		_ = locks.Share(flushLock(id)) // nobody holds either exclusively
 	}
 	_ = locks.Share(deletionLock(id))
-	switch now := time.Now(); {
-	case s.flushing && now.Sub(before.noted).Abs() < closeEnough: // a new time would undo the flushes under way
-	case s.flushing && before.Flushed:
-		s.NoteDeparture()
-		s.setTimes(now.Add(flushedMark), now)
-	default:
+	if s.flushing {
+		s.note(lastAt, now())
+	} else {
 		s.NoteDeparture()
 	}
 	return s.flushing, func() {

@@ -1,15 +1,12 @@
 package state
 
 import (
-	"os"
-	"path/filepath"
 	"testing"
 	"time"
 )
 
 func TestEachDepartureIsFlushedOnce(t *testing.T) {
 	add := newStore(t, 1)
-	locks := filepath.Join(add.dir, locksFile)
 	want := func(when string, flushed bool) {
 		t.Helper()
 		if d := add.Departures(); d.Flushed != flushed || time.Since(d.Last) > time.Hour {
@@ -26,10 +23,7 @@ func TestEachDepartureIsFlushedOnce(t *testing.T) {
 		}
 		return s, unmark
 	}
-	// A file's time may be as coarse as the kernel's tick.
 	flushEarlier := func() {
-		past := time.Now().Add(-time.Minute)
-		must(t, os.Chtimes(locks, past, past))
 		add.NoteFlush(add.Departures())
 		want("after an ADD's flush", true)
 	}
@@ -50,13 +44,12 @@ func TestEachDepartureIsFlushedOnce(t *testing.T) {
 	want("after both", false)
 
 	flushEarlier()
-	must(t, os.Truncate(locks, 1))
-	want("after a DEL of the first release", false)
+	add.NoteDeparture()
+	want("after a pod that vanished", false)
 	_, unmark = leave(3, true)
 	want("during a later DEL", false)
 	unmark()
 
-	must(t, os.Chtimes(locks, time.Time{}, time.Now().Add(-time.Minute)))
 	before := add.Departures()
 	add.NoteDeparture()
 	add.NoteFlush(before)

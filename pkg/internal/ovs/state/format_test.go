@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -62,20 +61,23 @@ func lay(t *testing.T, files map[string]string) *Store {
 		path := filepath.Join(dir, name)
 		must(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(data), 0o600)))
 	}
-	return Open(dir, "sluice0")
+	return Open(dir, t.TempDir(), "sluice0")
 }
 
-func TestVersion1IsWritten(t *testing.T) {
+func TestTodaysFormatIsWritten(t *testing.T) {
 	if id := model.IDOf("sluice0", "4f1c", "eth0"); id != podID || id.Name() != podName {
 		t.Errorf("the pod is now %#x, named %s", id, id.Name())
 	}
 	dir := t.TempDir()
-	s := Open(dir, "sluice0")
+	s := Open(dir, t.TempDir(), "sluice0")
 	defer s.Close()
 	table, _, err := s.LockTable(t.Context())
 	must(t, err)
 	must(t, errors.Join(table.Rebuild(3, map[int]model.ID{1: podID}, false), table.Repaired(fingerprint), s.WritePod(podID, Encode(podID, pod)), s.WritePeer(peerName, peer)))
-	for name, want := range version1(t) {
+	files := version1(t)
+	files["sluice0/locks.v1"], files["sluice0/pods.v1/"+podName] = string(make([]byte, 24)), strings.Replace(podRecord, `1,"sum":"a31639be450f4ac5"`, `2,"sum":"59cb84db25a62e10"`, 1)
+	files["sluice0/slots.v1"] = files["sluice0/slots.v1"][:56] + "\x01" + files["sluice0/slots.v1"][57:] // the number of the change
+	for name, want := range files {
 		if got, err := os.ReadFile(filepath.Join(dir, name)); err != nil || string(got) != want {
 			t.Errorf("%s: %v; -want +got:\n%s", name, err, cmp.Diff(want, string(got)))
 		}
@@ -91,7 +93,7 @@ func TestVersion1IsRead(t *testing.T) {
 	if got, ok := Decode(podID, texts[podID]); err != nil || !ok || !cmp.Equal(got, pod, addresses) || len(texts) != 1 {
 		t.Errorf("the pod is %+v, %v, among %v", got, err, texts)
 	}
-	if got, err := s.Peers(); err != nil || !cmp.Equal(got, map[string]model.Peer{peerName: peer}, addresses) {
+	if got, whole, err := s.Peers(); err != nil || !whole || !cmp.Equal(got, map[string]model.Peer{peerName: peer}, addresses) {
 		t.Errorf("the peers are %v, %v", got, err)
 	}
 }
@@ -99,13 +101,13 @@ func TestVersion1IsRead(t *testing.T) {
 func TestUnknownVersionIsNotMisread(t *testing.T) {
 	files := version1(t)
 	for name, data := range files {
-		files[name] = strings.Replace(data, `"v":1`, `"v":2`, 1)
+		files[name] = strings.Replace(data, `"v":1`, `"v":3`, 1)
 	}
 	s := lay(t, files)
 	if got, ok := Decode(podID, files["sluice0/pods.v1/"+podName]); ok {
 		t.Errorf("the pod is %+v", got)
 	}
-	if got, err := s.Peers(); err != nil || len(got) > 0 {
+	if got, whole, err := s.Peers(); err != nil || whole || len(got) > 0 {
 		t.Errorf("the peers are %v, %v", got, err)
 	}
 }
@@ -129,22 +131,27 @@ func TestVersion1Locks(t *testing.T) {
 	}
 }
 
-// What has been added to version 1 since the first release, which passes over all of it.
-func TestAdditionsToVersion1(t *testing.T) {
+func TestAdditionsToVersion1AreRead(t *testing.T) {
 	p := pod
 	p.Link = model.Link{MTU: 1450, MAC: "02:00:00:00:00:01", Requested: true, InSandbox: true}
 	want := strings.TrimSuffix(podRecord, "}") + `,"link":{"mtu":1450,"mac":"02:00:00:00:00:01","requested":true,"inSandbox":true},"linkSum":"2ee74b3bda36bea2"}`
-	if got, ok := Decode(podID, want); !ok || !cmp.Equal(got, p, addresses) || Encode(podID, p) != want {
-		t.Errorf("the record reads as %+v, and is now written\n%s", got, Encode(podID, p))
+	if got, ok := Decode(podID, want); !ok || !cmp.Equal(got, p, addresses) {
+		t.Errorf("the record reads as %+v", got)
 	}
 
 	c := Config{
-		Network: "pods", Entry: []byte(`{"subnets":["10.128.0.0/23"]}`), File: "/etc/cni/net.d/00-sluice.conflist", Since: time.Unix(1, 2).UTC(),
+		Network: "pods", Entry: []byte(`{"subnets":["10.128.0.0/23"]}`), File: "/etc/cni/net.d/00-sluice.conflist",
 		NodeAddress: netip.MustParseAddr("192.0.2.1"), TunnelSources: []netip.Addr{netip.MustParseAddr("2001:db8::1")},
 	}
 	want = `{"v":1,"sum":"f6f3ad485a0a7df3","network":"pods","entry":{"subnets":["10.128.0.0/23"]},"file":"/etc/cni/net.d/00-sluice.conflist",` +
 		`"since":"1970-01-01T00:00:01.000000002Z","nodeAddress":"192.0.2.1","tunnelSources":["2001:db8::1"]}`
+	if got, ok := DecodeConfig(want); !ok || !cmp.Equal(got, c, addresses) {
+		t.Errorf("the config reads as %+v", got)
+	}
+
+	c.Number, c.Since = 2, 3
+	want = strings.NewReplacer(`1,"sum":"f6f3ad485a0a7df3"`, `2,"sum":"84d22f5278f3bd5"`, `"since":"1970-01-01T00:00:01.000000002Z"`, `"number":2,"uptime":3`).Replace(want)
 	if got, ok := DecodeConfig(want); !ok || !cmp.Equal(got, c, addresses) || c.Encode() != want {
-		t.Errorf("the config reads as %+v, and is now written\n%s", got, c.Encode())
+		t.Errorf("version 2 of the config reads as %+v, and is now written\n%s", got, c.Encode())
 	}
 }

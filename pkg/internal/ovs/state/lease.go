@@ -92,12 +92,12 @@ func (t *Table) Oldest(n int, allowed func(slot int) bool) (int, bool) {
 }
 
 // Take gives a slot to a pod.
-func (t *Table) Take(slot int, id model.ID) error { return t.write(slot+1, uint64(id), 0) }
+func (t *Table) Take(slot int, id model.ID) error { return t.writeSlot(slot, uint64(id), 0) }
 
 // Free frees a slot.
 func (t *Table) Free(slot int) error {
 	owner, _ := t.cell(slot + 1)
-	return t.write(slot+1, owner, now())
+	return t.writeSlot(slot, owner, now())
 }
 
 // Release frees a pod's slots, if it has any.
@@ -136,15 +136,24 @@ func (t *Table) Rebuild(n int, leases map[int]model.ID, allUsed bool) error {
 		}
 		next.set(slot+1, owner, freed)
 	}
+	number := max(t.changes(), t.store.changes()) + 1
+	if n > 0 {
+		order.PutUint64(next.fourthWord(1), number)
+	}
 	if err := t.store.replace(tableFile, next.cells); err != nil {
 		return err
 	}
+	t.store.noteChange(next.changes())
 	t.cells = next.cells
 	return nil
 }
 
+// now is the time since the node started, which no setting of the clock changes.
 func now() uint64 {
 	var t unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &t)
 	return uint64(t.Nano())
 }
+
+// UptimeAt returns how long the node had been up at a recent time.
+func UptimeAt(t time.Time) time.Duration { return time.Duration(now()) - time.Since(t) }

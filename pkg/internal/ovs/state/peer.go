@@ -1,15 +1,21 @@
 package state
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
 )
+
+// cacheVersion is the format of the stored peers and policies.
+const cacheVersion = 1
 
 // Each peer has a file of its own, so that a new node costs the same however
 // many there are.
@@ -26,57 +32,70 @@ func peerFile(name string) string {
 // readPeer returns the zero record for a damaged one.
 func (s *Store) readPeer(file string) (r peerRecord, err error) {
 	data, err := s.read(file)
-	if json.Unmarshal(data, &r) != nil || r.V != recordVersion || file != peerFile(r.Name) || new(ovsconfig.Addressing).CheckPeer(r.Peer) != nil {
+	if json.Unmarshal(data, &r) != nil || r.V != cacheVersion || file != peerFile(r.Name) || new(ovsconfig.Addressing).CheckPeer(r.Peer) != nil {
 		return peerRecord{}, err
 	}
 	return r, nil
 }
 
-// Peer returns one stored peer. Its address is invalid if there is none.
-func (s *Store) Peer(name string) (model.Peer, error) {
-	r, err := s.readPeer(peerFile(name))
-	return r.Peer, err
-}
-
-// Peers returns the stored peers by name, but for damaged ones.
-func (s *Store) Peers() (map[string]model.Peer, error) {
-	entries, err := s.list(peersDir)
-	if err != nil {
-		return nil, err
+// Peers returns the stored peers by name. They are not whole if none was ever stored, or one is damaged.
+func (s *Store) Peers() (peers map[string]model.Peer, whole bool, err error) {
+	entries, err := os.ReadDir(filepath.Join(s.dir, peersDir))
+	if err != nil && !isAbsent(err) {
+		return nil, false, err
 	}
-	peers := make(map[string]model.Peer, len(entries))
+	peers, whole = make(map[string]model.Peer, len(entries)), err == nil
 	for _, entry := range entries {
 		r, err := s.readPeer(filepath.Join(peersDir, entry.Name()))
 		if err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		if r.Address.IsValid() {
 			peers[r.Name] = r.Peer
+		} else if !strings.HasSuffix(entry.Name(), partSuffix) {
+			whole = false
 		}
 	}
-	return peers, nil
+	return peers, whole, nil
 }
 
-// HasPeerList reports whether any peer has been stored since the state folder was made.
-func (s *Store) HasPeerList() bool {
-	_, err := os.Lstat(filepath.Join(s.dir, peersDir))
-	return !isAbsent(err)
+// HasPeers reports whether just these are stored.
+func (s *Store) HasPeers(peers map[string]model.Peer) bool {
+	stored, whole, _ := s.Peers() // writing them says what is wrong
+	return whole && maps.EqualFunc(stored, peers, model.Peer.Equal)
 }
 
-// CountPeers returns about how many peers are stored, without reading them.
-func (s *Store) CountPeers() int {
-	entries, _ := s.list(peersDir)
-	return len(entries)
-}
-
-// WritePeer stores a peer. The table lock must be held.
-func (s *Store) WritePeer(name string, p model.Peer) error {
-	data, err := json.Marshal(peerRecord{recordVersion, name, p})
-	if err != nil {
+// ReplacePeers stores these and no others. It writes only those that differ.
+func (s *Store) ReplacePeers(peers map[string]model.Peer) error {
+	if err := s.open(); err != nil {
 		return err
 	}
-	return s.replace(peerFile(name), data)
+	s.makeDir(peersDir)
+	entries, err := s.list(peersDir)
+	wanted := map[string]bool{}
+	for name, p := range peers {
+		wanted[peerFile(name)] = true
+		if r, _ := s.readPeer(peerFile(name)); !r.Equal(p) {
+			err = cmp.Or(err, s.WritePeer(name, p))
+		}
+	}
+	for _, entry := range entries {
+		if file := filepath.Join(peersDir, entry.Name()); !wanted[file] {
+			err = cmp.Or(err, s.remove(file))
+		}
+	}
+	return err
 }
 
-// RemovePeer forgets a peer. The table lock must be held.
+// WritePeer stores a peer. If it cannot, it leaves an empty file, which needs no space, so that the peers are not taken to be whole.
+func (s *Store) WritePeer(name string, p model.Peer) error {
+	data, _ := json.Marshal(peerRecord{cacheVersion, name, p}) // nothing in it can fail
+	err := s.replace(peerFile(name), data)
+	if err != nil {
+		_ = s.write(peerFile(name), nil)
+	}
+	return err
+}
+
+// RemovePeer forgets a peer.
 func (s *Store) RemovePeer(name string) error { return s.remove(peerFile(name)) }

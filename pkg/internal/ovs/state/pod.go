@@ -3,59 +3,40 @@ package state
 import (
 	"encoding/json"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
 )
 
-// recordVersion is the format of a stored Pod.
-const recordVersion = 1
-
-// The sums find damage that leaves the JSON well-formed. The link has one of its
-// own, because the first release must still accept the record.
-type record struct {
-	V   int    `json:"v"`
-	Sum string `json:"sum"`
-	model.Pod
-	LinkSum string `json:"linkSum,omitempty"`
-}
-
-func linkSum(id model.ID, l model.Link) string {
-	if l == (model.Link{}) {
-		return ""
-	}
-	data, _ := json.Marshal(l) // nothing in it can fail
-	return strconv.FormatUint(digest.Of(id.Name(), string(data)), 16)
-}
-
-func sum(id model.ID, p model.Pod) string {
-	parts := []string{id.Name(), p.ContainerID, p.IfName, p.Namespace, strconv.Itoa(p.Slot)}
-	for _, a := range p.Addresses {
-		parts = append(parts, a.Prefix.String(), a.Gateway.String())
-	}
-	return strconv.FormatUint(digest.Of(parts...), 16)
-}
-
 // Encode returns the stored form of the pod with that ID.
 func Encode(id model.ID, p model.Pod) string {
 	for _, text := range []*string{&p.ContainerID, &p.IfName, &p.Namespace} {
-		*text = strings.ToValidUTF8(*text, "?") // JSON would change it, and so the sum
+		*text = strings.ToValidUTF8(*text, "?") // as it will read back
 	}
-	data, _ := json.Marshal(record{recordVersion, sum(id, p), p, linkSum(id, p.Link)}) // nothing in it can fail
-	return string(data)
+	data, _ := json.Marshal(p) // nothing in it can fail
+	return seal(id.Name(), data)
 }
 
 // Decode is the inverse of [Encode]. It reports false for a record that is
 // damaged, or of an unknown version.
-func Decode(id model.ID, text string) (model.Pod, bool) {
-	var r record
-	if json.Unmarshal([]byte(text), &r) != nil || r.V != recordVersion || r.Sum != sum(id, r.Pod) || r.LinkSum != linkSum(id, r.Link) ||
-		len(r.Addresses) == 0 || r.Slot < 0 || r.Slot >= model.MaxSlots {
+func Decode(id model.ID, text string) (p model.Pod, sound bool) {
+	version, sum, object := unseal(text)
+	if json.Unmarshal([]byte(object), &p) != nil || len(p.Addresses) == 0 || p.Slot < 0 || p.Slot >= model.MaxSlots {
 		return model.Pod{}, false
 	}
-	return r.Pod, true
+	if version == recordVersion && sum == digest.Of(id.Name(), object) || version == 1 && sum == podSum1(id, p) {
+		return p, true
+	}
+	return model.Pod{}, false
+}
+
+// DecodeEither returns whichever copy of a pod's record is sound. The one on its port comes first, since the folder's may be from a backup.
+func DecodeEither(id model.ID, inFolder, inOVSDB string) (model.Pod, bool) {
+	if pod, ok := Decode(id, inOVSDB); ok {
+		return pod, true
+	}
+	return Decode(id, inFolder)
 }
 
 func podFile(id model.ID) string { return filepath.Join(podsDir, id.Name()) }

@@ -23,16 +23,16 @@ func TestPoliciesOfVersion1(t *testing.T) {
 			{ID: 6, Direction: model.Egress, Subjects: []uint32{3}, Blocks: []netip.Prefix{netip.MustParsePrefix("fd00::/8")}, Ports: []model.Ports{{Protocol: 6, First: 7, Last: 8, Identity: 5}}},
 		},
 	}
-	data, version := EncodePolicies(want)
-	if want.Version = version; string(data) != policiesVersion1 {
-		t.Errorf("they are stored as %s", data)
+	encoded, unknown := EncodePolicies(want), model.Policies{Unknown: true}
+	if want.Version = encoded.Version; string(encoded.data) != policiesVersion1 {
+		t.Errorf("they are stored as %s", encoded.data)
 	}
-	s := Open(t.TempDir(), "br0")
+	s := Open(t.TempDir(), t.TempDir(), "br0")
 	defer s.Close()
 	for text, want := range map[string]model.Policies{
-		policiesVersion1: want, strings.Replace(policiesVersion1, `"last":8`, `"last":9`, 1): {}, policiesVersion1[:100]: {}, "": {},
+		policiesVersion1: want, strings.Replace(policiesVersion1, `"last":8`, `"last":9`, 1): unknown, policiesVersion1[:100]: unknown, "": unknown,
 	} {
-		if err := s.WritePolicies([]byte(text)); err != nil {
+		if err := s.WritePolicies(EncodedPolicies{data: []byte(text)}); err != nil {
 			t.Fatal(err)
 		}
 		got, err := s.Policies()
@@ -40,7 +40,10 @@ func TestPoliciesOfVersion1(t *testing.T) {
 			t.Errorf("%s: %v (-want +got):\n%s", text, err, diff)
 		}
 	}
-	if err := s.WritePolicies(make([]byte, maxFile+1)); err == nil || s.PoliciesStamp() != "" {
-		t.Errorf("policies beyond the limit gave %v, and must take the old ones along", err)
+	for _, tooMany := range []model.Policies{want, {}} {
+		err := s.WritePolicies(EncodedPolicies{tooMany, make([]byte, maxFile+1)})
+		if left, _ := s.Policies(); err == nil || left.Version != 0 || left.Unknown != tooMany.Isolate() {
+			t.Errorf("policies beyond the limit gave %v, and left %+v", err, left)
+		}
 	}
 }

@@ -19,15 +19,19 @@ type Reservations struct {
 
 const (
 	repairLock    = lockfile.Key(0)
-	agentLock     = lockfile.Key(1)
 	batchLock     = lockfile.Key(2)
+	agentLock     = lockfile.Key(3) // an agent that holds 1 is of revision 2, and repairs nothing
 	firstSlotLock = lockfile.Key(1 << 16)
 	lastSlotLock  = 2*firstSlotLock - 1
 )
 
 // OpenReservations returns a handle. It makes nothing until a lock is taken.
 func OpenReservations(ovsRunDir, bridge string) *Reservations {
-	return &Reservations{path: filepath.Join(ovsRunDir, bridge+".sluice-locks.v1")}
+	return &Reservations{path: reservationsPath(ovsRunDir, bridge)}
+}
+
+func reservationsPath(ovsRunDir, bridge string) string {
+	return filepath.Join(ovsRunDir, bridge+".sluice-locks.v1")
 }
 
 // Close lets go of every lock.
@@ -57,7 +61,7 @@ func (r *Reservations) TrySlot(slot int) (bool, error) {
 	return r.file.TryLock(firstSlotLock + lockfile.Key(slot))
 }
 
-// LockRepair waits for a change of policies, and for a repair that holds the table lock of a lost state folder.
+// LockRepair waits for a change of peers or policies, and for a repair that holds the table lock of a lost state folder.
 func (r *Reservations) LockRepair(ctx context.Context) error {
 	if err := r.open(); err != nil {
 		return err

@@ -28,14 +28,15 @@ const (
 	podsDir      = "pods.v1"
 	peersDir     = "peers.v1"
 	configFile   = "config.v1"
-	lastADDFile  = "last-add.v1"
+	lastADDFile  = "last-add.v2"
 	policiesFile = "policies.v1"
 )
 
 // A Store is one user's handle on a bridge's state. It is not safe for
 // concurrent use. Closing it lets go of its locks.
 type Store struct {
-	dir string
+	dir          string
+	reservations string // the path of that file, which counts the changes to the table
 
 	locks lockfile.File
 	// folder is the one in which locks was opened. All writes go through it, so that
@@ -48,7 +49,9 @@ type Store struct {
 }
 
 // Open returns a handle. It makes nothing until a lock is taken.
-func Open(stateDir, bridge string) *Store { return &Store{dir: filepath.Join(stateDir, bridge)} }
+func Open(stateDir, ovsRunDir, bridge string) *Store {
+	return &Store{dir: filepath.Join(stateDir, bridge), reservations: reservationsPath(ovsRunDir, bridge)}
+}
 
 // Exists reports whether the folder may be there.
 func (s *Store) Exists() bool {
@@ -89,6 +92,7 @@ func (s *Store) open() (err error) {
 		return nil
 	}
 	if s.locks, err = lockfile.Open(filepath.Join(s.dir, locksFile)); err == nil {
+		_ = unix.Fallocate(int(s.locks.Fd()), 0, 0, departuresSize) // on a full disk the departures are unknown
 		s.folder, err = os.OpenRoot(s.dir)
 	}
 	if err != nil {
@@ -101,8 +105,10 @@ func (s *Store) open() (err error) {
 // maxFile is more than the largest config, and the limit for policies.
 const maxFile = 64 << 20
 
-// read returns a file's contents, or nothing if a plain file is not there.
-func (s *Store) read(name string) ([]byte, error) {
+// read returns a file's contents, or nil if a plain file is not there.
+func (s *Store) read(name string) ([]byte, error) { return s.readUpTo(name, maxFile) }
+
+func (s *Store) readUpTo(name string, limit int64) ([]byte, error) {
 	path := filepath.Join(s.dir, name)
 	f, err := lockfile.OpenToRead(path)
 	if err != nil {
@@ -116,7 +122,7 @@ func (s *Store) read(name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	data := make([]byte, min(info.Size(), maxFile))
+	data := make([]byte, min(info.Size(), limit))
 	n, err := io.ReadFull(f, data)
 	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
 		err = nil // it has just been cut short, which its checksum will show
@@ -143,10 +149,7 @@ func (s *Store) write(name string, data []byte) error {
 	const flags = os.O_WRONLY | os.O_CREATE | os.O_EXCL
 	f, err := s.folder.OpenFile(name, flags, 0o600)
 	if err != nil {
-		if info, err := s.folder.Lstat(filepath.Dir(name)); err == nil && !info.IsDir() {
-			_ = s.folder.Remove(filepath.Dir(name))
-		}
-		_ = s.folder.Mkdir(filepath.Dir(name), 0o700)
+		s.makeDir(filepath.Dir(name))
 		_ = s.folder.RemoveAll(name)
 		f, err = s.folder.OpenFile(name, flags, 0o600)
 	}
@@ -158,6 +161,14 @@ func (s *Store) write(name string, data []byte) error {
 		return fmt.Errorf("writing in %s: %w; free some space there, or set stateDir", s.dir, err)
 	}
 	return nil
+}
+
+// makeDir makes a folder, in place of any junk at its path. A write in it reports a failure.
+func (s *Store) makeDir(name string) {
+	if info, err := s.folder.Lstat(name); err == nil && !info.IsDir() {
+		_ = s.folder.Remove(name)
+	}
+	_ = s.folder.Mkdir(name, 0o700)
 }
 
 // writeAt changes part of a file. That needs no free space, and a kill cannot leave it half done.
@@ -176,15 +187,18 @@ func (s *Store) writeAt(name string, data []byte, offset int) error {
 	return nil
 }
 
+// partSuffix ends the name of a file that is still being written.
+const partSuffix = ".new"
+
 // replace is write for a file that may be read meanwhile, or must outlive a kill.
 func (s *Store) replace(name string, data []byte) error {
-	if err := s.write(name+".new", data); err != nil {
+	if err := s.write(name+partSuffix, data); err != nil {
 		return err
 	}
 	if info, err := s.folder.Lstat(name); err == nil && info.IsDir() {
 		_ = s.folder.RemoveAll(name)
 	}
-	return s.folder.Rename(name+".new", name)
+	return s.folder.Rename(name+partSuffix, name)
 }
 
 // remove removes a file, or whatever is in its place.

@@ -42,10 +42,11 @@ func TestPodLockExcludesOnlyThatPod(t *testing.T) {
 
 func TestDeparturesAreSeenByOthers(t *testing.T) {
 	watcher := newStore(t, 1)
-	check := func(when string, leaving, lately bool) {
+	const lately = 10 * time.Second
+	check := func(when string, leaving, anyLately bool) {
 		t.Helper()
-		got := []bool{watcher.IsLeaving(idOf(0)), watcher.IsLeaving(idOf(1)), time.Since(watcher.Departures().Last) < time.Hour}
-		if diff := cmp.Diff([]bool{leaving, false, lately}, got); diff != "" {
+		got := []bool{watcher.IsLeaving(idOf(0)), watcher.IsLeaving(idOf(1)), time.Since(watcher.Departures().Last) < lately}
+		if diff := cmp.Diff([]bool{leaving, false, anyLately}, got); diff != "" {
 			t.Errorf("%s: this pod, another, any lately (-want +got):\n%s", when, diff)
 		}
 	}
@@ -63,8 +64,7 @@ func TestDeparturesAreSeenByOthers(t *testing.T) {
 		s.Close()
 		check("after its process ended", false, true)
 
-		past := time.Now().Add(-2 * time.Hour)
-		must(t, os.Chtimes(filepath.Join(s.dir, locksFile), past, past))
+		watcher.note(lastAt, now()-uint64(2*lately))
 		check("long after", false, false)
 	}
 }
@@ -81,7 +81,7 @@ func TestJunkInPlaceOfStateIsReplaced(t *testing.T) {
 	for _, place := range []string{locksFile, tableFile, tableFile + ".new", podsDir, peersDir, podsDir + "/" + podName, peersDir + "/" + peerDigest, configFile, lastADDFile} {
 		for kind, put := range junk {
 			t.Run(kind+" at "+place, func(t *testing.T) {
-				s := Open(t.TempDir(), "br0")
+				s := Open(t.TempDir(), t.TempDir(), "br0")
 				defer s.Close()
 				path := filepath.Join(s.dir, place)
 				must(t, os.MkdirAll(filepath.Dir(path), 0o700))
@@ -89,16 +89,17 @@ func TestJunkInPlaceOfStateIsReplaced(t *testing.T) {
 
 				table, _, err := s.LockTable(t.Context())
 				must(t, err)
-				peers, err := s.Peers()
+				peers, _, err := s.Peers()
 				text, podErr := s.PodText(podID)
 				if _, read := Decode(podID, text); errors.Join(err, podErr) != nil || len(peers) > 0 || read || table.Sound() {
 					t.Errorf("junk was read as state: peers %v, %v; pod %q, %v; table %v", peers, err, text, podErr, table.Sound())
 				}
 				must(t, errors.Join(table.Rebuild(1, nil, false), s.WritePod(podID, podRecord), s.WritePeer(peerName, peer), s.WriteConfig("config")))
-				s.NoteADD(time.Unix(7, 0))
-				stored, _ := s.Peer(peerName)
+				s.NoteADD(7)
+				peers, _, _ = s.Peers()
+				stored := peers[peerName]
 				text, _ = s.PodText(podID)
-				if config, _ := s.ConfigText(); text != podRecord || stored.Address != peer.Address || !s.peek(t).Sound() || config != "config" || s.LastADD().Unix() != 7 {
+				if config, _ := s.ConfigText(); text != podRecord || stored.Address != peer.Address || !s.peek(t).Sound() || config != "config" || s.LastADD() != 7 {
 					t.Errorf("afterwards: pod %q; peer %v; table %v; config %q; last ADD %v", text, stored, s.peek(t).Sound(), config, s.LastADD())
 				}
 				if data, err := os.ReadFile(bystander); string(data) != "untouched" {
@@ -115,7 +116,7 @@ func TestRemovingTwiceIsNoError(t *testing.T) {
 	for range 2 {
 		must(t, errors.Join(s.RemovePod(podID), s.RemovePeer(peerName)))
 		pods, podErr := s.PodTexts()
-		if peers, err := s.Peers(); errors.Join(err, podErr) != nil || len(peers)+len(pods) > 0 {
+		if peers, _, err := s.Peers(); errors.Join(err, podErr) != nil || len(peers)+len(pods) > 0 {
 			t.Errorf("left: peers %v, %v; pods %v", peers, err, pods)
 		}
 	}

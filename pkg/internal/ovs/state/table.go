@@ -11,6 +11,7 @@ import (
 //	slot:   last owner's ID, 0 while held or else when it was freed, counted from boot
 //
 // Each has those two words and a check word. The header's fourth is the config's fingerprint.
+// A slot's is the number of its last change: see changes.go.
 const cellSize = 32
 
 var order = binary.LittleEndian
@@ -18,11 +19,12 @@ var order = binary.LittleEndian
 // A Table is the slots as they were read.
 type Table struct {
 	store *Store
-	cells []byte // nil if the file is missing or damaged
+	cells []byte // nil if the file is missing, damaged or out of date
 }
 
 // PeekTable reads the table without its lock, only to be looked at.
 func (s *Store) PeekTable() (*Table, error) {
+	changes := s.changes()
 	data, err := s.read(tableFile)
 	t := &Table{store: s, cells: data}
 	if len(data) < cellSize || len(data)%cellSize != 0 || order.Uint64(data) != uint64(t.Size()) {
@@ -32,6 +34,9 @@ func (s *Store) PeekTable() (*Table, error) {
 		if a, b := t.cell(i); order.Uint64(data[i*cellSize+16:]) != check(i, a, b) {
 			return &Table{store: s}, err
 		}
+	}
+	if t.changes() < changes {
+		return &Table{store: s}, err
 	}
 	return t, err
 }
@@ -54,7 +59,7 @@ func (t *Table) write(i int, a, b uint64) error {
 	return t.store.writeAt(tableFile, t.set(i, a, b), i*cellSize)
 }
 
-// Sound reports whether the file was there and undamaged. If not, the table is
+// Sound reports whether the file was there, undamaged and up to date. If not, the table is
 // empty, and only Rebuild changes it.
 func (t *Table) Sound() bool { return t.cells != nil }
 

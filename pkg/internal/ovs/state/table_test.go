@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -25,7 +26,7 @@ func must(t testing.TB, err error) {
 // newStore returns a store with a repaired table of that many free slots.
 func newStore(t testing.TB, slots int) *Store {
 	t.Helper()
-	s := Open(t.TempDir(), "br0")
+	s := Open(t.TempDir(), t.TempDir(), "br0")
 	t.Cleanup(s.Close)
 	table, unlock, err := s.LockTable(t.Context())
 	must(t, err)
@@ -37,7 +38,7 @@ func newStore(t testing.TB, slots int) *Store {
 
 // another returns a second handle on the same state, as another process would have.
 func (s *Store) another(t testing.TB) *Store {
-	other := &Store{dir: s.dir}
+	other := &Store{dir: s.dir, reservations: s.reservations}
 	t.Cleanup(other.Close)
 	return other
 }
@@ -216,7 +217,7 @@ func TestDamagedTableAsksForRepair(t *testing.T) {
 	must(t, s.peek(t).Release(idOf(1)))
 	sound := s.peek(t)
 
-	// A slot's last word is unused, so damage there changes no meaning.
+	// A slot's last word says only how new the table is.
 	meaning := func(data []byte) []byte {
 		data = bytes.Clone(data)
 		for end := 2 * cellSize; end <= len(data); end += cellSize {
@@ -226,7 +227,7 @@ func TestDamagedTableAsksForRepair(t *testing.T) {
 	}
 	check := func(data []byte) {
 		must(t, os.WriteFile(filepath.Join(s.dir, tableFile), data, 0o600))
-		if s.peek(t).RepairedFor(fingerprint) && !bytes.Equal(meaning(data), sound.cells) {
+		if s.peek(t).RepairedFor(fingerprint) && !bytes.Equal(meaning(data), meaning(sound.cells)) {
 			t.Fatalf("this passes for the table:\n%x\nwhich was\n%x", data, sound.cells)
 		}
 	}
@@ -235,4 +236,25 @@ func TestDamagedTableAsksForRepair(t *testing.T) {
 	}
 	c := sound.cells
 	check(slices.Concat(c[:cellSize], c[2*cellSize:3*cellSize], c[cellSize:2*cellSize], c[3*cellSize:]))
+}
+
+func TestTableFromABackupCountsAsLost(t *testing.T) {
+	s := newStore(t, 3)
+	must(t, os.WriteFile(s.reservations, nil, 0o600))
+	path := filepath.Join(s.dir, tableFile)
+	for name, change := range map[string]func(*Table) error{
+		"taken":   func(table *Table) error { return table.Take(1, idOf(1)) },
+		"freed":   func(table *Table) error { return table.Free(0) },
+		"rebuilt": func(table *Table) error { return table.Rebuild(4, nil, false) },
+	} {
+		must(t, s.peek(t).Rebuild(3, map[int]model.ID{0: idOf(0)}, false))
+		backup, err := os.ReadFile(path)
+		must(t, errors.Join(err, change(s.peek(t))))
+		if !s.peek(t).Sound() {
+			t.Errorf("%s: the table itself counts as lost", name)
+		}
+		if must(t, os.WriteFile(path, backup, 0o600)); s.peek(t).Sound() {
+			t.Errorf("%s: the backup passes for the table", name)
+		}
+	}
 }

@@ -49,8 +49,6 @@ type Node struct {
 	Name string `json:"name"`
 	// Error says why it did not answer.
 	Error string `json:"error,omitempty"`
-	// Older is true if its agent is of a release that gives only the slowest ADDs.
-	Older bool `json:"older,omitempty"`
 	// SkewMs is how far its clock is ahead of the API server's, if that is enough to tell.
 	SkewMs float64 `json:"skewMs,omitempty"`
 

@@ -55,7 +55,7 @@ func (r *Report) Notes() []string {
 	if len(skewed) > 0 {
 		notes = append(notes, "Times are corrected for the nodes whose clocks differ from the API server's: "+console.List(skewed, 5)+".")
 	}
-	if slices.ContainsFunc(r.Nodes, func(n Node) bool { return n.Pods > 0 && (n.Older || n.Error != "") }) {
+	if slices.ContainsFunc(r.Nodes, func(n Node) bool { return n.Pods > 0 && n.Error != "" }) {
 		notes = append(notes, "Not every node's clock could be read. If one is off, so are its pods' totals and their kubelet stage.")
 	}
 	return notes

@@ -30,18 +30,8 @@ func niciraAction(subtype uint16, parts ...[]byte) Action {
 // Output sends the packet to a port.
 func Output(port uint32) Action { return block(0, u32(port), u16(0)) }
 
-const setField = 25
-
 // Set writes a field.
-func Set(t Term) Action { return block(setField, t) }
-
-// Sets returns the field that a [Set] writes, or 0 for any other action.
-func (a Action) Sets() Field {
-	if order.Uint16(a) != setField {
-		return 0
-	}
-	return Field(order.Uint32(a[4:]))
-}
+func Set(t Term) Action { return block(25, t) }
 
 // Copy copies one field to another, or as many low bits as the smaller has.
 func Copy(from, to Field) Action { return Move(from, 0, to, 0, 8*min(from.size(), to.size())) }
@@ -105,20 +95,4 @@ func (c Conntrack) Action() Action {
 		nested = append(nested, Set(CTMark.Is(uint64(c.Mark)))...)
 	}
 	return niciraAction(35, u16(flags), u32(0), u16(c.Zone), []byte{cmp.Or(c.Table, noTable), 0, 0, 0}, u16(0), nested)
-}
-
-// A Learn adds a flow that drops: learn() in ovs-actions(7). The flow matches the
-// low bits that a register has now, and goes once no packet has come for a while.
-type Learn struct {
-	Cookie   uint64
-	Table    uint8
-	Seconds  uint16
-	Register Field
-	Bits     uint16
-}
-
-// Action returns the wire form.
-func (l Learn) Action() Action {
-	field := append(u32(uint32(l.Register)), 0, 0)
-	return niciraAction(16, u16(0), u16(l.Seconds), u16(0), u64(l.Cookie), u16(0), []byte{l.Table, 0}, u32(0), u16(l.Bits), field, field)
 }

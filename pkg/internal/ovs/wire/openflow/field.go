@@ -74,7 +74,7 @@ const (
 // nxm holds the older headers of the standard fields. The switch writes a move
 // action back with these, so [Copy] uses them too and the two can be compared.
 var nxm = map[Field]Field{
-	EthDst: 1<<9 | 6, EthSrc: 2<<9 | 6, IPv4Src: 7<<9 | 4, IPv4Dst: 8<<9 | 4, ARPSrcIP: 16<<9 | 4, ARPDstIP: 17<<9 | 4,
+	EthDst: 1<<9 | 6, EthSrc: 2<<9 | 6, EthType: 3<<9 | 2, IPv4Src: 7<<9 | 4, IPv4Dst: 8<<9 | 4, ARPSrcIP: 16<<9 | 4, ARPDstIP: 17<<9 | 4,
 	TCPSrc: 9<<9 | 2, TCPDst: 10<<9 | 2, UDPSrc: 11<<9 | 2, UDPDst: 12<<9 | 2,
 	TunnelID: nicira | 16<<9 | 8, ARPSrcMAC: nicira | 17<<9 | 6, ARPDstMAC: nicira | 18<<9 | 6,
 	IPv6Src: nicira | 19<<9 | 16, IPv6Dst: nicira | 20<<9 | 16,

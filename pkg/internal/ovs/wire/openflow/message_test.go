@@ -84,7 +84,11 @@ func TestActionsAsOfctlReadsThem(t *testing.T) {
 		{of.Copy(of.Reg0, of.TunnelID), "move:NXM_NX_REG0[]->NXM_NX_TUN_ID[0..31]"},
 		{of.Conntrack{Zone: 23552, Table: 60}.Action(), "ct(table=60,zone=23552)"},
 		{of.Conntrack{Zone: 23552, Commit: true, Mark: 1}.Action(), "ct(commit,zone=23552,exec(set_field:0x1->ct_mark))"},
-		{of.Learn{Cookie: 7, Table: 9, Seconds: 30, Register: of.Reg1, Bits: 12}.Action(), "learn(table=9,hard_timeout=30,priority=0,cookie=0x7,NXM_NX_REG1[0..11])"},
+		{of.Learn{Cookie: 7, Table: 9, HardTimeout: 30, Specs: []of.Spec{of.MatchLowBits(of.Reg1, of.Reg1, 12)}}.Action(), "learn(table=9,hard_timeout=30,priority=0,cookie=0x7,NXM_NX_REG1[0..11])"},
+		{
+			of.Learn{Table: 9, IdleTimeout: 5, Limit: 3, Specs: []of.Spec{of.MatchTerm(of.EthType.Is(0x0800)), of.MatchField(of.Reg1, of.Reg2), of.SetBit(of.Reg0, 4)}}.Action(),
+			"learn(table=9,idle_timeout=5,priority=0,limit=3,eth_type=0x800,NXM_NX_REG1[]=NXM_NX_REG2[],load:0x1->NXM_NX_REG0[4])",
+		},
 		{of.Conntrack{Zone: 1, NAT: true}.Action(), "ct(zone=1,nat)"},
 		{of.Conntrack{Zone: 1, Commit: true, SNAT: addr4, Mark: 1}.Action(), "ct(commit,zone=1,nat(src=192.0.2.1),exec(set_field:0x1->ct_mark))"},
 	} {

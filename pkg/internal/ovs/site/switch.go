@@ -1,0 +1,58 @@
+package site
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+)
+
+// PingLimit leaves STATUS the time to give its answer.
+const PingLimit = 3500 * time.Millisecond
+
+// Ping asks both daemons at once.
+func (s *Site) Ping(ctx context.Context) (switchErr, dbErr error) {
+	answer := make(chan error, 1)
+	go func() { answer <- bridge.PingDB(ctx, s.Config.OVSRunDir) }()
+	return bridge.PingSwitch(ctx, s.Config.OVSRunDir), <-answer
+}
+
+// CheckDatapath returns an error unless the switch has the one that the config names.
+func (s *Site) CheckDatapath() error {
+	offered, err := s.OVS.Datapaths()
+	if err == nil && !s.Userspace() && (!links.HasKernelDatapath() || (len(offered) > 0 && !slices.Contains(offered, ovsconfig.Kernel))) {
+		return cni.Errorf(cni.ErrNotAvailable,
+			`Open vSwitch has no kernel datapath here: load it with "modprobe openvswitch" and restart ovs-vswitchd, or set "datapath": "netdev" for the slower userspace one`)
+	}
+	return err
+}
+
+// AwaitLinkChanges is for after ports have been made. Joining the kernel's
+// datapath changes a link, so the switch takes one more pass over its ports. In
+// that pass it removes any ingress qdisc, so the pass must be over before the
+// bandwidth plugin, or repair, adds one.
+func (s *Site) AwaitLinkChanges() error {
+	if s.Userspace() {
+		return nil
+	}
+	return s.OVS.Sync()
+}
+
+// ReadTSO returns the state of segmentation offload, which pods' offloads follow on the userspace datapath.
+func (s *Site) ReadTSO(gateway links.Gateway) (tso description.TSO, err error) {
+	if !s.Userspace() {
+		return tso, nil
+	}
+	if tso.OnGateway, err = gateway.HasTSO(); err == nil {
+		tso.Asked, err = s.OVS.TSOIsAsked()
+	}
+	if err == nil && tso.Asked {
+		tso.AtStart, err = gateway.OpenedForTSO()
+	}
+	return tso, err
+}

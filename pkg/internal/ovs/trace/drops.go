@@ -1,0 +1,28 @@
+package trace
+
+import (
+	"context"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
+)
+
+// Drops returns how many packets the bridge has dropped, by reason. A restart of the switch sets them back.
+func Drops(ctx context.Context, n *site.Network) (map[string]uint64, error) {
+	s := n.Open(ctx)
+	defer s.Close()
+	flows, err := s.OVS.Flows(pipeline.DropCookies()...)
+	if err != nil {
+		return nil, err
+	}
+	drops := map[string]uint64{}
+	for _, d := range pipeline.Drops {
+		drops[d.String()] = 0
+	}
+	for _, f := range flows {
+		drops[pipeline.DropOf(f.Cookie).String()] += f.Packets
+	}
+	drops[pipeline.DropEgress.String()] += firewall.CountDenied(s.Config.Bridge)
+	return drops, nil
+}

@@ -1,0 +1,198 @@
+package verbs
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/types"
+
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
+)
+
+// cutOffAfter is how long a DEL waits for a repair before it deletes the veth regardless.
+const cutOffAfter = time.Second
+
+// A reach is how far a pod may have got.
+type reach bool
+
+const (
+	beforeSwitch reach = false // the switch has been sent nothing, and so is not needed to remove it
+	onSwitch     reach = true
+)
+
+// del needs neither the pod's namespace nor any state. It succeeds only if the pod's veth is surely gone.
+func (c call) del() error {
+	c.OVS.GiveUpIfHung(c.Ctx)
+	if err := deleteVethOfResult(c.req, c.id); err != nil {
+		return err
+	}
+	if !c.Store.Exists() && links.IsGone(c.id.Name()) { // there is nothing to lock, and no reason to make a folder
+		return c.cutOff(nil)
+	}
+	if err := c.Store.LockPod(c.Ctx, c.id); err != nil && c.Ctx.Err() != nil {
+		return err
+	} else if err != nil {
+		return c.cutOff(err)
+	}
+	return c.removeOwn(onSwitch)
+}
+
+// cutOff is a DEL with no usable state folder. It is all there is to do, unless the pod has a lease.
+func (c call) cutOff(lockErr error) error {
+	if _, err := c.detach(c.id, false); err != nil {
+		return err
+	}
+	if table, err := c.Store.PeekTable(); err != nil || table.Holds(c.id) {
+		return cni.Errorf(types.ErrTryAgainLater, "the pod is cut off, but another DEL must free its address: %w", cmp.Or(lockErr, err, errors.New("it has a lease")))
+	}
+	return c.Caller.Plugin.Call(c.Ctx, cni.Del)
+}
+
+// deleteVethOfResult cuts off a pod that was added while the config named another bridge, and so has another ID.
+func deleteVethOfResult(req *cni.Request, id model.ID) error {
+	if bytes.Contains(req.Config["prevResult"], []byte(id.Name())) {
+		return nil // as nearly always, which saves parsing it
+	}
+	prev, err := prevResult(req)
+	if err != nil {
+		return nil // DEL must work without one
+	}
+	for i := 1; i < len(prev.Interfaces); i++ {
+		host, pod := prev.Interfaces[i-1], prev.Interfaces[i]
+		if other, ok := model.ParseName(host.Name); ok && other != id && pod.Name == req.IfName {
+			return links.Delete(host.Name)
+		}
+	}
+	return nil
+}
+
+// removeOwn removes the pod that a call is for.
+func (c call) removeOwn(got reach) error {
+	return c.remove(c.id, got, func(pod model.Pod) error {
+		if pod.Link.InSandbox {
+			if sandbox, err := links.OpenSandbox(c.req.NetNS); err == nil { // or it is gone, with all that was in it
+				defer sandbox.Close()
+				if err := sandbox.Tidy(c.req.IfName, pod.Addrs()); err != nil {
+					return err
+				}
+			}
+		}
+		return c.Caller.Plugin.Call(c.Ctx, cni.Del)
+	})
+}
+
+// remove takes away a pod whose lock is held. finish is given the pod's record,
+// or the zero Pod, once it is off the bridge. The lease goes last, so that nobody
+// gets the address or port number while anything of this pod remains.
+func (c call) remove(id model.ID, got reach, finish func(model.Pod) error) error {
+	d, err := c.markLeaving(id)
+	if err != nil {
+		return cmp.Or(links.Delete(id.Name()), err)
+	}
+	defer d.unmark()
+	if d.flushes {
+		c.flush(id)
+	}
+	pod, err := c.detach(id, d.leased && got == onSwitch)
+	c.stopwatch.begin(stepAddress)
+	if err == nil {
+		err = finish(pod)
+	}
+	if err = c.release(d, pod, err); errors.Is(err, errStateLost) {
+		return c.remove(id, got, finish) // a repair in the new state folder may have put the pod back
+	}
+	return err
+}
+
+// A departure is a pod that repair will not put back.
+type departure struct {
+	id      model.ID
+	leased  bool
+	flushes bool // this call is to flush the datapath's cache
+	folder  int  // see state.Store.Reopened
+	unmark  func()
+}
+
+func (c call) markLeaving(id model.ID) (departure, error) {
+	c.stopwatch.begin(stepAddress)
+	cutOff := time.AfterFunc(cutOffAfter, func() { _ = links.Delete(id.Name()) }) // detach reports a failure
+	table, unlock, err := c.Store.LockTable(c.Ctx)
+	if cutOff.Stop(); err != nil {
+		return departure{}, err
+	}
+	defer unlock()
+	d := departure{id: id, leased: table.Holds(id), folder: c.Store.Reopened(), unmark: func() {}}
+	if d.leased || !table.Sound() || !links.IsGone(id.Name()) {
+		d.flushes, d.unmark = c.Store.MarkLeaving(id, d.leased)
+	}
+	return d, nil
+}
+
+var errStateLost = errors.New("the state folder was lost during a DEL")
+
+// release frees the pod's slot and removes its record, unless an earlier step has failed.
+func (c call) release(d departure, pod model.Pod, failure error) error {
+	table, unlock, err := c.Store.LockTable(c.Ctx)
+	if err != nil {
+		return cmp.Or(failure, err)
+	}
+	defer unlock()
+	switch {
+	case failure != nil:
+		_ = table.AskForRepair() // some runtimes never retry a DEL
+		return failure
+	case c.Store.Reopened() != d.folder:
+		return errStateLost
+	case d.leased && (pod.Link.Requested || pod.Addresses == nil):
+		// Another pod may have asked for the same slot's address in the other family. Repair hands it the lease.
+		if err := table.AskForRepair(); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(c.Store.RemovePod(d.id), table.Release(d.id))
+}
+
+// detach removes the veth, port and flows side by side, and as many as it can. It returns the pod's record.
+func (c call) detach(id model.ID, leased bool) (model.Pod, error) {
+	c.stopwatch.begin(stepSwitch)
+	await := c.OVS.SendRemoval(id.Name(), pipeline.PodCookie(id))
+	c.stopwatch.begin(stepVeth)
+	vethErr := links.Delete(id.Name())
+	c.stopwatch.begin(stepSwitch)
+	inFolder, readErr := c.Store.PodText(id)
+	inOVSDB, err := await()
+	if vethErr != nil {
+		return model.Pod{}, cni.Errorf(types.ErrTryAgainLater, "the pod may still have its network: %w", vethErr)
+	}
+	// Without a lease the switch has nothing of the pod, or else the table is
+	// unsound and a repair is due, which will remove it.
+	if err = c.OVS.Explain(err); !leased && (errors.Is(err, bridge.ErrDown) || errors.Is(err, bridge.ErrHung)) {
+		err = nil
+	}
+	pod, _ := state.DecodeEither(id, inFolder, inOVSDB)
+	if err = cmp.Or(err, readErr, c.deleteProxies(id, pod)); err != nil {
+		return pod, cni.Errorf(types.ErrTryAgainLater, "the pod is cut off, but another DEL or the next ADD must clear its port and flows: %w", err)
+	}
+	return pod, nil
+}
+
+func (c call) deleteProxies(id model.ID, pod model.Pod) error {
+	for _, proxy := range description.ProxiesOf(id, pod) {
+		gateway, err := links.FindGateway(c.Config.Bridge)
+		if err == nil {
+			err = gateway.DeleteNeighbour(proxy)
+		}
+		if err != nil && !links.IsGone(c.Config.Bridge) {
+			return err
+		}
+	}
+	return nil
+}
