@@ -4,7 +4,11 @@
 // Inspection is the difference between that and what is there, and repair
 // applies the difference. An ADD applies its own pod's part.
 //
-//	network      the verbs, inspection and repair: the only package that uses all the rest
+//	verbs        ADD, DEL, CHECK, GC and STATUS, each a list of steps
+//	trace        what the switch does with a packet
+//	reconcile    read the node, compare, apply the difference; the agent's loop
+//	cluster      what comes from Kubernetes: the other nodes, and the policies
+//	site         one bridge on one node: its config in force, stores, locks and connections
 //	description  what a node should have, and how it differs
 //	pipeline     flows                         ┐
 //	firewall     the nftables tables           │ plain data in; they know
@@ -18,6 +22,8 @@
 //	model        plain data
 //	wire/        clients for OVSDB and OpenFlow
 //
+// Each package imports only those below it, but for policy, which none of them does.
+//
 // # Lock order
 //
 // A pod's lock, then the table lock, then the repair lock. Whoever holds the
@@ -25,7 +31,7 @@
 // lock is only ever tried, and an ADD waits for its batch without the table lock.
 //
 // ADD and DEL hold the table lock only while they read and write the state folder.
-// Repair and a change of peers hold it while they wait for the switch, and repair
-// for an IPAM plugin too. They do so under a deadline, and give up once the switch
-// hangs. A change of policies holds only the repair lock. Inspection takes no lock.
+// Repair holds it while it waits for the switch, and for an IPAM plugin. It does so
+// under a deadline, and gives up once the switch hangs. A change of peers or
+// policies holds only the repair lock. Inspection takes no lock.
 package ovs

@@ -1,5 +1,5 @@
 // Package pipeline says which flows a bridge has. This file and conntrack.go are
-// the table in docs/ovs.md, stage by stage, and policy.go is the one in docs/policy.md.
+// the first table in docs/flows.md, stage by stage, and policy.go is the second.
 //
 // The bridge routes by IP address and never floods. Pods and the node each see
 // a single neighbour, so no pod's ARP or neighbour discovery reaches another.
