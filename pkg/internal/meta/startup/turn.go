@@ -21,6 +21,8 @@ const (
 	quietWindow = 250 * time.Millisecond
 	// longestWindow is the longest that still tells when a pod calmed down.
 	longestWindow = 2 * time.Second
+	// longestPause is how long a pod that is at risk may be quiet, and keep its place.
+	longestPause = 500 * time.Millisecond
 )
 
 // A turn is one pod's start-up, from when it was let in.
@@ -47,6 +49,9 @@ type turn struct {
 	Unwatched bool `json:",omitzero"` // nobody looked for a while, so Used may be more than its start-up
 	Endless   bool `json:",omitzero"` // these two are as in its workload's history
 	Failing   bool `json:",omitzero"`
+	// AtRisk is true if a probe may kill it, and much of its start is yet to come. A pod
+	// that got in during a stall of the node would then slow it for all that time.
+	AtRisk bool `json:",omitzero"`
 }
 
 func since(then, now pace.Instant) time.Duration { return time.Duration(now - then) }
@@ -90,6 +95,7 @@ func (t *turn) measure(r reading, h history) {
 	if t.Seen, t.Used = r.now, used; t.Busy {
 		t.LastBusy = r.now
 	}
+	t.Busy = t.Busy || t.AtRisk && since(max(t.LastBusy, t.LaunchEnd), r.now) < longestPause
 	if t.starting(r.now) {
 		t.Took += time.Duration(r.place * float64(elapsed))
 	}
@@ -133,5 +139,6 @@ func (t *turn) observe(r reading, h *history, timeout time.Duration) (over bool)
 		h.known = true // as light, until one of its pods shows otherwise
 	}
 	t.Endless, t.Failing = h.endless, h.wasted >= timeout
+	t.AtRisk = awaited && r.facts.KillAfter > 0 && h.heavy() && (h.took == 0 || t.Used < h.cpu*4/5)
 	return false
 }

@@ -114,3 +114,29 @@ func TestTheLineFitsTheLongestHold(t *testing.T) {
 		}
 	}
 }
+
+// A stall of the node, such as one of its disk, lets no more pods in beside those that a probe may kill.
+func TestAPodAtRiskKeepsItsPlaceThroughAPause(t *testing.T) {
+	const step, needs = 50 * time.Millisecond, 10 * time.Second
+	killable := podfacts.Facts{Known: true, Probed: true, SaysReady: true, KillAfter: 30 * time.Second}
+	for name, tc := range map[string]struct {
+		facts       podfacts.Facts
+		used, keeps time.Duration
+	}{
+		"early in its start":     {killable, needs / 4, longestPause - step},
+		"near its end":           {killable, needs, 0},
+		"with no liveness probe": {podfacts.Facts{Known: true, Probed: true, SaysReady: true}, needs / 4, 0},
+	} {
+		h, pod, kept := history{known: true, cpu: needs, took: needs}, turn{Container: "main", BeganUnix: 1}, time.Duration(0)
+		for age := step; age < tc.used+needs; age += step {
+			now := pace.Instant(age)
+			pod.observe(reading{now: now, cpu: min(age, tc.used), busyShare: 0.25, place: 1, facts: tc.facts, wantsCPU: func() bool { return false }}, &h, time.Minute)
+			if pod.starting(now) && age > tc.used {
+				kept += step
+			}
+		}
+		if kept != tc.keeps {
+			t.Errorf("%s, it keeps its place for %v of a pause; want %v", name, kept, tc.keeps)
+		}
+	}
+}

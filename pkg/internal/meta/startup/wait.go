@@ -24,6 +24,9 @@ const reserveFor = 1500 * time.Millisecond
 // negligible is the share of a CPU that even a full node leaves idle. It must not add up to room for a pod.
 const negligible = 0.1
 
+// surelySpare is the idle time that makes room beside pods that are at risk, in place of pace.SpareCPU.
+const surelySpare = 2 * longestPause
+
 // stalledAfter is how long the same pods must have had all the places before one more may pass them.
 const stalledAfter = 8 * time.Second
 
@@ -43,9 +46,13 @@ func (t Table) Wait(ctx context.Context, p Pod, overdue func() bool) (admitted b
 			elapsed := float64(since(last, v.now))
 			spare = max(0, spare-time.Duration(negligible*elapsed)) + max(0, meter.Spare()-time.Duration(v.reserved(ahead)*elapsed))
 			last = v.now
+			enough := pace.SpareCPU
+			if slices.ContainsFunc(ahead, func(t turn) bool { return t.AtRisk }) {
+				enough = surelySpare
+			}
 			// The extra place is not one of those that the line waits for, or a stream of others could keep it waiting.
 			inLine := len(slices.DeleteFunc(ahead, func(t turn) bool { return t.Extra }))
-			if admitted = mustGo || a.light() || inLine < maxStarting || spare >= pace.SpareCPU; admitted {
+			if admitted = mustGo || a.light() || inLine < maxStarting || spare >= enough; admitted {
 				v.admit(a, false)
 			}
 			if v.Looked = v.now; waited || !admitted {
