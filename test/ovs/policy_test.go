@@ -66,30 +66,6 @@ func TestPolicyLetsRepliesPass(t *testing.T) {
 	}
 }
 
-// answerFragments has a small reply to a large request reach a client that is closed, and nothing else from that server.
-func answerFragments(t *testing.T, client, server *kubePod, f int) {
-	t.Helper()
-	var conn *net.UDPConn
-	must(t, server.Do(func() (err error) {
-		conn, err = net.ListenUDP("udp", &net.UDPAddr{Port: probePort})
-		return err
-	}))
-	defer func() { _ = conn.Close() }()
-	request, err := dial(client, "udp", netip.AddrPortFrom(server.Addr(f), probePort))
-	must(t, err)
-	defer func() { _ = request.Close() }()
-	_, err = request.Write(make([]byte, 4000))
-	must(t, errors.Join(err, conn.SetReadDeadline(time.Now().Add(rig.Patience))))
-	_, from, err := conn.ReadFromUDPAddrPort(make([]byte, 4000))
-	must(t, err)
-	label := fmt.Sprint("the answer to ", from)
-	_, strayErr := conn.WriteToUDPAddrPort(labelled(forbidden+" stray"), netip.AddrPortFrom(from.Addr(), from.Port()+1))
-	_, err = conn.WriteToUDPAddrPort(labelled(label), from)
-	must(t, errors.Join(strayErr, err))
-	client.ear.await(label)
-	client.ear.heardNothingForbidden()
-}
-
 // wantRefusal sends UDP to a port that is allowed and closed, and waits for the ICMP error.
 func wantRefusal(t *testing.T, from host, to netip.Addr) {
 	t.Helper()

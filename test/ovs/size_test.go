@@ -2,6 +2,7 @@ package ovs_test
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -55,4 +56,34 @@ func TestThousandsOfPeersAndClusterCIDRs(t *testing.T) {
 		s.newAgent().wantStatus(true, "as it should be")
 		s.Close()
 	}
+}
+
+// The node's firewall has another shape for many blocks, and for many ports.
+func TestEgressRulesOfEverySize(t *testing.T) {
+	t.Parallel()
+	c := startKube(t, keys{})
+	web, outsideEar := c.run(1, "shop", "web", ""), c.lan.overhearOutside()
+	rule := func(blocks, firstPort, ports int, last string) string {
+		return fmt.Sprintf("{to: %s, ports: %s}",
+			listOf(blocks+1, func(i int) string {
+				if i == blocks {
+					return last
+				}
+				return fmt.Sprintf("{ipBlock: {cidr: 100.64.%d.0/25}}", i)
+			}),
+			listOf(ports, func(i int) string { return fmt.Sprintf("{port: %d, protocol: UDP}", firstPort+2*i) }))
+	}
+	const allowed, other = `{ipBlock: {cidr: 192.0.2.96/28}}, {ipBlock: {cidr: "2001:db8::100/127"}}`, "{ipBlock: {cidr: 192.0.2.112/28}}"
+	c.policy("shop", "out", "{policyTypes: [Egress], egress: ["+strings.Join([]string{
+		rule(0, 1000, 1, allowed), rule(40, 2000, 1, allowed), rule(3, 3000, 40, allowed), rule(40, 4000, 40, allowed), rule(40, 5000, 40, other),
+	}, ",")+"]}")
+	c.sync()
+	r := c.trial()
+	for _, f := range families {
+		for port, passes := range map[uint16]bool{1000: true, 1001: false, 2000: true, 3078: true, 3079: false, 4002: true, 4003: false, 5000: false} {
+			r.send(sendUDP, web, netip.AddrPortFrom(lanAddr(outside, f), port), outsideEar, passes)
+		}
+	}
+	r.check()
+	c.agents[0].wantStatus(true, "as it should be")
 }

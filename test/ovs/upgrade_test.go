@@ -107,6 +107,7 @@ func upgradeUnderTraffic(t *testing.T, released string, throughTunnel bool, upgr
 		}
 	}
 
+	wantError(t, sites[0].Check(rig.Context(t), client.Pod), types.ErrTryAgainLater, "the upgrade has not reached")
 	for _, s := range sites {
 		s.newAgent().wantStatus(false, "another release of Sluice")
 		upgrade(s)

@@ -24,10 +24,13 @@
 //
 // Each package imports only those below it, but for policy, which none of them does.
 //
+// A new flow goes in pipeline, and raises description.Revision. A new input from Kubernetes is
+// watched in the group kube, and comes in through cluster. A new step of ADD goes in verbs.
+//
 // # Lock order
 //
 // A pod's lock, then the table lock, then the repair lock. Whoever holds the
-// table lock only tries a pod's lock or a slot's, and never waits for one. The batch
+// table lock only tries a pod's lock or a slot's, and never waits for one, but for a few seconds in a migration. The batch
 // lock is only ever tried, and an ADD waits for its batch without the table lock.
 //
 // ADD and DEL hold the table lock only while they read and write the state folder.

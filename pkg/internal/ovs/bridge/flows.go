@@ -50,7 +50,7 @@ func (c *Client) DeleteFlows(cookie uint64) error {
 // ReplaceFlows removes the flows that have one of the cookies, and adds others.
 // Packets see the whole change or none of it.
 func (c *Client) ReplaceFlows(cookies []uint64, flows []openflow.Flow) error {
-	return c.ChangeFlows(each(cookies, openflow.Delete), flows)
+	return c.ChangeFlows(each(cookies, func(cookie uint64) openflow.Message { return openflow.Delete(cookie) }), flows)
 }
 
 // ChangeFlows is [Client.ReplaceFlows] with any way of removing them.
@@ -125,14 +125,14 @@ func (c *Client) Revalidate() error {
 // ForgetConnections deletes the userspace tracker's TCP and UDP entries that have
 // one of these addresses at either end. The rest time out within a minute, and
 // deleting one of ICMPv6 would crash ovs-vswitchd 3.1.0. Before 3.1 the switch
-// can delete none by address. The client must have dialled.
-func (c *Client) ForgetConnections(addrs []netip.Addr) error {
+// can delete none by address. It first removes some flows. The client must have dialled.
+func (c *Client) ForgetConnections(addrs []netip.Addr, removals []openflow.Message) error {
 	var messages []openflow.Message
 	for _, a := range addrs {
 		messages = slices.Concat(messages, openflow.FlushConntrack(unix.IPPROTO_TCP, a), openflow.FlushConntrack(unix.IPPROTO_UDP, a))
 	}
 	// Twice, since the switch skips entries if its table shrinks as it goes over it.
-	_, err := c.flows.Exchange(append(messages, messages...)...)
+	_, err := c.flows.Exchange(slices.Concat(removals, messages, messages)...)
 	if openflow.IsUnknownExtension(err) {
 		c.CloseFlows()
 		return c.DialFlows()

@@ -12,15 +12,21 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
 // A Copy is the cluster's inputs in memory. What it has not been told, it reads from the
 // cache, so the zero Copy is right for all but the agent. It is not safe for concurrent use.
 type Copy struct {
+	OfAgent bool // it is the agent's own
+
 	nodes    map[string]model.Peer
 	policies state.EncodedPolicies
 }
+
+// Outranked reports whether an agent runs that has a copy of its own, which the cache may lag behind.
+func (c *Copy) Outranked(s *site.Site) bool { return !c.OfAgent && s.Reservations.AgentRuns() }
 
 // HasNodes reports whether it has been told of the nodes.
 func (c *Copy) HasNodes() bool { return c.nodes != nil }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
@@ -46,10 +47,10 @@ func CountPeers(n *site.Network) (int, error) {
 	return len(nodes), err
 }
 
-// CheckPeer returns the reason why a tunnel to a node could not work. It has none for this node itself.
+// CheckPeer returns the reason why a tunnel to a node could not work. This node's own subnets are none.
 func CheckPeer(n *site.Network, p model.Peer) error {
 	if links.IsLocal(p.Address) {
-		return nil
+		return new(ovsconfig.Addressing).CheckPeer(p) // a loopback address is every node's own
 	}
 	err := n.Config.CheckPeer(p)
 	gateway, _ := links.FindGateway(n.Config.Bridge) // without it, no route is ours

@@ -44,10 +44,19 @@ func (b *builder) addEgress(p model.Policies) {
 	}
 	b.rule("denied", terms{&expr.Counter{}}, drop)
 
+	var withChain [][]model.Rule
 	for _, rules := range groups {
 		b.start(Chain{Name: nameOf(rules)})
 		for _, samePorts := range groupBy(rules, func(r model.Rule) string { return fmt.Sprint(r.Ports) }) {
-			b.addAllowed(samePorts)
+			if b.addAllowed(samePorts) {
+				withChain = append(withChain, samePorts)
+			}
+		}
+	}
+	for _, rules := range withChain {
+		b.start(Chain{Name: nameOf(rules) + "-ports"})
+		for i, p := range rules[0].Ports {
+			b.rule(fmt.Sprint("ports ", i+1), toPorts(p), accept)
 		}
 	}
 }
@@ -68,17 +77,18 @@ func groupBy(rules []model.Rule, key func(model.Rule) string) (groups [][]model.
 // nameOf names a group after its first rule.
 func nameOf(rules []model.Rule) string { return fmt.Sprint("rule-", rules[0].ID) }
 
-// fewBlocks are matched one by one, and get no set.
-const fewBlocks = 16
+// few blocks need no set, and few pairs of a block and a port need no chain.
+const few = 16
 
-// addAllowed accepts what some rules with the same ports allow.
-func (b *builder) addAllowed(rules []model.Rule) {
+// addAllowed accepts what some rules with the same ports allow. It reports whether it leaves the ports to a chain of their own.
+func (b *builder) addAllowed(rules []model.Rule) (needsChain bool) {
 	var blocks []netip.Prefix
 	for _, r := range rules {
 		blocks = append(blocks, r.Blocks...)
 	}
-	name, places, ports := nameOf(rules), []terms{}, []terms{}
-	if len(blocks) > fewBlocks {
+	var places, thens []terms
+	name, ports := nameOf(rules), rules[0].Ports
+	if len(blocks) > few {
 		b.addRanges(name+"-to", blocks)
 		places = []terms{ipv4.within(name+"-to", destination), ipv6.within(name+"-to", destination)}
 	} else {
@@ -86,17 +96,22 @@ func (b *builder) addAllowed(rules []model.Rule) {
 			places = append(places, toBlock(block))
 		}
 	}
-	for _, p := range rules[0].Ports {
-		ports = append(ports, toPorts(p))
-	}
-	if len(ports) == 0 {
-		ports = []terms{nil}
-	}
-	for i, place := range places {
-		for j, port := range ports {
-			b.rule(fmt.Sprint(name, " ", i+1, ".", j+1), place, port, accept)
+	switch needsChain = len(places)*len(ports) > few; {
+	case needsChain:
+		thens = []terms{jump(name + "-ports")}
+	case len(ports) == 0:
+		thens = []terms{accept}
+	default:
+		for _, p := range ports {
+			thens = append(thens, slices.Concat(toPorts(p), accept))
 		}
 	}
+	for i, place := range places {
+		for j, then := range thens {
+			b.rule(fmt.Sprint(name, " ", i+1, ".", j+1), place, then)
+		}
+	}
+	return needsChain
 }
 
 func toBlock(p netip.Prefix) terms {

@@ -1,6 +1,9 @@
 package pipeline
 
 import (
+	"net/netip"
+	"slices"
+
 	of "github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
 
@@ -18,13 +21,30 @@ func (b *builder) addFragmentedRequests(f family) {
 	notePorts := func(client, server of.Field) []of.Action {
 		return []of.Action{of.Move(client, 0, bothPorts, 16, 16), of.Move(server, 0, bothPorts, 0, 16)}
 	}
-	learn := of.Learn{Cookie: LearnedCookie, Table: requests, IdleTimeout: requestLife, Limit: maxRequests, Specs: []of.Spec{
-		of.MatchTerm(f.is), of.MatchField(f.src, f.dst), of.MatchField(f.dst, f.src), of.MatchField(bothPorts, bothPorts), of.SetBit(port, answersShift),
-	}}
-	b.add(denied, 110, isUDP(isFirstFragment, reason.Is(0))...).do(notePorts(udp.src, udp.dst)...).do(learn.Action()).to(verdict)
+	learn := func(ports of.Spec) of.Action {
+		return of.Learn{Cookie: LearnedCookie, Table: requests, IdleTimeout: requestLife, Limit: 2 * maxRequests, Specs: []of.Spec{
+			of.MatchTerm(f.is), of.MatchField(f.src, f.dst), of.MatchField(f.dst, f.src), ports, of.SetBit(port, answersShift),
+		}}.Action()
+	}
+	// Each of these two steps begins by noting the ports, and then comes back to this table.
+	first, noted, again := port.Bits(0, portsNoted), of.Load(1, port, portsNotedShift, 1), of.Resubmit(denied)
+	noPorts := bothPorts.Is(0) // for later fragments
 
-	b.add(denied, 80, isUDP(port.Bits(0, laterFragment|lookedUp))...).do(notePorts(udp.dst, udp.src)...).
-		do(of.Load(1, port, lookedUpShift, 1), of.Resubmit(requests), of.Resubmit(denied))
-	b.add(denied, 75, isUDP(port.Bits(answers, 0))...).do(turn(udp)...).do(checkBothEnds...).to(verdict)
-	b.add(denied, 70, f.is, isLaterFragment).do(of.Set(port.Is(laterFragment | reversed))).to(asReply)
+	allowed := isUDP(isFirstFragment, reason.Is(0))
+	b.add(denied, 130, append(slices.Clip(allowed), first)...).do(notePorts(udp.src, udp.dst)...).do(noted, again)
+	b.add(denied, 120, append(slices.Clip(allowed), bothPorts.Bits(highPort, highPort<<16))...).to(verdict) // from a server's port to a client's, so it is a reply
+	b.add(denied, 110, allowed...).do(learn(of.MatchField(bothPorts, bothPorts)), learn(of.MatchTerm(noPorts))).to(verdict)
+
+	b.add(denied, 85, f.is, isLaterFragment, first).do(of.Set(noPorts), noted, of.Resubmit(requests), again)
+	b.add(denied, 80, isUDP(first)...).do(notePorts(udp.dst, udp.src)...).do(noted, of.Resubmit(requests), again)
+	// The tracker must not record the reply, or it would take the server for the client.
+	untracked, isAnswer := of.Set(invalid.Is(1)), port.Bits(answers, 0)
+	b.add(denied, 76, f.is, isLaterFragment, isAnswer).do(untracked, of.Set(port.Is(laterFragment|reversed))).to(asReply)
+	b.add(denied, 75, isUDP(isAnswer)...).do(untracked).do(turn(udp)...).do(checkBothEnds...).to(verdict)
+}
+
+// ForgetRequests removes the learned flows of those that an address has sent or received.
+func ForgetRequests(a netip.Addr) []of.Message {
+	f := familyOf(a)
+	return []of.Message{of.Delete(LearnedCookie, f.is, f.src.Addr(a)), of.Delete(LearnedCookie, f.is, f.dst.Addr(a))}
 }

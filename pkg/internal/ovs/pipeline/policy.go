@@ -174,6 +174,7 @@ func (b *builder) addReplies(n model.Network) {
 		b.add(deniedDirect, 50, is(udp, established)...).do(turn(udp)...).to(asReply)
 		b.add(denied, 50, is(sctp, of.CTState.Bits(of.CTTracked|of.CTReply, 0))...).do(turn(sctp)...).to(asReply)
 		if b.addFragmentedRequests(f); tracksNoFragments(n) {
+			b.add(denied, 70, f.is, isLaterFragment).do(of.Set(port.Is(laterFragment | reversed))).to(asReply)
 			b.add(denied, 60, is(udp, isFragment)...).do(turn(udp)...).to(asReply)
 		}
 	}

@@ -43,7 +43,7 @@ const (
 	protocolShift = 16
 	laterFragment = 1 << 24 // so it has no port
 
-	reversedShift, reversed = 25, 1 << 25 // the packet is being judged as a reply
-	lookedUpShift, lookedUp = 26, 1 << 26 // among the requests that came in fragments
-	answersShift, answers   = 27, 1 << 27 // and it answers one
+	reversedShift, reversed     = 25, 1 << 25 // the packet is being judged as a reply
+	portsNotedShift, portsNoted = 26, 1 << 26 // in bothPorts
+	answersShift, answers       = 27, 1 << 27 // it answers a request that came in fragments
 )

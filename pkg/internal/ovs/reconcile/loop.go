@@ -49,7 +49,7 @@ type loop struct {
 func (options Loop) Run(ctx context.Context) {
 	n := options.Network
 	l := &loop{
-		Loop: options, reconciler: reconciler{n, &cluster.Copy{}}, announced: n.NewReservations(),
+		Loop: options, reconciler: reconciler{n, &cluster.Copy{OfAgent: true}}, announced: n.NewReservations(),
 		switchChanged: bridge.Changes(ctx, n.Config.OVSRunDir, n.Config.Bridge), firewallChanged: firewall.Changes(ctx, n.Config.Bridge),
 	}
 	defer func() { l.announced.Close() }()

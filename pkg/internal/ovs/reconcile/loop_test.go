@@ -105,3 +105,13 @@ func TestPeersOutliveTheirCache(t *testing.T) {
 		l.sh("! (" + tunnelToNine + ")")
 	})
 }
+
+func TestNodeAtALoopbackAddressIsRefused(t *testing.T) {
+	inNode(t, func(l *lab) {
+		for address, refused := range map[string]bool{"127.0.0.1": true, "192.0.2.1": false} {
+			if err := cluster.CheckPeer(l.Network, model.Peer{Address: netip.MustParseAddr(address), Subnets: l.Config.Subnets}); (err != nil) != refused {
+				l.t.Errorf("%s: %v", address, err)
+			}
+		}
+	})
+}

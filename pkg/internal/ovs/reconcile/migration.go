@@ -37,7 +37,9 @@ func prepareMigration(s *site.Site, table *state.Table) (*site.Site, error) {
 	}
 	older, record := rows.Settings[0].Revision < description.Revision, s.Record
 	if older {
-		awaitADDs(s, table)
+		if err := awaitADDs(s, table); err != nil {
+			return s, err
+		}
 		s.Store.Migrate()
 	}
 	if rows.Settings[0].Revision == 0 && rows.Settings[0].Config == "" { // revision 1, which may open one at any moment
@@ -49,15 +51,17 @@ func prepareMigration(s *site.Site, table *state.Table) (*site.Site, error) {
 	return s.By(s.Network, record), nil
 }
 
-// awaitADDs waits for those that have their slot. Only an older release's can have one before the migration.
-func awaitADDs(s *site.Site, table *state.Table) {
+// awaitADDs waits for those that have their slot and no port yet. Only an older release's can have one before the migration.
+func awaitADDs(s *site.Site, table *state.Table) error {
 	ctx, cancel := context.WithTimeout(s.Ctx, olderCallsLimit)
 	defer cancel()
+	rows, err := s.OVS.Read()
 	for _, id := range table.Leases() {
-		for s.Store.IsBusy(id) && !s.Store.IsLeaving(id) && ctx.Err() == nil {
+		for rows.Ports[id.Name()].Number <= 0 && s.Store.IsBusy(id) && !s.Store.IsLeaving(id) && ctx.Err() == nil {
 			pause(ctx, 10*time.Millisecond)
 		}
 	}
+	return err
 }
 
 // longestRoundTrip is how long a reply may take, and still get through when policies are first enforced.

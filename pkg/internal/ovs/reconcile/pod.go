@@ -5,6 +5,9 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/containernetworking/cni/pkg/types"
+
+	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
@@ -18,6 +21,8 @@ func InspectPod(on *site.Site, id model.ID, pod model.Pod, rows bridge.Rows) ([]
 	s := node{Site: on}
 	if err := checkRevision(rows); err != nil {
 		return nil, err
+	} else if len(rows.Settings) > 0 && rows.Settings[0].Revision < description.Revision {
+		return nil, cni.Errorf(types.ErrTryAgainLater, `the upgrade has not reached the bridge yet, so the pod cannot be checked: run "sluicectl install", or add a pod`)
 	}
 	found, err := links.ReadNamed(id.Name(), s.Config.Bridge)
 	if err != nil {

@@ -140,7 +140,8 @@ func (s node) readInputs(v *snapshot, why purpose) error {
 	if err != nil {
 		return err
 	}
-	in.Peers, in.NodeAddress, v.peersLost = peers.ByName, peers.Self, in.Record.StoredPeers && !peers.Whole
+	suspect := !s.cluster.HasNodes() && (!v.table.Sound() || why == forRepair && s.cluster.Outranked(s.Site)) // the cache may be from a backup
+	in.Peers, in.NodeAddress, v.peersLost = peers.ByName, peers.Self, in.Record.StoredPeers && (!peers.Whole || suspect)
 	in.Record.StoredPeers = v.peersLost || len(in.Peers) > len(s.Config.Peers)
 	if in.Uplinks, err = links.ReadUplinks(cluster.AddressesOf(in.Peers), v.routes); err != nil {
 		return err
@@ -165,7 +166,7 @@ func (s node) readPolicies(v *snapshot) (err error) {
 		return err
 	}
 	some, these, isolates := v.have.Policies(p.Version)
-	if v.policiesLost = some && !these && !s.cluster.HasPolicies() && (p.Version == 0 || s.Reservations.AgentRuns()); v.policiesLost {
+	if v.policiesLost = some && !these && !s.cluster.HasPolicies() && (p.Version == 0 || s.cluster.Outranked(s.Site)); v.policiesLost {
 		*p, v.have, v.isolates = model.Policies{}, description.WithoutPolicies(v.have), isolates
 		return nil
 	}

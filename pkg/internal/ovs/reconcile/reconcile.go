@@ -48,6 +48,9 @@ func Repair(ctx context.Context, n *site.Network) Outcome {
 func RepairWith(ctx context.Context, n *site.Network, inputs cluster.Update) Outcome {
 	r := reconciler{n, &cluster.Copy{}}
 	r.cluster.Apply(inputs)
+	store := n.NewStore()
+	_ = r.cluster.Save(store) // even if the switch is down; the repair tries again, and reports a failure
+	store.Close()
 	return r.repairBeyond(ctx, nil)
 }
 

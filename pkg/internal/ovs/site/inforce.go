@@ -130,6 +130,8 @@ func (n *Network) Declare(ctx context.Context) error {
 	defer cancel()
 	s := n.Open(ctx)
 	defer s.Close()
+	s.OVS.GiveUpIfHung(ctx)
+	inOVSDB, _ := s.OVS.ConfigText() // the switch need not be running
 	table, _, err := s.Store.LockTable(ctx)
 	if err != nil {
 		return err
@@ -138,7 +140,7 @@ func (n *Network) Declare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	record := s.Newest(text).Record.Encode()
+	record := s.Newest(text, inOVSDB).Record.Encode()
 	if record == text {
 		return nil
 	}

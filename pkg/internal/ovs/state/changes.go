@@ -39,6 +39,12 @@ func (t *Table) changes() (last uint64) {
 	return last
 }
 
+// isFromEarlierBoot finds a backup whose numbers are higher than today's. It needs the table lock. A kill may leave a table one ahead.
+func (t *Table) isFromEarlierBoot() bool {
+	last := t.store.changes()
+	return last != 0 && t.changes() > last+1
+}
+
 func (t *Table) fourthWord(i int) []byte { return t.cells[i*cellSize+24:] }
 
 // writeSlot changes one.

@@ -80,6 +80,9 @@ func (s *Store) LockTable(ctx context.Context) (t *Table, unlock func(), err err
 		unlock()
 		return nil, nil, err
 	}
+	if t.isFromEarlierBoot() {
+		t = &Table{store: s}
+	}
 	return t, unlock, nil
 }
 

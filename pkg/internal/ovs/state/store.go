@@ -92,7 +92,10 @@ func (s *Store) open() (err error) {
 		return nil
 	}
 	if s.locks, err = lockfile.Open(filepath.Join(s.dir, locksFile)); err == nil {
-		_ = unix.Fallocate(int(s.locks.Fd()), 0, 0, departuresSize) // on a full disk the departures are unknown
+		// On a full disk the file stays short, and the departures are unknown.
+		if errors.Is(unix.Fallocate(int(s.locks.Fd()), 0, 0, departuresSize), unix.EOPNOTSUPP) {
+			_ = s.locks.Truncate(departuresSize)
+		}
 		s.folder, err = os.OpenRoot(s.dir)
 	}
 	if err != nil {

@@ -94,6 +94,7 @@ func (t *Table) CancelRepair() error { return t.write(0, uint64(t.Size()), t.hea
 
 // Repaired records that a repair for the config with that fingerprint has finished.
 func (t *Table) Repaired(fingerprint uint64) error {
+	t.store.noteChange(t.changes()) // a restart of the switch may have taken the number along
 	order.PutUint64(t.cells[24:], fingerprint)
 	return t.write(0, uint64(t.Size()), (t.Repairs()+1)<<1)
 }

@@ -258,3 +258,34 @@ func TestTableFromABackupCountsAsLost(t *testing.T) {
 		}
 	}
 }
+
+func TestBackupIsKnownAcrossRestarts(t *testing.T) {
+	s := newStore(t, 3)
+	path := filepath.Join(s.dir, tableFile)
+	backUp := func(changes int) []byte {
+		must(t, os.WriteFile(s.reservations, nil, 0o600))
+		for range changes {
+			must(t, s.peek(t).Take(0, idOf(0)))
+		}
+		data, err := os.ReadFile(path)
+		must(t, err)
+		return data
+	}
+	wantLost := func(when string, backup []byte) {
+		must(t, os.WriteFile(path, backup, 0o600))
+		table, unlock, err := s.LockTable(t.Context())
+		must(t, err)
+		if unlock(); table.Sound() {
+			t.Errorf("%s the backup passes for the table", when)
+		}
+		must(t, table.Rebuild(3, nil, false))
+	}
+
+	backup := backUp(1)
+	must(t, errors.Join(s.peek(t).Take(1, idOf(1)), os.WriteFile(s.reservations, nil, 0o600), s.peek(t).Repaired(fingerprint)))
+	wantLost("after a restart of the switch", backup)
+
+	backup = backUp(10)
+	must(t, errors.Join(os.Remove(path), os.WriteFile(s.reservations, nil, 0o600), s.peek(t).Rebuild(3, nil, false)))
+	wantLost("after a reboot", backup)
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
 // An addition is an ADD by one config.
@@ -46,7 +47,8 @@ func (c call) add(chained func(string) bool) ([]byte, error) {
 	return added.result(result, c.req)
 }
 
-// steps connects the pod, or leaves nothing of it.
+// steps connects the pod, or leaves nothing of it. A step that a repair could help wraps
+// itself in orRepair, and must be safe to run again. One that fails before attach is undone without the switch.
 func (a addition) steps() (added, error) {
 	inBurst := a.Reservations.InBurst()
 	if err := a.clearLeftovers(inBurst); err != nil {
@@ -77,10 +79,10 @@ func (a addition) clearLeftovers(inBurst bool) error {
 	return a.orRepair(func() error {
 		a.stopwatch.begin(stepPrepare)
 		table, err := a.Store.PeekTable()
-		if *a.repairs = table.Repairs(); err != nil {
-			return err
+		if *a.repairs = table.Repairs(); err == nil && !table.RepairedFor(a.Fingerprint) {
+			err = a.withTable(func(settled *state.Table) error { table = settled; return nil }) // which waits for a repair under way
 		}
-		if err := a.checkConfig(table); err != nil {
+		if err != nil {
 			return err
 		}
 		if !inBurst {

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
 
 // These keep what the datapath has cached for one pod from applying to the next. See state.Departures.
@@ -64,7 +65,11 @@ func (l lease) forgetConnections() error {
 	if err := links.ForgetConnections(l.pod.Addrs()); err != nil || !l.Userspace() {
 		return err
 	}
-	return asFault(l.OVS.ForgetConnections(l.pod.Addrs()))
+	var learned []openflow.Message
+	for _, a := range l.pod.Addrs() {
+		learned = append(learned, pipeline.ForgetRequests(a)...)
+	}
+	return asFault(l.OVS.ForgetConnections(l.pod.Addrs(), learned))
 }
 
 // outwaitCache comes once the pod has its port and flows, so that its first packets are not dropped.

@@ -44,8 +44,10 @@ func Add(f Flow) Message {
 	return flowMod(0, f, 0, f.instructions())
 }
 
-// Delete removes the flows that have a cookie.
-func Delete(cookie uint64) Message { return DeleteUnder(1<<64-1, cookie) }
+// Delete removes the flows that have a cookie, and any terms given.
+func Delete(cookie uint64, terms ...Term) Message {
+	return flowMod(3, Flow{Cookie: cookie, Table: allTables, Match: terms}, 1<<64-1, nil)
+}
 
 // DeleteUnder removes the flows whose cookies are like this one in the bits of the mask.
 func DeleteUnder(mask, cookie uint64) Message {
