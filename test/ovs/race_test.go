@@ -2,7 +2,6 @@ package ovs_test
 
 import (
 	"net"
-	"os"
 	"testing"
 
 	"github.com/sluice-cni/sluice/test/internal/rig"
@@ -78,12 +77,6 @@ func hasInterface(p *rig.Pod) bool {
 		_, err := net.InterfaceByName("eth0")
 		return err
 	}) == nil
-}
-
-func (s *site) records() int {
-	entries, err := os.ReadDir(s.Path(stateDir + "/pods.v1"))
-	must(s.t, err)
-	return len(entries)
 }
 
 // The node's lock is held for a few system calls, and never while the switch is awaited.
