@@ -146,3 +146,19 @@ func TestStatusRepairsASwitchThatHasNoAgent(t *testing.T) {
 		})
 	}
 }
+
+// A base chain that is replaced lets a packet by, or drops it, in the instant of the change.
+func TestChangeOfPoliciesKeepsTheBaseChains(t *testing.T) {
+	t.Parallel()
+	c := startKube(t, keys{})
+	c.run(1, "shop", "web", "")
+	handles := func(port int) string {
+		c.policy("shop", "out", fmt.Sprintf(`{policyTypes: [Egress], egress: [{ports: [{port: %d}]}]}`, port))
+		c.sync()
+		return c.sites[0].sh("nft -a list table inet sluice-sluice0.policy | tee /run/table | grep '^table\\|chain leaving'; grep -q 'dport %d' /run/table", port)
+	}
+	if before, after := handles(80), handles(81); before != after {
+		t.Errorf("it had\n%sand has\n%s", before, after)
+	}
+	c.agents[0].wantStatus(true, "as it should be")
+}

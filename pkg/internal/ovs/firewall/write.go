@@ -25,32 +25,61 @@ func Replace(name string, t Table) error {
 		if conn.DelTable(table); len(t.Chains) > 0 {
 			conn.AddTable(table)
 		}
-		for _, s := range t.Sets {
-			if err := conn.AddSet(&nftables.Set{Table: table, Name: s.Name, Interval: s.Interval, KeyType: setTypes[s.Type]}, nil); err != nil {
-				return err
-			}
-		}
-		for _, c := range t.Chains {
-			chain := &nftables.Chain{Table: table, Name: c.Name}
-			if c.Type != "" {
-				chain.Type, chain.Hooknum, chain.Priority = c.Type, &c.Hook, &c.Priority
-			}
-			conn.AddChain(chain)
-		}
-		for _, r := range t.Rules {
-			comment := userdata.AppendString(nil, userdata.TypeComment, r.Comment)
-			conn.AddRule(&nftables.Rule{Table: table, Chain: &nftables.Chain{Name: r.Chain}, Exprs: r.Exprs, UserData: comment})
-		}
-		return inChunks(table, t.Elements, conn.SetAddElements)
+		return t.add(conn, table)
 	})
+}
+
+func (t Table) add(conn *nftables.Conn, table *nftables.Table) error {
+	for _, s := range t.Sets {
+		if err := conn.AddSet(&nftables.Set{Table: table, Name: s.Name, Interval: s.Interval, KeyType: setTypes[s.Type]}, nil); err != nil {
+			return err
+		}
+	}
+	for _, c := range t.Chains {
+		chain := &nftables.Chain{Table: table, Name: c.Name}
+		if c.Type != "" {
+			chain.Type, chain.Hooknum, chain.Priority = c.Type, &c.Hook, &c.Priority
+		}
+		conn.AddChain(chain)
+	}
+	for _, r := range t.Rules {
+		comment := userdata.AppendString(nil, userdata.TypeComment, r.Comment)
+		conn.AddRule(&nftables.Rule{Table: table, Chain: &nftables.Chain{Name: r.Chain}, Exprs: r.Exprs, UserData: comment})
+	}
+	return inChunks(table, t.Elements, conn.SetAddElements)
 }
 
 // ReplacePolicies is [Replace] for a table of [OfPolicies]. Its counter goes on from where it was.
 func ReplacePolicies(bridge string, t Table) error {
+	t.countOn(bridge)
+	return Replace(PolicyName(bridge), t)
+}
+
+// UpdatePolicies is [ReplacePolicies] for one who knows what the table holds. It keeps the base chains. While
+// one is being replaced the kernel has both on its hook, and a packet can pass each at a moment when it has no rules.
+func UpdatePolicies(bridge string, old, t Table) error {
+	if len(old.Chains) == 0 {
+		return ReplacePolicies(bridge, t)
+	}
+	t.countOn(bridge)
+	return transact(PolicyName(bridge), func(conn *nftables.Conn, table *nftables.Table) error {
+		conn.FlushTable(table)
+		for _, c := range old.Chains {
+			if c.Type == "" || !slices.Contains(t.Chains, c) {
+				conn.DelChain(&nftables.Chain{Table: table, Name: c.Name})
+			}
+		}
+		for _, s := range old.Sets {
+			conn.DelSet(&nftables.Set{Table: table, Name: s.Name})
+		}
+		return t.add(conn, table)
+	})
+}
+
+func (t Table) countOn(bridge string) {
 	if counter := t.Denied(); counter != nil {
 		counter.Packets = CountDenied(bridge)
 	}
-	return Replace(PolicyName(bridge), t)
 }
 
 // UpdatePeers adds and removes elements of [OfPeers] in one transaction.

@@ -99,6 +99,7 @@ type machine struct {
 	table     *nftables.Table
 	packet    Packet
 	registers map[uint32][]byte
+	bothPorts bool // the last load was of the source port, which is not known, together with the destination port
 }
 
 // take empties a register, since the library leaves out the expressions that it does not know, and one may load it next.
@@ -108,11 +109,14 @@ func (m *machine) take(register uint32) []byte {
 }
 
 func (m *machine) run(e expr.Any) answer {
+	bothPorts := m.bothPorts
+	m.bothPorts = false
 	switch e := e.(type) {
 	case *expr.Meta:
 		m.registers[e.Register] = m.meta(e.Key)
 	case *expr.Payload:
 		m.registers[e.DestRegister] = m.payload(e)
+		m.bothPorts = e.Base == expr.PayloadBaseTransportHeader && e.Offset == 0 && e.Len == 4
 	case *expr.Ct:
 		m.registers[e.Register] = map[expr.CtKey][]byte{expr.CtKeySTATE: word(isNew), expr.CtKeySTATUS: word(0)}[e.Key]
 	case *expr.Bitwise:
@@ -125,6 +129,9 @@ func (m *machine) run(e expr.Any) answer {
 		}
 		m.registers[e.DestRegister] = value
 	case *expr.Cmp:
+		if bothPorts && e.Op == expr.CmpOpEq && len(e.Data) == 4 && m.packet.Port != 0 && binary.BigEndian.Uint16(e.Data[2:]) != m.packet.Port {
+			return no
+		}
 		value := m.take(e.Register)
 		order := bytes.Compare(value[:min(len(value), len(e.Data))], e.Data)
 		return known(len(value) >= len(e.Data), map[expr.CmpOp]bool{

@@ -27,14 +27,14 @@ func (e *sentPolicies) apply(s node, shared model.Network, p model.Policies) err
 	removals := []openflow.Message{openflow.Delete(pipeline.PolicyMarkerCookie)}
 	_, known, _ := description.Node{Flows: markers}.Policies(e.version)
 	if !known {
-		removals, e.effects = pipeline.DeletePolicy(p), nil
+		removals, *e = pipeline.DeletePolicy(p), sentPolicies{}
 	}
 
 	// The firewall comes first: it drops the packets of a pod that the flows mark and it does not know.
 	want := description.OfPolicies(shared, p)
 	differs := !known || description.Compare(description.Node{Firewall: want.PolicyFirewall}, description.Node{Firewall: e.table}).Firewall.Differs
 	if differs && p.Isolate() {
-		if err := firewall.ReplacePolicies(s.Config.Bridge, want.PolicyFirewall); err != nil {
+		if err := firewall.UpdatePolicies(s.Config.Bridge, e.table, want.PolicyFirewall); err != nil {
 			return err
 		}
 	}
