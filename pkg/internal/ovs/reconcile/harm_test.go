@@ -194,7 +194,7 @@ func (l *lab) damageLease(e description.Lease) damage {
 		}
 	}
 	return damage{
-		view:   "od -An -v -w32 -j32 -t x8 /run/sluice-ovs/sluice0/slots.v1 | grep -n '^ 00[4-7]............. 0000000000000000' || true",
+		view:   "od -An -v -w32 -j32 -t x8 /run/sluice-ovs/sluice0/slots.v1 | cut -c-51 | grep -n '^ 00[4-7]............. 0000000000000000' || true",
 		remove: change(func(t *state.Table) error { return t.Free(e.Slot) }),
 		alter:  change(func(t *state.Table) error { return t.Take(e.Slot, strayID) }),
 		stray: change(func(t *state.Table) error {
