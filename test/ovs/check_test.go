@@ -26,7 +26,7 @@ func TestCheckNamesTheCause(t *testing.T) {
 		{"ovs-vsctl set interface VETH ofport_request=77", "has number 77"},
 		{"ovs-ofctl del-flows sluice0 ipv6,ipv6_dst=ADDR6", "pod's flows are gone"},
 		{"ovs-ofctl del-flows sluice0", "pod's flows are gone"},
-		{"ovs-ofctl del-flows sluice0 table=60", "shared flows are gone"},
+		{"ovs-ofctl del-flows sluice0 table=65", "shared flows are gone"},
 		{"ip link set sluice0 down", "through sluice0 is gone"},
 		{"nft flush ruleset", "nftables table sluice-sluice0"},
 		{"nft flush table inet sluice-sluice0", "nftables table sluice-sluice0"},
