@@ -142,7 +142,6 @@ func (c *Client) ForgetConnections(addrs []netip.Addr, removals []openflow.Messa
 
 // HasConnections reports whether the tracker of a type of datapath has any in a zone.
 func (c *Client) HasConnections(datapath string, zone int) (bool, error) {
-	name := map[string]string{userspace: "netdev@ovs-netdev"}[datapath]
-	list, err := c.command("dpctl/dump-conntrack", cmp.Or(name, "system@ovs-system"), fmt.Sprint("zone=", zone))
+	list, err := c.command("dpctl/dump-conntrack", datapath+"@ovs-"+datapath, fmt.Sprint("zone=", zone))
 	return list != "", err
 }

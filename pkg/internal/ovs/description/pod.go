@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/containernetworking/cni/pkg/types"
+	"go4.org/netipx"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
@@ -66,7 +67,7 @@ func InterfaceOf(shared model.Network, id model.ID, p model.Pod) links.Interface
 // default route in each family unless another network has given it one. Then it
 // gets routes to this network's other pods, which leave the other network's alone.
 func RoutesOf(shared model.Network, p model.Pod, before links.Routing, peerSubnets []netip.Prefix) (routes []*types.Route) {
-	add := func(dst netip.Prefix) { routes = append(routes, &types.Route{Dst: *links.IPNet(dst)}) }
+	add := func(dst netip.Prefix) { routes = append(routes, &types.Route{Dst: *netipx.PrefixIPNet(dst)}) }
 	holdsAnother := func(dst netip.Prefix) bool { return slices.ContainsFunc(before.Addrs, dst.Contains) }
 	for _, a := range slices.CompactFunc(slices.Clone(p.Addresses), func(a, b model.Address) bool { return a.Gateway.Is4() == b.Gateway.Is4() }) {
 		if !before.HasDefault(a.Gateway) {
@@ -77,7 +78,7 @@ func RoutesOf(shared model.Network, p model.Pod, before links.Routing, peerSubne
 			continue
 		}
 		ours := slices.DeleteFunc(slices.Clone(shared.ClusterCIDRs), func(c netip.Prefix) bool { return !c.Contains(a.Prefix.Addr()) })
-		for _, dst := range model.NewPrefixSet(slices.DeleteFunc(append(ours, peerSubnets...), holdsAnother)) {
+		for _, dst := range model.SetOf(slices.DeleteFunc(append(ours, peerSubnets...), holdsAnother)).Prefixes() {
 			if dst.Addr().Is4() == a.Gateway.Is4() {
 				add(dst)
 			}

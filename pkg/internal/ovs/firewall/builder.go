@@ -4,9 +4,9 @@ import (
 	"net/netip"
 	"slices"
 
-	"go4.org/netipx"
-
 	"github.com/google/nftables"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // A builder adds rules to the chain that was started last.
@@ -34,12 +34,7 @@ func (b *builder) addRanges(set string, prefixes []netip.Prefix) {
 	for _, f := range families {
 		b.Sets = append(b.Sets, Set{Name: f.set(set), Type: f.setType, Interval: true})
 	}
-	var all netipx.IPSetBuilder
-	for _, p := range prefixes {
-		all.AddPrefix(p)
-	}
-	joined, _ := all.IPSet() // only an invalid prefix fails
-	for _, r := range joined.Ranges() {
+	for _, r := range model.SetOf(prefixes).Ranges() {
 		name := setName(set, r.From().Is6())
 		b.Elements = append(b.Elements, Element{Set: name, Addr: r.From()})
 		if end := r.To().Next(); end.IsValid() {

@@ -111,9 +111,9 @@ func Of(n model.Network) Table {
 // OfPeers returns the elements for the other nodes at these addresses.
 func OfPeers(n model.Network, addrs []netip.Addr) []Element {
 	var elements []Element
-	exempt := model.NewPrefixSet(n.ClusterCIDRs)
+	exempt := model.SetOf(n.ClusterCIDRs)
 	for _, a := range addrs {
-		if !n.Masquerade || exempt.Covers(model.Host(a)) {
+		if !n.Masquerade || exempt.Contains(a) {
 			elements = append(elements, Element{Set: setName(peers, a.Is6()), Addr: a})
 		}
 	}

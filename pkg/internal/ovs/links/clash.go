@@ -3,6 +3,7 @@ package links
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/containernetworking/plugins/pkg/netlinksafe"
 	"github.com/vishvananda/netlink"
@@ -21,11 +22,14 @@ type Clash struct {
 func (c Clash) Error() string { return fmt.Sprintf("%s overlaps %s", c.Subnet, c.With) }
 
 // Clashes returns where the subnets overlap another link's, or a route that they would replace or lose to.
-func Clashes(routes []Route, subnets model.PrefixSet) []Clash {
-	var clashes []Clash
+func Clashes(routes []Route, subnets []netip.Prefix) (clashes []Clash) {
+	all := model.SetOf(subnets)
 	for _, r := range routes {
-		if subnet, ok := subnets.Overlapping(r.Dst); ok && r.clashesWith(subnet) {
-			clashes = append(clashes, Clash{Subnet: subnet, With: r.describe(), Shadows: r.shadows(subnet)})
+		if !r.Elsewhere || (!r.Connected && !all.ContainsPrefix(r.Dst)) { // as nearly all are, which saves the scan
+			continue
+		}
+		if i := slices.IndexFunc(subnets, r.Dst.Overlaps); i >= 0 && r.clashesWith(subnets[i]) {
+			clashes = append(clashes, Clash{Subnet: subnets[i], With: r.describe(), Shadows: r.shadows(subnets[i])})
 		}
 	}
 	return clashes
@@ -33,7 +37,7 @@ func Clashes(routes []Route, subnets model.PrefixSet) []Clash {
 
 // A wider route is only a way out, and a black hole for the same subnet is how routing daemons announce it.
 func (r Route) clashesWith(subnet netip.Prefix) bool {
-	return r.Elsewhere && r.Dst.Bits() > 0 && (r.shadows(subnet) || (!r.Blackhole && (r.Connected || r.Dst == subnet)))
+	return r.Dst.Bits() > 0 && (r.shadows(subnet) || (!r.Blackhole && (r.Connected || r.Dst == subnet)))
 }
 
 // shadows reports whether the route wins over ours to the subnet. No IPv4 metric is lower than ours.
@@ -59,15 +63,15 @@ func linkName(index int) string {
 }
 
 // AddressClashes returns where the subnets hold an address of another link, which need not have a route.
-func (g Gateway) AddressClashes(subnets model.PrefixSet) ([]Clash, error) {
+func (g Gateway) AddressClashes(subnets []netip.Prefix) ([]Clash, error) {
 	addrs, err := netlinksafe.AddrList(nil, netlink.FAMILY_ALL)
 	if err != nil {
 		return nil, fmt.Errorf("listing the node's addresses: %w", err)
 	}
 	var clashes []Clash
 	for _, a := range addrs {
-		if subnet, ok := subnets.Overlapping(Prefix(a.IPNet)); ok && (g.link == nil || a.LinkIndex != g.index()) {
-			clashes = append(clashes, Clash{Subnet: subnet, With: fmt.Sprintf("the node's own address %s on %s", Prefix(a.IPNet), linkName(a.LinkIndex))})
+		if i := slices.IndexFunc(subnets, Prefix(a.IPNet).Overlaps); i >= 0 && (g.link == nil || a.LinkIndex != g.index()) {
+			clashes = append(clashes, Clash{Subnet: subnets[i], With: fmt.Sprintf("the node's own address %s on %s", Prefix(a.IPNet), linkName(a.LinkIndex))})
 		}
 	}
 	return clashes, nil
@@ -78,7 +82,7 @@ func (g Gateway) AddressClashes(subnets model.PrefixSet) ([]Clash, error) {
 // subnet that Kubernetes has given to a node is a leftover, which ours replaces.
 func (g Gateway) CheckSubnet(subnet netip.Prefix) error {
 	if r, err := routeTo(subnet.Addr().Next()); err == nil && g.routeOf(r).Connected { // with no route there is no clash
-		if clashes := Clashes([]Route{g.routeOf(r)}, model.PrefixSet{subnet}); len(clashes) > 0 {
+		if clashes := Clashes([]Route{g.routeOf(r)}, []netip.Prefix{subnet}); len(clashes) > 0 {
 			return clashes[0]
 		}
 	}

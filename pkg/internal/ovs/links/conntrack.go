@@ -10,9 +10,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
-
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // ForgetConnections deletes the kernel's conntrack entries, in every zone, that
@@ -43,7 +42,7 @@ func ForgetConnections(addrs []netip.Addr) error {
 
 // ForgetUnanswered deletes the node's own entries from or to some subnets that were neither masqueraded nor answered.
 // The kernel translates a connection by its first packet, so a stream that began while the rules were gone would stay dead.
-func ForgetUnanswered(subnets model.PrefixSet) error {
+func ForgetUnanswered(subnets *netipx.IPSet) error {
 	const seenReply, sourceNAT = 1 << 1, 1 << 4
 	err := forget(func(entry []byte) bool {
 		attributes := attributesOf(entry[nl.SizeofNfgenmsg:])
@@ -51,7 +50,7 @@ func ForgetUnanswered(subnets model.PrefixSet) error {
 			return false
 		}
 		for _, value := range attributesOf(attributesOf(attributes[nl.CTA_TUPLE_REPLY])[nl.CTA_TUPLE_IP]) {
-			if a, ok := netip.AddrFromSlice(value); ok && subnets.Covers(model.Host(a)) {
+			if a, ok := netip.AddrFromSlice(value); ok && subnets.Contains(a) {
 				return true
 			}
 		}

@@ -5,15 +5,11 @@ import (
 	"net/netip"
 
 	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 )
 
-// IPNet converts a prefix, keeping its host bits.
-func IPNet(p netip.Prefix) *net.IPNet {
-	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
-}
-
-// Prefix is the inverse of [IPNet].
+// Prefix converts a network, keeping its host bits.
 func Prefix(n *net.IPNet) netip.Prefix {
 	bits, _ := n.Mask.Size()
 	return netip.PrefixFrom(Addr(n.IP), bits)
@@ -21,15 +17,13 @@ func Prefix(n *net.IPNet) netip.Prefix {
 
 // Addr converts an address. It is the zero Addr for nil.
 func Addr(ip net.IP) netip.Addr {
-	a, _ := netip.AddrFromSlice(ip)
-	return a.Unmap()
+	a, _ := netipx.FromStdIP(ip)
+	return a
 }
-
-func single(a netip.Addr) *net.IPNet { return IPNet(netip.PrefixFrom(a, a.BitLen())) }
 
 // address is usable at once, and brings no route: nothing else is on the link.
 func address(p netip.Prefix) *netlink.Addr {
-	a := &netlink.Addr{IPNet: IPNet(p), Flags: unix.IFA_F_NOPREFIXROUTE}
+	a := &netlink.Addr{IPNet: netipx.PrefixIPNet(p), Flags: unix.IFA_F_NOPREFIXROUTE}
 	if p.Addr().Is6() {
 		a.Flags |= unix.IFA_F_NODAD
 	}

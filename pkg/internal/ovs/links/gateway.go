@@ -10,6 +10,7 @@ import (
 
 	"github.com/containernetworking/plugins/pkg/netlinksafe"
 	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
@@ -76,7 +77,7 @@ func (g Gateway) AddAddress(ctx context.Context, a Address) error {
 
 // DeleteAddress may take routes along, and other addresses of the same subnet.
 func (g Gateway) DeleteAddress(a Address) error {
-	if err := netlink.AddrDel(g.link, &netlink.Addr{IPNet: IPNet(a.Prefix)}); err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) {
+	if err := netlink.AddrDel(g.link, &netlink.Addr{IPNet: netipx.PrefixIPNet(a.Prefix)}); err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) {
 		return fmt.Errorf("deleting %s from the gateway: %w", a.Prefix, err)
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/containernetworking/plugins/pkg/netlinksafe"
 	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 )
 
@@ -86,7 +87,7 @@ func first(routes []netlink.Route, err error) (netlink.Route, error) {
 
 // SetRoute adds a route through the gateway, in place of any to the same subnet.
 func (g Gateway) SetRoute(r Route) error {
-	route := &netlink.Route{LinkIndex: g.index(), Dst: IPNet(r.Dst), Gw: r.Via.AsSlice(), Src: r.Source.AsSlice(), MTU: r.MTU, Protocol: protocol}
+	route := &netlink.Route{LinkIndex: g.index(), Dst: netipx.PrefixIPNet(r.Dst), Gw: r.Via.AsSlice(), Src: r.Source.AsSlice(), MTU: r.MTU, Protocol: protocol}
 	if r.Dst.Addr().Is4() {
 		route.Flags = unix.RTNH_F_ONLINK
 	}
@@ -98,7 +99,7 @@ func (g Gateway) SetRoute(r Route) error {
 
 // DeleteRoute deletes a route through the gateway.
 func (g Gateway) DeleteRoute(r Route) error {
-	route := &netlink.Route{LinkIndex: g.index(), Dst: IPNet(r.Dst), Priority: r.Metric, Scope: unix.RT_SCOPE_NOWHERE} // which stands for any
+	route := &netlink.Route{LinkIndex: g.index(), Dst: netipx.PrefixIPNet(r.Dst), Priority: r.Metric, Scope: unix.RT_SCOPE_NOWHERE} // which stands for any
 	if err := netlink.RouteDel(route); err != nil && !errors.Is(err, unix.ESRCH) {
 		return fmt.Errorf("deleting the node's route to %s: %w", r.Dst, err)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
@@ -63,8 +64,8 @@ func (s *Sandbox) route(link netlink.Link, i Interface, before Routing) (added [
 	index := link.Attrs().Index
 	for _, a := range i.Addresses {
 		for _, r := range []netlink.Route{
-			{LinkIndex: index, Dst: single(a.Gateway), Scope: netlink.SCOPE_LINK},
-			{LinkIndex: index, Dst: IPNet(a.Prefix.Masked()), Gw: a.Gateway.AsSlice()},
+			{LinkIndex: index, Dst: netipx.AddrIPNet(a.Gateway), Scope: netlink.SCOPE_LINK},
+			{LinkIndex: index, Dst: netipx.PrefixIPNet(a.Prefix.Masked()), Gw: a.Gateway.AsSlice()},
 		} {
 			r.Priority = before.metricAfter(Prefix(r.Dst))
 			if _, err := s.addRoute(r); err != nil {
@@ -132,8 +133,8 @@ func (s *Sandbox) routeAllBySource(link netlink.Link, addresses []model.Address)
 }
 
 func (s *Sandbox) routeBySource(index int, from, gateway netip.Addr) error {
-	everywhere := IPNet(netip.PrefixFrom(from, 0).Masked())
-	for _, r := range []netlink.Route{{Dst: single(gateway), Scope: netlink.SCOPE_LINK}, {Dst: everywhere, Gw: gateway.AsSlice()}} {
+	everywhere := netipx.PrefixIPNet(netip.PrefixFrom(from, 0).Masked())
+	for _, r := range []netlink.Route{{Dst: netipx.AddrIPNet(gateway), Scope: netlink.SCOPE_LINK}, {Dst: everywhere, Gw: gateway.AsSlice()}} {
 		r.Table, r.LinkIndex = firstTable+index, index
 		if _, err := s.addRoute(r); err != nil {
 			return err
@@ -149,7 +150,7 @@ func (s *Sandbox) routeBySource(index int, from, gateway netip.Addr) error {
 
 func sourceRule(from netip.Addr) *netlink.Rule {
 	rule := netlink.NewRule()
-	rule.Priority, rule.Src = rulePriority, single(from)
+	rule.Priority, rule.Src = rulePriority, netipx.AddrIPNet(from)
 	return rule
 }
 

@@ -4,6 +4,8 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+
+	"go4.org/netipx"
 )
 
 // GatewayMAC is the same on every node.
@@ -77,4 +79,17 @@ func (p Peer) Equal(other Peer) bool {
 type Usage struct {
 	Subnet     netip.Prefix
 	Used, Size int
+}
+
+// Host returns the prefix that holds just one address.
+func Host(a netip.Addr) netip.Prefix { return netip.PrefixFrom(a, a.BitLen()) }
+
+// SetOf returns all the addresses in some prefixes.
+func SetOf(prefixes []netip.Prefix) *netipx.IPSet {
+	var all netipx.IPSetBuilder
+	for _, p := range prefixes {
+		all.AddPrefix(p)
+	}
+	set, _ := all.IPSet() // only an invalid prefix fails
+	return set
 }

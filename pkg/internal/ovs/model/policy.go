@@ -41,7 +41,7 @@ func (p Policies) LetOut(pod uint32, probe Probe) bool {
 	}
 	return i >= 0 && (p.Endpoints[i].Isolated&Egress == 0 || slices.ContainsFunc(p.Rules, func(r Rule) bool {
 		return r.Direction == Egress && r.ByAddress() && slices.Contains(r.Subjects, p.Endpoints[i].Identity) &&
-			PrefixSet(r.Blocks).Covers(Host(probe.To)) && (len(r.Ports) == 0 || slices.ContainsFunc(r.Ports, hasPort))
+			SetOf(r.Blocks).Contains(probe.To) && (len(r.Ports) == 0 || slices.ContainsFunc(r.Ports, hasPort))
 	}))
 }
 

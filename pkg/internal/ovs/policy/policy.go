@@ -122,7 +122,7 @@ func (r *rule) parsePeers(peers []networkingv1.NetworkPolicyPeer) (err error) {
 			return err
 		}
 	}
-	r.blocks = model.NewPrefixSet(r.blocks)
+	r.blocks = model.SetOf(r.blocks).Prefixes()
 	return nil
 }
 

@@ -28,7 +28,7 @@ func (r *repair) applyFirewall(v snapshot) {
 	if v.Firewall.Differs {
 		r.note(firewall.Replace(firewall.Name(r.Config.Bridge), v.want.Firewall))
 		if v.hasPods() && !v.have.Firewall.Masquerades(v.want.Firewall) {
-			r.note(links.ForgetUnanswered(destinations(v.want.Routes)))
+			r.note(links.ForgetUnanswered(model.SetOf(destinations(v.want.Routes))))
 		}
 	}
 	// One that is to go must outlast the flows that leave packets to it.

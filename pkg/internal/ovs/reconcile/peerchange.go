@@ -105,14 +105,11 @@ func (s node) withOverlapping(set, old map[string]model.Peer) (map[string]model.
 	for _, p := range old {
 		freed = append(freed, model.Host(p.Address))
 	}
-	index := model.NewPrefixSet(freed)
+	index := model.SetOf(freed)
 	all, err := s.cluster.Peers(s.Site)
 	peers := all.ByName
 	maps.DeleteFunc(peers, func(_ string, p model.Peer) bool {
-		return !slices.ContainsFunc(append(slices.Clip(p.Subnets), model.Host(p.Address)), func(q netip.Prefix) bool {
-			_, shares := index.Overlapping(q)
-			return shares
-		})
+		return !index.Contains(p.Address) && !slices.ContainsFunc(p.Subnets, index.OverlapsPrefix)
 	})
 	if err == nil {
 		maps.Copy(peers, set)

@@ -30,8 +30,8 @@ func (s node) readWanted(v *snapshot) (err error) {
 		return !slices.ContainsFunc(want.Timeouts, func(wanted bridge.Timeouts) bool { return wanted.Zone == t.Zone })
 	})
 	// Others may lead their own subnets into the gateway, as some do with the service range.
-	ours := destinations(want.Routes)
-	have.Routes = slices.DeleteFunc(have.Routes, func(r links.Route) bool { return r.Foreign && !ours.Covers(r.Dst) })
+	ours := model.SetOf(destinations(want.Routes))
+	have.Routes = slices.DeleteFunc(have.Routes, func(r links.Route) bool { return r.Foreign && !ours.ContainsPrefix(r.Dst) })
 
 	if len(want.TunnelRoutes) > 0 {
 		have.TunnelRoutes, err = s.OVS.TunnelRoutes()
@@ -43,12 +43,11 @@ func (s node) readWanted(v *snapshot) (err error) {
 	return err
 }
 
-func destinations(routes []links.Route) model.PrefixSet {
-	var all []netip.Prefix
+func destinations(routes []links.Route) (all []netip.Prefix) {
 	for _, r := range routes {
 		all = append(all, r.Dst)
 	}
-	return model.NewPrefixSet(all)
+	return all
 }
 
 // readNode fills in what the node has.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
 )
 
@@ -103,8 +102,8 @@ func (s node) checkClashes(gateway links.Gateway, routes []links.Route, own []ne
 	for _, r := range routes {
 		routed[r.Dst] = routed[r.Dst] || (!r.Foreign && !r.Elsewhere)
 	}
-	unrouted := func(subnets []netip.Prefix) model.PrefixSet {
-		return model.NewPrefixSet(slices.DeleteFunc(slices.Clone(subnets), func(p netip.Prefix) bool { return routed[p] }))
+	unrouted := func(subnets []netip.Prefix) []netip.Prefix {
+		return slices.DeleteFunc(slices.Clone(subnets), func(p netip.Prefix) bool { return routed[p] })
 	}
 	const advice = "choose another range, or if that is left over from another pod network, remove it or reboot"
 	if subnets := unrouted(own); len(subnets) > 0 {

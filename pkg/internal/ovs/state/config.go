@@ -38,7 +38,7 @@ func (c Config) Encode() string {
 // DecodeConfig is the inverse of [Config.Encode]. It reports false for a damaged record.
 func DecodeConfig(text string) (c Config, sound bool) {
 	version, sum, object := unseal(text)
-	sound = version == recordVersion && sum == digest.Of(configFile, object) || version == 1 && sum == configSum1(object)
+	sound = version == recordVersion && sum == digest.Of(configFile, object) || version == 1 && sum == digest.Of(object)
 	if !sound || json.Unmarshal([]byte(object), &c) != nil {
 		return Config{}, false
 	}

@@ -18,8 +18,6 @@ func podSum1(id model.ID, p model.Pod) uint64 {
 	return digest.Of(parts...)
 }
 
-func configSum1(object string) uint64 { return digest.Of(object) }
-
 // Migrate is the part of an upgrade that no repair covers. The departures were in the lock file's attributes.
 func (s *Store) Migrate() {
 	_ = s.remove("last-add.v1")

@@ -1,8 +1,6 @@
 package state
 
-import (
-	"encoding/binary"
-)
+import "encoding/binary"
 
 // The table file is a header and then a cell for each slot. Cells are written in
 // place, one at a time: that is safe from a kill, and needs no free space.
@@ -88,9 +86,6 @@ func (t *Table) AskForRepair() error {
 	}
 	return t.write(0, uint64(t.Size()), t.header()|1)
 }
-
-// CancelRepair takes back an AskForRepair on a table that had wanted none.
-func (t *Table) CancelRepair() error { return t.write(0, uint64(t.Size()), t.header()&^1) }
 
 // Repaired records that a repair for the config with that fingerprint has finished.
 func (t *Table) Repaired(fingerprint uint64) error {

@@ -164,9 +164,8 @@ func TestRepairIsWantedUntilOneFinishes(t *testing.T) {
 		repairs uint64
 	}{
 		{"asking", (*Table).AskForRepair, true, 1},
-		{"cancelling", (*Table).CancelRepair, false, 1},
-		{"rebuilding", func(t *Table) error { return t.Rebuild(1, nil, false) }, true, 1},
 		{"finishing", func(t *Table) error { return t.Repaired(fingerprint) }, false, 2},
+		{"rebuilding", func(t *Table) error { return t.Rebuild(1, nil, false) }, true, 2},
 	} {
 		must(t, step.do(s.peek(t)))
 		table := s.peek(t)

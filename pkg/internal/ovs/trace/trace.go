@@ -69,7 +69,7 @@ func entryOf(p model.Probe, in description.Inputs) (string, error) {
 			return "", fmt.Errorf("%.80q is not what a trace gives for the tunnel: copy it from the other node's", p.Tunnel)
 		}
 		for _, peer := range in.Peers {
-			if model.NewPrefixSet(peer.Subnets).Covers(model.Host(p.From)) {
+			if model.SetOf(peer.Subnets).Contains(p.From) {
 				field := map[bool]string{true: "tun_", false: "tun_ipv6_"}[peer.Address.Is4()]
 				return fmt.Sprintf("in_port=%d,%ssrc=%s,%[2]sdst=%[3]s,tun_id=%s,dl_src=%s,dl_dst=%s", model.TunnelPort, field, peer.Address, headers[0], headers[1], headers[2]), nil
 			}
@@ -82,7 +82,7 @@ func entryOf(p model.Probe, in description.Inputs) (string, error) {
 		return fmt.Sprint("in_port=LOCAL,nw_ttl=", model.VouchedTTL), nil
 	case local >= 0 && !p.ViaNode:
 		return fmt.Sprintf("in_port=%d,dl_src=%s", in.Pods[local].Port(), in.Pods[local].MAC()), nil
-	case local < 0 && model.NewPrefixSet(in.Config.Subnets).Covers(model.Host(p.From)):
+	case local < 0 && model.SetOf(in.Config.Subnets).Contains(p.From):
 		return "", fmt.Errorf("no pod of this node has the address %s", p.From)
 	}
 	return fmt.Sprint("in_port=LOCAL,nw_ttl=", forwardedTTL), nil

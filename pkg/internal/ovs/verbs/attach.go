@@ -48,7 +48,7 @@ func (l lease) plugIn(connect func() (links.Interface, error)) error {
 	if _, err := connect(); err != nil {
 		return err
 	}
-	if err := l.setProxies(part.Neighbours); err != nil {
+	if err := l.eachProxy(part.Neighbours, links.Gateway.SetNeighbour); err != nil {
 		return fault{err}
 	}
 	l.stopwatch.begin(stepSwitch)
@@ -114,17 +114,4 @@ func (l lease) connect() (iface links.Interface, err error) {
 	// This comes before the port is made. If the link came up later, the switch would
 	// take another pass for that, and in it remove the bandwidth plugin's ingress qdisc.
 	return iface, l.sandbox.AwaitReady(l.Ctx, iface)
-}
-
-func (l lease) setProxies(proxies []links.Neighbour) error {
-	for _, proxy := range proxies {
-		gateway, err := links.FindGateway(l.Config.Bridge)
-		if err == nil {
-			err = gateway.SetNeighbour(proxy)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

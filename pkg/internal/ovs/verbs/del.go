@@ -178,21 +178,11 @@ func (c call) detach(id model.ID, leased bool) (model.Pod, error) {
 		err = nil
 	}
 	pod, _ := state.DecodeEither(id, inFolder, inOVSDB)
-	if err = cmp.Or(err, readErr, c.deleteProxies(id, pod)); err != nil {
+	if proxyErr := c.eachProxy(description.ProxiesOf(id, pod), links.Gateway.DeleteNeighbour); proxyErr != nil && !links.IsGone(c.Config.Bridge) {
+		err = cmp.Or(err, proxyErr)
+	}
+	if err = cmp.Or(err, readErr); err != nil {
 		return pod, cni.Errorf(types.ErrTryAgainLater, "the pod is cut off, but another DEL or the next ADD must clear its port and flows: %w", err)
 	}
 	return pod, nil
-}
-
-func (c call) deleteProxies(id model.ID, pod model.Pod) error {
-	for _, proxy := range description.ProxiesOf(id, pod) {
-		gateway, err := links.FindGateway(c.Config.Bridge)
-		if err == nil {
-			err = gateway.DeleteNeighbour(proxy)
-		}
-		if err != nil && !links.IsGone(c.Config.Bridge) {
-			return err
-		}
-	}
-	return nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 	current "github.com/containernetworking/cni/pkg/types/100"
+	"go4.org/netipx"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/ipam"
@@ -42,7 +43,7 @@ func (a added) result(r *current.Result, req *cni.Request) ([]byte, error) {
 	r.Interfaces = append(r.Interfaces, host, pod)
 	for _, address := range i.Addresses {
 		r.IPs = append(r.IPs, &current.IPConfig{
-			Interface: current.Int(len(r.Interfaces) - 1), Address: *links.IPNet(address.Prefix), Gateway: address.Gateway.AsSlice(),
+			Interface: current.Int(len(r.Interfaces) - 1), Address: *netipx.PrefixIPNet(address.Prefix), Gateway: address.Gateway.AsSlice(),
 		})
 	}
 	r.Routes = append(r.Routes, i.Routes...)

@@ -102,3 +102,15 @@ func (c call) openSandbox() (*links.Sandbox, error) {
 	}
 	return sandbox, nil
 }
+
+// eachProxy sets or deletes a pod's entries on the gateway. Only one with IPv6 has any.
+func (c call) eachProxy(proxies []links.Neighbour, change func(links.Gateway, links.Neighbour) error) error {
+	if len(proxies) == 0 {
+		return nil
+	}
+	gateway, err := links.FindGateway(c.Config.Bridge)
+	for i := 0; err == nil && i < len(proxies); i++ {
+		err = change(gateway, proxies[i])
+	}
+	return err
+}
