@@ -11,6 +11,9 @@ import (
 // CPUs among the threads that want one, so a burst that came two at a time would leave much of the node to those.
 const placesPerCPU = 6
 
+// WidenAt returns when a pod gets those places. They bring the last of a burst sooner, and would make its first pods later.
+func WidenAt(arrived time.Time, maxHold time.Duration) time.Time { return arrived.Add(maxHold / 5) }
+
 // An othersMeter measures the CPU time of the pods that are past their start.
 type othersMeter struct {
 	began    time.Time
