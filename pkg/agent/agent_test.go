@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/qos"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/logfile"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog"
 	"github.com/sluice-cni/sluice/pkg/timing"
 )
@@ -128,7 +129,7 @@ func TestMetricsMissNothingAcrossRotations(t *testing.T) {
 	for pod := 1; pod < 200; pod++ {
 		f.must(log.Append(add(pod)))
 	}
-	if files := len(timinglog.Files(log.Path)); files < 5 {
+	if files := len(logfile.Files(log.Path)); files < 5 {
 		t.Fatalf("the log has only %d files", files)
 	}
 	f.expect(

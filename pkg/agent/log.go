@@ -8,6 +8,7 @@ import (
 
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/dirwatch"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/logfile"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/unfinished"
 	"github.com/sluice-cni/sluice/pkg/timing"
@@ -28,7 +29,7 @@ func (a *agent) useLog(c *metaconfig.Config) {
 		if left, ok := a.logsLeft[c.LogFile]; ok {
 			since = left
 		}
-		a.tail = &timinglog.Tail{Path: c.LogFile, Since: since, Record: a.observe, Damaged: a.metrics.Damaged}
+		a.tail = &timinglog.Tail{Tail: logfile.Tail{Path: c.LogFile, Since: since}, Record: a.observe, Damaged: a.metrics.Damaged}
 	}
 	a.tail.MaxFiles = max(a.tail.MaxFiles, c.LogMaxFiles)
 }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
-	"github.com/sluice-cni/sluice/pkg/internal/timinglog"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/logfile"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
 	"github.com/sluice-cni/sluice/pkg/timing"
 )
@@ -32,7 +32,7 @@ type logFiles []logFile
 func openLogs(paths []string, confDir string, stdin io.Reader) (logFiles, error) {
 	if len(paths) == 0 {
 		paths = []string{nodeConfig(confDir).LogFile}
-		if len(timinglog.Files(paths[0])) == 0 {
+		if len(logfile.Files(paths[0])) == 0 {
 			return nil, fmt.Errorf("there is no timing log at %s: it appears with the first pod after \"sluicectl install\"; to read another, name it, or - for standard input; for a whole cluster, pass --cluster", paths[0])
 		}
 	}
@@ -58,15 +58,15 @@ func openLogs(paths []string, confDir string, stdin io.Reader) (logFiles, error)
 // filesOf returns the files of a log, or of every log in a folder.
 func filesOf(path string) (names []string) {
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		return timinglog.Files(path)
+		return logfile.Files(path)
 	}
-	if names = timinglog.Files(filepath.Join(path, filepath.Base(metaconfig.DefaultLogFile))); len(names) > 0 {
+	if names = logfile.Files(filepath.Join(path, filepath.Base(metaconfig.DefaultLogFile))); len(names) > 0 {
 		return names
 	}
 	entries, _ := os.ReadDir(path) // the caller reports that there is no log
 	for _, entry := range entries {
 		if filepath.Ext(entry.Name()) == ".jsonl" {
-			names = append(names, timinglog.Files(filepath.Join(path, entry.Name()))...)
+			names = append(names, logfile.Files(filepath.Join(path, entry.Name()))...)
 		}
 	}
 	return names

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/kube/pods"
 	"github.com/sluice-cni/sluice/pkg/internal/kube/starts"
 	"github.com/sluice-cni/sluice/pkg/internal/meta/admission"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/logfile"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/timeline"
@@ -36,7 +37,7 @@ func newRecordsCommand() *cobra.Command {
 			return err
 		}
 		var logs logFiles
-		if len(timinglog.Files(nodeConfig(confDir).LogFile)) > 0 { // or the node has had no pod yet
+		if len(logfile.Files(nodeConfig(confDir).LogFile)) > 0 { // or the node has had no pod yet
 			logs, err = openLogs(nil, confDir, nil)
 		}
 		defer logs.close()

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
-	"github.com/sluice-cni/sluice/pkg/internal/timinglog"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/logfile"
 )
 
 // A call is one pod's ADD or DEL. Its times count from the start of its wave.
@@ -70,7 +70,7 @@ func runRound(ctx context.Context, s Settings, a Arm, number int) (_ *round, err
 		r.checkTraffic(ctx)
 		r.del.cost = r.play(ctx, "DEL", r.del.calls)
 	}
-	for _, file := range timinglog.Files(r.stage.Path(metaconfig.DefaultLogFile)) {
+	for _, file := range logfile.Files(r.stage.Path(metaconfig.DefaultLogFile)) {
 		data, _ := os.ReadFile(file) // the node is idle, and ours alone
 		r.log = append(r.log, data...)
 	}

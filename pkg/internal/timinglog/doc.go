@@ -11,7 +11,7 @@
 //
 // # Locks
 //
-// There is one: a byte lock on the live file, held for one append or rotation. A
+// There is one, which package logfile takes: a byte lock on the live file, held for one append or rotation. A
 // writer takes no other lock while it holds this one, and waits for it for at most
 // two seconds. Readers take none.
 package timinglog

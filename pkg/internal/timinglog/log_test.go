@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/sluice-cni/sluice/pkg/internal/sys/logfile"
 	"github.com/sluice-cni/sluice/pkg/timing"
 )
 
@@ -27,7 +28,7 @@ func appendAll(t *testing.T, l Log, networks ...string) (files []string) {
 			t.Fatal(err)
 		}
 	}
-	for _, path := range Files(l.Path) {
+	for _, path := range logfile.Files(l.Path) {
 		data, _ := os.ReadFile(path)
 		shown := filepath.Base(path) + ":"
 		for line := range strings.Lines(string(data)) {

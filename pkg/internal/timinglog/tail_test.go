@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/sluice-cni/sluice/pkg/internal/sys/logfile"
 	"github.com/sluice-cni/sluice/pkg/timing"
 )
 
@@ -28,7 +29,7 @@ type fixture struct {
 func newFixture(t *testing.T, maxFiles int) *fixture {
 	f := &fixture{t: t, log: Log{Path: filepath.Join(t.TempDir(), "timing.jsonl"), MaxBytes: 1024, MaxFiles: maxFiles}}
 	f.tail = &Tail{
-		Path: f.log.Path, MaxFiles: maxFiles,
+		Tail:    logfile.Tail{Path: f.log.Path, MaxFiles: maxFiles},
 		Record:  func(r timing.Record) { f.seen = append(f.seen, r.PodName) },
 		Damaged: func() { f.damaged++ },
 	}
@@ -91,7 +92,7 @@ func TestEveryRecordOnceAcrossRotations(t *testing.T) {
 		f.expect(numbers(next, next+n)...)
 		next += n
 	}
-	if files := Files(f.log.Path); len(files) != 4 {
+	if files := logfile.Files(f.log.Path); len(files) != 4 {
 		t.Fatalf("the log has the files %q, so it did not rotate as the test needs", files)
 	}
 }
@@ -173,7 +174,7 @@ func TestPartialAndDamagedLines(t *testing.T) {
 	if f.damaged != 2 {
 		t.Errorf("%d damaged lines, want 2", f.damaged)
 	}
-	f.raw(f.log.Path, strings.Repeat("x", 2*maxLine+5)+"\n"+line("last"))
+	f.raw(f.log.Path, strings.Repeat("x", 2*logfile.MaxLine+5)+"\n"+line("last"))
 	f.expect("last")
 }
 
