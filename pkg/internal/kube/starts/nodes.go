@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice-cni/sluice/pkg/internal/kube"
 	"github.com/sluice-cni/sluice/pkg/internal/kube/pods"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
@@ -110,18 +111,18 @@ func (g *gathering) readNode(ctx context.Context, n *timeline.Node, agent string
 	if oldest, ok := g.oldest[n.Name]; ok && oldest.Before(since) { // a pod that is still starting
 		since = oldest
 	}
-	answer, err := g.exec(ctx, agent, append([]string{"records"}, g.filterArgs(since)...)...)
+	answer, err := g.session.Fetch(ctx, agent, append([]string{"records"}, g.filterArgs(since)...)...)
 	if err != nil {
 		return err
 	}
-	unzipped, err := gzip.NewReader(&answer.text)
+	unzipped, err := gzip.NewReader(&answer.Text)
 	if err != nil {
 		return fmt.Errorf("its answer is not Sluice's: %w", err)
 	}
 	var header Header
 	first := json.NewDecoder(unzipped)
 	if err = first.Decode(&header); err == nil {
-		n.SkewMs, sums.Multus = float64(answer.skew(header.Now).Milliseconds()), header.Multus
+		n.SkewMs, sums.Multus = float64(skewOf(answer, header.Now).Milliseconds()), header.Multus
 		g.keepHeader(n, header)
 		err = new(report.Input).Read("its records", io.MultiReader(first.Buffered(), unzipped), func(r timing.Record) {
 			g.keep(n, r)
@@ -175,4 +176,13 @@ func (g *gathering) keepHeader(n *timeline.Node, h Header) {
 			p.Call = &c
 		}
 	}
+}
+
+// skewOf returns how far a node's clock is ahead, given the time that its answer began
+// with. It is zero unless the difference is more than the way there and back explains.
+func skewOf(a *kube.Answer, onNode time.Time) time.Duration {
+	if onNode.Sub(a.Began) < leastSkew && a.Asked.Sub(onNode) < leastSkew {
+		return 0
+	}
+	return onNode.Sub(a.Began).Round(100 * time.Millisecond)
 }
