@@ -35,6 +35,8 @@ type agent struct {
 	traces      *traces.Sender // nil unless the environment says where to
 	config      atomic.Pointer[config]
 
+	dropsFailing bool // the last write to the log of denied connections
+
 	tailMu   sync.Mutex
 	tail     *timinglog.Tail
 	logsLeft map[string]time.Time // when each earlier log was last read

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/kube/nodes"
+	"github.com/sluice-cni/sluice/pkg/internal/kube/policies"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/cluster"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
@@ -15,14 +16,15 @@ import (
 // reconcileNetwork repairs the Open vSwitch network, and keeps its peers and policies, until ctx ends.
 func (a *agent) reconcileNetwork(ctx context.Context, c *config) {
 	var syncers sync.WaitGroup
-	feed, policies := cluster.NewFeed(), &policyHealth{health: &a.health}
+	feed, history, inForce := cluster.NewFeed(), &policies.History{}, &policyHealth{health: &a.health}
+	syncers.Go(func() { a.logDrops(ctx, c.network, history) })
 	if a.nodes != nil {
 		if !c.ovs.Flat() && len(c.ovs.ServiceCIDRs) == 0 {
 			a.log.Warn(`the Service ranges are not known, so a pod reaches only its own tenant's load balancers: apply this release's manifests or, before Kubernetes 1.33, set "serviceCIDRs"`)
 		}
 		peers := &nodes.PeerSyncer{Nodes: a.nodes, Set: feed.SetNodes, Log: a.log, Check: func(p model.Peer) error { return cluster.CheckPeer(c.network, p) }}
 		syncers.Go(func() { peers.Run(ctx) })
-		syncers.Go(func() { a.followPolicies(ctx, c, feed, policies) })
+		syncers.Go(func() { a.followPolicies(ctx, c, feed, inForce, history) })
 	}
 	reconcile.Loop{
 		Network: c.network, Feed: feed,
@@ -38,7 +40,7 @@ func (a *agent) reconcileNetwork(ctx context.Context, c *config) {
 				a.health.set(partPeers, nil)
 			}
 			if u.Policies != nil {
-				policies.setInForce()
+				inForce.setInForce()
 			}
 			if !u.PoliciesSeen.IsZero() && u.Policies.Enforced {
 				a.metrics.PolicyInForce(time.Since(u.PoliciesSeen))

@@ -6,7 +6,6 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/kube/policies"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/cluster"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/policy"
 )
 
 // A config that has the key keeps pods closed until there are policies, so it asks for them too.
@@ -14,10 +13,10 @@ func (a *agent) enforcesPolicies(c *config) bool {
 	return a.kube != nil && (a.networkPolicy || c.ovs.NetworkPolicy)
 }
 
-func (a *agent) followPolicies(ctx context.Context, c *config, feed *cluster.Feed, h *policyHealth) {
+func (a *agent) followPolicies(ctx context.Context, c *config, feed *cluster.Feed, h *policyHealth, history *policies.History) {
 	syncer := &policies.Syncer{
 		Client: a.kube, Node: a.nodeName, Set: feed.SetPolicies, Log: a.log, Report: func(error) {},
-		Failed: func(f policy.Failure) { a.events.PolicyFailed(f.Policy, f.String()) },
+		Failed: a.events.PolicyFailed, History: history,
 	}
 	if !a.enforcesPolicies(c) {
 		syncer.Count(ctx)

@@ -6,9 +6,11 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
+	"github.com/sluice-cni/sluice/pkg/internal/kube/policies"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/cluster"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/reconcile"
@@ -43,7 +45,12 @@ func repairOnly(ctx context.Context, o options, log *slog.Logger) error {
 			end()
 		case c != nil:
 			pods = c.network
-			repairs.follow(ctx, c.networkKey, reconcile.Loop{Network: pods, Feed: cluster.NewFeed(), Report: a.logRepair}.Run)
+			repairs.follow(ctx, c.networkKey, func(ctx context.Context) {
+				var logging sync.WaitGroup
+				logging.Go(func() { a.logDrops(ctx, c.network, &policies.History{}) })
+				reconcile.Loop{Network: c.network, Feed: cluster.NewFeed(), Report: a.logRepair}.Run(ctx)
+				logging.Wait()
+			})
 		}
 	})
 	repairs.follow(ctx, "", nil)

@@ -79,7 +79,10 @@ func newRootCommand() *cobra.Command {
   sluicectl density
 
   # Why can't one pod reach another?
-  sluicectl why shop/web bank/db:5432`,
+  sluicectl why shop/web bank/db:5432
+
+  # Which connections were denied in the last hour?
+  sluicectl drops`,
 		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -96,6 +99,7 @@ func newRootCommand() *cobra.Command {
 		newRecordsCommand(),
 		newDensityCommand(),
 		newWhyCommand(),
+		newDropsCommand(),
 		newTraceCommand(),
 		newBenchCommand(),
 		newVersionCommand(),

@@ -44,7 +44,10 @@ func TestWrongUsage(t *testing.T) {
 		"why shop/web:80 bank/db":                                        "with no port",
 		"why shop/web bank/db:70000":                                     "from 1 to 65535",
 		"why shop/web bank/db:53/ICMP":                                   "use TCP, UDP or SCTP",
-		"why shop/web bank/deploy/db":                                    "is no pod, service or address",
+		"why shop/web bank/secret/db":                                    "is no pod, workload, service or address",
+		"drops --follow --suggest":                                       "none of the others",
+		"drops --since yesterday":                                        "use an age",
+		"drops --local --context other":                                  "has no effect with --local",
 		"trace 10.0.0.2 fd00::2":                                         "of one family",
 		"report --top 0":                                                 "use 1 to",
 	} {

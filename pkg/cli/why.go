@@ -14,11 +14,13 @@ func newWhyCommand() *cobra.Command {
 		Short: "Say whether a connection would pass, and what decides that",
 		Long: `Say whether a connection would pass, and what decides that.
 
-FROM and TO are NAMESPACE/POD or an address, and TO may be NAMESPACE/service/NAME.
-With no port it asks about a ping. It reads the tenants and NetworkPolicies, and
+FROM and TO are an address, [NAMESPACE/]POD, [NAMESPACE/]KIND/NAME with a kind such as
+deploy or svc, or a Service's DNS name. With no port it asks about a ping. It shows
+the rule that comes nearest to allowing it. It reads the tenants and policies, and
 asks the switches on the way, for which it needs to exec in the agents' pods.
 The exit status is 0 only if both say that the connection passes.`,
 		Example: `  sluicectl why shop/web bank/db:5432
+  sluicectl why -n shop deploy/front svc/back
   sluicectl why shop/web kube-system/service/kube-dns:53/UDP
   sluicectl why 203.0.113.7 shop/web:http --context staging`,
 		Args: cobra.ExactArgs(2), ValidArgsFunction: cobra.NoFileCompletions,
@@ -58,8 +60,8 @@ func parseEnds(args []string) (from, to why.Target, err error) {
 	switch {
 	case err != nil:
 		return from, to, usageError{err}
-	case from.Service || from.Port != "":
-		return from, to, usagef("FROM is %.80q: give a pod or an address, with no port", args[0])
+	case from.Port != "":
+		return from, to, usagef("FROM is %.80q: give it with no port", args[0])
 	}
 	return from, to, nil
 }

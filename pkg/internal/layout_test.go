@@ -17,7 +17,7 @@ import (
 const module = "github.com/sluice-cni/sluice/"
 
 // groups are the folders of pkg/internal.
-var groups = []string{"bench", "cni", "install", "kube", "meta", "ovs", "sys", "timinglog"}
+var groups = []string{"bench", "cni", "droplog", "install", "kube", "meta", "ovs", "sys", "timinglog"}
 
 // A rule keeps the packages under from away from those under to. Paths are relative
 // to the module, or else whole.

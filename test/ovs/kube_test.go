@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	policyv1beta1 "sigs.k8s.io/network-policy-api/apis/v1beta1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/sluice-cni/sluice/test/internal/apiserver"
@@ -31,6 +32,7 @@ type kube struct {
 	sites  []*site
 	agents []*agent
 	epoch  int
+	hasCRD bool // of ClusterNetworkPolicy
 }
 
 // newKube has two nodes, and namespaces that are labelled with their names. The agents have not been started.
@@ -105,9 +107,23 @@ func (c *kube) policy(namespace, name, spec string) *networkingv1.NetworkPolicy 
 	return p
 }
 
+// audit puts a namespace in audit mode.
+func (c *kube) audit(name, labels string) {
+	c.Put("namespaces", &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: c.labels(labels), Annotations: map[string]string{"sluice-cni.github.io/policy": "audit"}}})
+}
+
+func (c *kube) clusterPolicy(name, spec string) *policyv1beta1.ClusterNetworkPolicy {
+	c.t.Helper()
+	p := &policyv1beta1.ClusterNetworkPolicy{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name)}}
+	must(c.t, yaml.UnmarshalStrict([]byte(spec), &p.Spec))
+	c.Put("clusternetworkpolicies", p)
+	c.hasCRD = true
+	return p
+}
+
 const denyAll = `{policyTypes: [Ingress, Egress]}`
 
-// sync returns once all that the API holds is in force. It changes an object of each kind, and waits for the rule that needs all three.
+// sync returns once all that the API holds is in force. It changes an object of each kind, and waits for the rules that need them all.
 func (c *kube) sync() {
 	c.t.Helper()
 	c.epoch++
@@ -118,14 +134,22 @@ func (c *kube) sync() {
 	}
 	c.policy("sync", "sync", fmt.Sprintf(`{ingress: [{ports: [{protocol: SCTP, port: %d}], from: [
 		{namespaceSelector: {matchLabels: {epoch: "%d"}}, podSelector: {matchLabels: {epoch: "%[2]d"}}}]}]}`, 20000+c.epoch, c.epoch))
+	tables := []string{"table=130"}
+	if c.hasCRD {
+		tables = append(tables, "table=128")
+		c.clusterPolicy("sync", fmt.Sprintf(`{tier: Admin, subject: {namespaces: {matchLabels: {epoch: "%d"}}}, ingress: [
+			{action: Accept, from: [{namespaces: {matchLabels: {epoch: "%[1]d"}}}], protocols: [{sctp: {destinationPort: {number: %d}}}]}]}`, c.epoch, 20000+c.epoch))
+	}
 	for _, s := range c.sites {
-		rig.Eventually(c.t, "the policies on "+s.name(), func() error {
-			flows, err := s.Run(c.t.Context(), "ovs-ofctl", "dump-flows", "sluice0", "table=130")
-			if err == nil && !strings.Contains(flows, fmt.Sprintf("reg0=%#x/", 132<<16|(20000+c.epoch))) {
-				err = errors.New("they are not in force")
-			}
-			return err
-		})
+		for _, table := range tables {
+			rig.Eventually(c.t, "the policies on "+s.name(), func() error {
+				flows, err := s.Run(c.t.Context(), "ovs-ofctl", "dump-flows", "sluice0", table)
+				if err == nil && !strings.Contains(flows, fmt.Sprintf("reg0=%#x/", 132<<16|(20000+c.epoch))) {
+					err = errors.New("they are not in force")
+				}
+				return err
+			})
+		}
 		s.Must("ovs-appctl", "revalidator/purge")
 	}
 }

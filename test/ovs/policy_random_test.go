@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	policyv1beta1 "sigs.k8s.io/network-policy-api/apis/v1beta1"
 )
 
 var (
@@ -23,10 +24,12 @@ var (
 
 // A world is random pods and policies, and a reading of them that shares no code with the product.
 type world struct {
-	random     *rand.Rand
-	pods       []*kubePod
-	namespaces map[string]map[string]string
-	policies   []*networkingv1.NetworkPolicy
+	random          *rand.Rand
+	pods            []*kubePod
+	namespaces      map[string]map[string]string
+	policies        []*networkingv1.NetworkPolicy
+	clusterPolicies []*policyv1beta1.ClusterNetworkPolicy
+	audited         map[string]bool
 }
 
 var (
@@ -179,7 +182,14 @@ func (w *world) allows(from, to end, protocol corev1.Protocol, port int32) bool 
 					(len(r.Ports) == 0 || slices.ContainsFunc(r.Ports, func(p networkingv1.NetworkPolicyPort) bool { return isPort(p, to, protocol, port) })))
 			}
 		}
-		if isolated && !allowed {
+		action := w.tierSays(policyv1beta1.AdminTier, direction, from, to, protocol, port)
+		switch {
+		case action == "Pass" && isolated && !allowed && !w.audited[subject.object.Namespace]:
+			action = "Deny"
+		case action == "Pass" && !allowed:
+			action = w.tierSays(policyv1beta1.BaselineTier, direction, from, to, protocol, port)
+		}
+		if action == "Deny" {
 			return false
 		}
 	}
@@ -202,13 +212,18 @@ func (w *world) change(c *kube) {
 	relabelled, namespace, labels := pick(w, w.pods...).object, pick(w, worldNamespaces...), w.labels()
 	relabelled.Labels, w.namespaces[namespace] = c.labels(w.labels()), c.labels(labels)
 	c.Put("pods", relabelled)
-	c.namespace(namespace, labels)
+	if w.audited[namespace] = w.random.IntN(5) == 0; w.audited[namespace] {
+		c.audit(namespace, labels)
+	} else {
+		c.namespace(namespace, labels)
+	}
+	w.changeClusterPolicies(c)
 	c.sync()
 }
 
 func TestPolicyVerdictsAreThoseOfAPlainReading(t *testing.T) {
 	t.Parallel()
-	c, w := startKube(t, keys{}), &world{random: rand.New(rand.NewPCG(*policySeed, 0)), namespaces: map[string]map[string]string{}}
+	c, w := startKube(t, keys{}), &world{random: rand.New(rand.NewPCG(*policySeed, 0)), namespaces: map[string]map[string]string{}, audited: map[string]bool{}}
 	for i := range 8 {
 		ports := []corev1.ContainerPort{{Name: "web"}, {Name: "admin"}}
 		for i := range ports {
@@ -241,8 +256,8 @@ func TestPolicyVerdictsAreThoseOfAPlainReading(t *testing.T) {
 			counts[allowed]++
 		}
 		t.Cleanup(func() {
-			if text, _ := json.Marshal(w.policies); t.Failed() && round == c.epoch-2 {
-				t.Logf("round %d had the namespaces %v and these policies:\n%s", round, w.namespaces, text)
+			if text, _ := json.Marshal([]any{w.policies, w.clusterPolicies}); t.Failed() && round == c.epoch-2 {
+				t.Logf("round %d had the namespaces %v, of which %v were audited, and these policies:\n%s", round, w.namespaces, w.audited, text)
 			}
 		})
 		if r.check(); t.Failed() {
@@ -253,6 +268,6 @@ func TestPolicyVerdictsAreThoseOfAPlainReading(t *testing.T) {
 		t.Error("the policies denied nothing")
 	}
 	for _, a := range c.agents {
-		a.wantStatus(true, "as it should be", "NetworkPolicies are enforced, and the cluster has 6")
+		a.wantStatus(true, "as it should be", "NetworkPolicies are enforced, and the cluster has 6; so are ClusterNetworkPolicies")
 	}
 }

@@ -20,4 +20,5 @@ patches:
       - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [nodes], verbs: [list, watch]}}
       - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}}
       - {op: add, path: /rules/-, value: {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}}
+      - {op: add, path: /rules/-, value: {apiGroups: [policy.networking.k8s.io], resources: [clusternetworkpolicies], verbs: [list, watch]}}
       - {op: add, path: /rules/-, value: {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list]}}

@@ -7,10 +7,11 @@
 // agent's size. The packages below it are:
 //
 //	nodes     follows the Node objects, for this node's subnets and its peers
-//	policies  follows Pods, Namespaces and NetworkPolicies, for this node to enforce
+//	policies  follows Pods, Namespaces and policies, for this node to enforce
 //	pods      follows this node's pods, for pacing and for the report
 //	events    puts an Event on a pod that is held or whose set-up was slow or failed, and on a policy that cannot be compiled
 //	why       says whether a connection would pass, for sluicectl
+//	drops     gathers the nodes' logs of denied connections, for sluicectl
 //	starts    gathers each pod's start from the API server and the nodes, for sluicectl
 //	density   starts a burst of pods on one node and times it, for sluicectl
 //

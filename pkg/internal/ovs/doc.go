@@ -5,7 +5,7 @@
 // applies the difference. An ADD applies its own pod's part.
 //
 //	verbs        ADD, DEL, CHECK, GC and STATUS, each a list of steps
-//	trace        what the switch does with a packet
+//	trace        what the switch does with a packet, and what it has denied
 //	reconcile    read the node, compare, apply the difference; the agent's loop
 //	cluster      what comes from Kubernetes: the other nodes, and the policies
 //	site         one bridge on one node: its config in force, stores, locks and connections
@@ -15,7 +15,7 @@
 //	hostfirewall other programs' chains        │
 //	links        links, addresses and routes   │ no store, request or config
 //	bridge       rows in OVSDB, the daemons    ┘
-//	policy       NetworkPolicies to plain data; only the agent and sluicectl link it
+//	policy       Kubernetes' policies to plain data; only the agent and sluicectl link it
 //	ipam         addresses, built in or from a plugin
 //	state        the state folder, and the locks
 //	config       the entry in a network config

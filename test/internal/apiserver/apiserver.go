@@ -20,15 +20,18 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// An Object is a Pod, Namespace, Node or NetworkPolicy.
+// An Object is a Pod, Namespace, Node, NetworkPolicy or ClusterNetworkPolicy.
 type Object interface {
 	metav1.Object
 	runtime.Object
 }
 
+const policyGroup = "policy.networking.k8s.io"
+
 var kinds = map[string]schema.GroupVersionKind{
 	"pods": {Version: "v1", Kind: "Pod"}, "namespaces": {Version: "v1", Kind: "Namespace"}, "nodes": {Version: "v1", Kind: "Node"},
-	"networkpolicies": {Group: "networking.k8s.io", Version: "v1", Kind: "NetworkPolicy"},
+	"networkpolicies":        {Group: "networking.k8s.io", Version: "v1", Kind: "NetworkPolicy"},
+	"clusternetworkpolicies": {Group: policyGroup, Version: "v1beta1", Kind: "ClusterNetworkPolicy"},
 }
 
 // A change's resource version is its place in the log, from 1.
@@ -95,6 +98,10 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case s.refusal != 0:
 		w.WriteHeader(s.refusal)
+	case resource == policyGroup && !slices.ContainsFunc(s.log, func(c change) bool { return c.resource == "clusternetworkpolicies" }):
+		w.WriteHeader(http.StatusNotFound) // the CRD comes with the first of them
+	case resource == policyGroup:
+		_, _ = io.WriteString(w, `{"versions": [{"version": "v1alpha1"}, {"version": "v1beta1"}]}`)
 	case resource == "events":
 		s.events = append(s.events, string(body))
 		_, _ = w.Write(body)

@@ -3,6 +3,7 @@
 package metrics
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/sluice-cni/sluice/pkg/internal/droplog"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/version"
 	"github.com/sluice-cni/sluice/pkg/timing"
 )
@@ -27,7 +29,7 @@ var (
 // Metrics are one agent's. They are safe for concurrent use.
 type Metrics struct {
 	registry                     *prometheus.Registry
-	deferred                     *prometheus.CounterVec
+	deferred, denied             *prometheus.CounterVec
 	calls, repairs, events       *prometheus.CounterVec
 	lock, queue, delegate, total *prometheus.HistogramVec
 	pace, start, policy          *prometheus.HistogramVec
@@ -54,6 +56,7 @@ func New(state func() State, eventResults ...string) *Metrics {
 	m.deferred = counter("sluice_deferred_total", "Times that pacing sent a pod back to the kubelet, which is no failure.", "command")
 	m.delegate = histogram("sluice_delegate_duration_seconds", "Time that one plugin of the chain took.", "command", "delegate")
 	m.policy = histogram("sluice_policy_apply_duration_seconds", "Time from when the agent saw a change to a policy, pod or namespace until it was in force.")
+	m.denied = counter("sluice_denied_packets_total", "Packets in the log of denied connections, by the namespace whose rules decided.", "pod_namespace", "reason", "mode")
 	m.repairs = counter("sluice_repairs_total", "Times that the agent restored the Open vSwitch network, or tried to.", "outcome")
 	m.events = counter("sluice_events_total", "Kubernetes Events for slow or failed pods and for policies, by what became of them.", "result")
 	m.damaged = counter("sluice_log_damaged_lines_total", "Lines of the timing log that were no record.").WithLabelValues()
@@ -69,6 +72,7 @@ func New(state func() State, eventResults ...string) *Metrics {
 			m.calls.WithLabelValues(command, outcome)
 		}
 	}
+	m.Denied("", droplog.LeftOut, false, 0)
 	m.total.WithLabelValues("ADD")
 	m.lock.WithLabelValues("ADD")
 	for _, class := range classes {
@@ -132,6 +136,15 @@ func (m *Metrics) Repair(err error) {
 // PolicyInForce takes in how long a change of policies took.
 func (m *Metrics) PolicyInForce(took time.Duration) {
 	m.policy.WithLabelValues().Observe(took.Seconds())
+}
+
+// Denied takes in a record of the log of denied connections.
+func (m *Metrics) Denied(namespace, reason string, audit bool, packets uint64) {
+	mode := "enforce"
+	if audit {
+		mode = "audit"
+	}
+	m.denied.WithLabelValues(cmp.Or(namespace, "-"), reason, mode).Add(float64(packets))
 }
 
 // Event counts what became of a Kubernetes Event.

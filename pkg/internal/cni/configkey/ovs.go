@@ -26,6 +26,7 @@ var OVS = Schema{
 	{Name: "globalNamespaces", Kind: List, Isolates: true},
 	{Name: "isolateNamespaces", Kind: Bool, Isolates: true},
 	{Name: "networkPolicy", Kind: Bool, Isolates: true},
+	{Name: "logDrops", Kind: Bool},
 	{Name: "vxlanPort", Kind: Number},
 	{Name: "peers", Kind: List},
 }

@@ -80,8 +80,16 @@ func (s *Status) inspectOVS(ctx context.Context, pods *site.Network, config *ovs
 	for _, warning := range found.Policies.Warnings {
 		s.addf(policiesCheck, Warning, "%s", warning)
 	}
-	if p := found.Policies; p.Enforced && len(p.Warnings) == 0 && len(found.Harmful()) == 0 {
-		s.addf(policiesCheck, OK, "NetworkPolicies are enforced, and the cluster has %s", console.Number(p.Count))
+	p := found.Policies
+	if len(p.Audited) > 0 {
+		s.addf(policiesCheck, Warning, "in audit mode, so that what their NetworkPolicies deny is only logged: %s (sluicectl drops shows it)", console.List(p.Audited, 20))
+	}
+	if p.Enforced && len(p.Warnings) == 0 && len(found.Harmful()) == 0 {
+		clusterWide := ""
+		if p.ClusterCount > 0 {
+			clusterWide = "; so are ClusterNetworkPolicies, of which it has " + console.Number(p.ClusterCount)
+		}
+		s.addf(policiesCheck, OK, "NetworkPolicies are enforced, and the cluster has %s%s", console.Number(p.Count), clusterWide)
 	}
 }
 

@@ -1,8 +1,9 @@
 // Package events puts a Kubernetes Event on each pod whose network set-up was
-// slow or failed, on each that is held, and on each NetworkPolicy that cannot be compiled.
+// slow or failed, on each that is held, and on each policy that cannot be compiled.
 package events
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -17,7 +18,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+	policyv1beta1 "sigs.k8s.io/network-policy-api/apis/v1beta1"
 
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/policy"
 	"github.com/sluice-cni/sluice/pkg/timing"
 )
 
@@ -116,8 +119,13 @@ func (r *Reporter) Held(h Hold) {
 }
 
 // PolicyFailed queues an Event for a policy. Every node gives it the same name, so the cluster gets one. It never blocks.
-func (r *Reporter) PolicyFailed(p *networkingv1.NetworkPolicy, message string) {
-	e := r.event(corev1.ObjectReference{APIVersion: "networking.k8s.io/v1", Kind: "NetworkPolicy", Namespace: p.Namespace, Name: p.Name, UID: p.UID}, ReasonPolicy, message)
+func (r *Reporter) PolicyFailed(f policy.Failure) {
+	p, version := f.Policy, networkingv1.SchemeGroupVersion.String()
+	if p.Kind == policy.ClusterKind {
+		version = policyv1beta1.GroupVersion.String()
+	}
+	e := r.event(corev1.ObjectReference{APIVersion: version, Kind: p.Kind, Namespace: p.Namespace, Name: p.Name, UID: p.UID}, ReasonPolicy, shortened(f.String()))
+	e.Namespace = cmp.Or(e.Namespace, metav1.NamespaceDefault) // which has the Events of objects that are in none
 	e.Name = fmt.Sprint(e.GenerateName, p.UID, "-", p.Generation)
 	r.enqueue(e)
 }

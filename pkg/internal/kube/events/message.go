@@ -36,6 +36,10 @@ func message(r timing.Record) string {
 		// Quoted, because the text is a plugin's and kubectl prints it to a terminal.
 		text += fmt.Sprintf(": CNI error %d: %s", r.Code, strconv.Quote(r.Error))
 	}
+	return shortened(text)
+}
+
+func shortened(text string) string {
 	if len(text) > maxMessage {
 		text = strings.ToValidUTF8(text[:maxMessage-len("...")], "") + "..."
 	}

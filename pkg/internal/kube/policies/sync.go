@@ -29,6 +29,8 @@ type Syncer struct {
 	Report func(error)          // told what keeps it from following the cluster, or nil
 	Failed func(policy.Failure) // told once of each version of a policy that cannot be compiled
 
+	History *History // is given what the policies were made from
+
 	warnings []string
 	failed   map[string]bool
 }
@@ -39,7 +41,10 @@ func (s *Syncer) Enforce(ctx context.Context) {
 	m.policies = m.follow(ctx, s.Client.Networking, "networkpolicies", &networkingv1.NetworkPolicy{})
 	m.namespaces = m.follow(ctx, s.Client.Core, "namespaces", &corev1.Namespace{})
 	m.pods = m.follow(ctx, s.Client.Core, "pods", &corev1.Pod{})
-	s.run(ctx, m, func(c policy.Cluster) policy.Result { return policy.Compile(c, s.Node) })
+	s.run(ctx, m, func(c policy.Cluster) policy.Result {
+		s.History.add(m, c)
+		return policy.Compile(c, s.Node)
+	})
 }
 
 // Count is in place of [Syncer.Enforce]. It takes any policies out of force, and warns while the cluster has some.
@@ -51,11 +56,15 @@ func (s *Syncer) Count(ctx context.Context) {
 		if len(c.Policies) > 0 {
 			r.Warnings = []string{fmt.Sprintf("NetworkPolicies are not enforced, and the cluster has %d: %s", len(c.Policies), advice)}
 		}
+		if len(c.ClusterPolicies) > 0 {
+			r.Warnings = append(r.Warnings, fmt.Sprintf("ClusterNetworkPolicies are not enforced, and the cluster has %d: %s", len(c.ClusterPolicies), advice))
+		}
 		return r
 	})
 }
 
 func (s *Syncer) run(ctx context.Context, m *mirror, compile func(policy.Cluster) policy.Result) {
+	go m.followClusterWide(ctx, s.Client)
 	for ready, err := m.ready(); !ready && ctx.Err() == nil; ready, err = m.ready() {
 		s.Report(err)
 		pause(ctx, 20*time.Millisecond)

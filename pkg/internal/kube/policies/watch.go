@@ -1,4 +1,4 @@
-// Package policies keeps a node's NetworkPolicies equal to the cluster's.
+// Package policies keeps a node's policies equal to the cluster's.
 package policies
 
 import (
@@ -12,11 +12,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	policyv1beta1 "sigs.k8s.io/network-policy-api/apis/v1beta1"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/policy"
 )
@@ -27,10 +27,12 @@ type mirror struct {
 	synced                     []cache.InformerSynced
 	changed                    chan struct{}
 
-	mu      sync.Mutex
-	pending changes
-	failure error // of the last list or watch that failed
-	failed  time.Time
+	mu          sync.Mutex
+	pending     changes
+	clusterWide *clusterWide // nil until it is known whether the cluster has them
+	notes       int          // how many changes it has seen
+	failure     error        // of the last list or watch that failed
+	failed      time.Time
 }
 
 // changes are what has happened since they were last taken.
@@ -42,15 +44,27 @@ type changes struct {
 
 const maxPendingPods = 1000
 
+// follow is for a kind that every cluster has.
 func (m *mirror) follow(ctx context.Context, client rest.Interface, resource string, example runtime.Object) cache.Store {
+	informer := m.inform(ctx, client, resource, example, func(error) {})
+	m.synced = append(m.synced, informer.HasSynced)
+	return informer.GetStore()
+}
+
+func (m *mirror) fail(err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.failure, m.failed = err, time.Now()
+}
+
+func (m *mirror) inform(ctx context.Context, client rest.Interface, resource string, example runtime.Object, failed func(error)) cache.SharedInformer {
 	informer := cache.NewSharedInformer(cache.NewListWatchFromClient(client, resource, "", fields.Everything()), example, 0)
 	// These fail only once the informer runs.
 	_ = informer.SetTransform(trim)
 	_ = informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, r *cache.Reflector, err error) {
 		cache.DefaultWatchErrorHandler(ctx, r, err)
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.failure, m.failed = fmt.Errorf("no policy is updated until the API server lists %s: %w", resource, err), time.Now()
+		m.fail(fmt.Errorf("no policy is updated until the API server lists %s: %w", resource, err))
+		failed(err)
 	})
 	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc: func(object any) { m.note(object) },
@@ -61,16 +75,15 @@ func (m *mirror) follow(ctx context.Context, client rest.Interface, resource str
 		},
 		DeleteFunc: func(object any) { m.note(object) },
 	})
-	m.synced = append(m.synced, informer.HasSynced)
 	go informer.RunWithContext(ctx)
-	return informer.GetStore()
+	return informer
 }
 
 func (m *mirror) note(objects ...any) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	c := &m.pending
-	if c.since.IsZero() {
+	if m.notes++; c.since.IsZero() {
 		c.since = time.Now()
 	}
 	for _, object := range objects {
@@ -97,7 +110,7 @@ func (m *mirror) takeChanges() (c changes) {
 func (m *mirror) ready() (bool, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return !slices.ContainsFunc(m.synced, func(synced cache.InformerSynced) bool { return !synced() }), m.failure
+	return m.clusterWide != nil && !slices.ContainsFunc(m.synced, func(synced cache.InformerSynced) bool { return !synced() }), m.failure
 }
 
 // refusal returns an error while the agent lacks a right that it had. An outage is none: it stops changes too.
@@ -111,54 +124,28 @@ func (m *mirror) refusal() error {
 	return nil
 }
 
-func (m *mirror) cluster() policy.Cluster {
-	return policy.Cluster{Pods: list[corev1.Pod](m.pods), Namespaces: list[corev1.Namespace](m.namespaces), Policies: list[networkingv1.NetworkPolicy](m.policies)}
+// version differs once anything has changed.
+func (m *mirror) version() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.notes
 }
 
-func list[T corev1.Pod | corev1.Namespace | networkingv1.NetworkPolicy](store cache.Store) (all []*T) {
+func (m *mirror) cluster() policy.Cluster {
+	m.mu.Lock()
+	wide := *m.clusterWide
+	m.mu.Unlock()
+	return policy.Cluster{
+		Pods: list[corev1.Pod](m.pods), Namespaces: list[corev1.Namespace](m.namespaces), Policies: list[networkingv1.NetworkPolicy](m.policies),
+		ClusterPolicies: list[policyv1beta1.ClusterNetworkPolicy](wide.policies), Nodes: list[corev1.Node](wide.nodes),
+	}
+}
+
+func list[T corev1.Pod | corev1.Namespace | corev1.Node | networkingv1.NetworkPolicy | policyv1beta1.ClusterNetworkPolicy](store cache.Store) (all []*T) {
 	if store != nil {
 		for _, object := range store.List() {
 			all = append(all, object.(*T))
 		}
 	}
 	return all
-}
-
-func trim(object any) (any, error) {
-	meta := func(m metav1.ObjectMeta) metav1.ObjectMeta {
-		return metav1.ObjectMeta{Name: m.Name, Namespace: m.Namespace, UID: m.UID, ResourceVersion: m.ResourceVersion, Labels: m.Labels}
-	}
-	switch o := object.(type) {
-	case *corev1.Namespace:
-		return &corev1.Namespace{ObjectMeta: meta(o.ObjectMeta)}, nil
-	case *networkingv1.NetworkPolicy:
-		trimmed := &networkingv1.NetworkPolicy{ObjectMeta: meta(o.ObjectMeta), Spec: o.Spec}
-		trimmed.Generation = o.Generation
-		return trimmed, nil
-	case *corev1.Pod:
-		p := &corev1.Pod{ObjectMeta: meta(o.ObjectMeta), Status: corev1.PodStatus{PodIP: o.Status.PodIP, PodIPs: o.Status.PodIPs}}
-		p.CreationTimestamp, p.DeletionTimestamp = o.CreationTimestamp, o.DeletionTimestamp
-		if !policy.OnNetwork(o) {
-			return p, nil // with no node
-		}
-		if uid, static := o.Annotations[corev1.MirrorPodAnnotationKey]; static {
-			p.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: uid}
-		}
-		if ports := policy.NamedPorts(o); len(ports) > 0 {
-			p.Spec.Containers = []corev1.Container{{Ports: ports}}
-		}
-		p.Spec.NodeName = o.Spec.NodeName
-		return p, nil
-	}
-	return object, nil
-}
-
-// unversioned returns a shallow copy of a pod without its resource version. Other objects change too seldom to matter.
-func unversioned(object any) any {
-	if pod, ok := object.(*corev1.Pod); ok {
-		p := *pod
-		p.ResourceVersion = ""
-		return p
-	}
-	return object
 }

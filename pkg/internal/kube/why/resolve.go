@@ -31,6 +31,8 @@ type destination struct {
 	port     uint16
 	protocol corev1.Protocol
 	service  string // through which it is reached, if any
+	// servicePorts are those at which Services offer this port, with their names.
+	servicePorts map[uint16]string
 }
 
 func (a *asker) party(ctx context.Context, t Target) (party, error) {
@@ -41,6 +43,10 @@ func (a *asker) party(ctx context.Context, t Target) (party, error) {
 	if err := a.Core.Get().Namespace(cmp.Or(t.Namespace, a.Namespace)).Resource("pods").Name(t.Name).Do(ctx).Into(pod); err != nil {
 		return party{}, fmt.Errorf("looking up %s/%s: %w", cmp.Or(t.Namespace, a.Namespace), t.Name, err)
 	}
+	return a.running(ctx, pod)
+}
+
+func (a *asker) running(ctx context.Context, pod *corev1.Pod) (party, error) {
 	p := partyOf(pod)
 	if len(p.addrs) == 0 || (!policy.OnNetwork(pod) && !pod.Spec.HostNetwork) {
 		return p, fmt.Errorf("%s has no address, and is %s: ask about a pod that runs", p.name, pod.Status.Phase)
@@ -50,7 +56,7 @@ func (a *asker) party(ctx context.Context, t Target) (party, error) {
 	}
 	var node corev1.Node
 	err := a.Core.Get().Resource("nodes").Name(p.node).Do(ctx).Into(&node)
-	p.name, p.pod, p.gateways = p.name+", on the host network", nil, gatewaysOf(subnetsOf(node))
+	p.name, p.pod, p.gateways = p.name+", on the host network", nil, policy.GatewaysOf(&node)
 	return p, err
 }
 
@@ -58,34 +64,16 @@ func partyOf(pod *corev1.Pod) party {
 	return party{name: pod.Namespace + "/" + pod.Name, addrs: policy.AddrsOf(pod), pod: pod, node: pod.Spec.NodeName}
 }
 
-func subnetsOf(node corev1.Node) (subnets []netip.Prefix) {
-	for _, text := range node.Spec.PodCIDRs {
-		if subnet, err := netip.ParsePrefix(text); err == nil {
-			subnets = append(subnets, subnet.Masked())
-		}
-	}
-	return subnets
-}
-
-func gatewaysOf(subnets []netip.Prefix) (gateways []netip.Addr) {
-	for _, subnet := range subnets {
-		gateways = append(gateways, subnet.Addr().Next())
-	}
-	return gateways
-}
-
 // owner finds whose an address is.
 func (a *asker) owner(ctx context.Context, addr netip.Addr) (party, error) {
 	p := party{name: "a host outside", addrs: []netip.Addr{addr}}
-	if a.nodes.Items == nil {
-		if err := a.Core.Get().Resource("nodes").Param("resourceVersion", "0").Do(ctx).Into(&a.nodes); err != nil {
-			return p, fmt.Errorf("finding whose %s is: %w", addr, err)
-		}
+	if err := a.listNodes(ctx); err != nil {
+		return p, fmt.Errorf("finding whose %s is: %w", addr, err)
 	}
 	for _, node := range a.nodes.Items {
-		subnets := subnetsOf(node)
-		if slices.Contains(gatewaysOf(subnets), addr) || slices.ContainsFunc(node.Status.Addresses, func(own corev1.NodeAddress) bool { return own.Address == addr.String() }) {
-			p.name, p.node, p.gateways = "the node "+node.Name, node.Name, gatewaysOf(subnets)
+		subnets, gateways := policy.SubnetsOf(&node), policy.GatewaysOf(&node)
+		if slices.Contains(gateways, addr) || slices.ContainsFunc(node.Status.Addresses, func(own corev1.NodeAddress) bool { return own.Address == addr.String() }) {
+			p.name, p.node, p.gateways = "the node "+node.Name, node.Name, gateways
 			return p, nil
 		}
 		if slices.ContainsFunc(subnets, func(subnet netip.Prefix) bool { return subnet.Contains(addr) }) {
@@ -114,20 +102,20 @@ func (a *asker) podAt(ctx context.Context, node string, addr netip.Addr) (party,
 	return p, nil
 }
 
-// destinations returns the one that a target names, or a service's backends.
+// destinations returns the one that a target names, a workload's pods, or a service's backends.
 func (a *asker) destinations(ctx context.Context, t Target) ([]destination, error) {
-	if t.Service {
+	if t.Kind == Service {
 		var service corev1.Service
 		if err := a.Core.Get().Namespace(cmp.Or(t.Namespace, a.Namespace)).Resource("services").Name(t.Name).Do(ctx).Into(&service); err != nil {
 			return nil, fmt.Errorf("looking up the service: %w", err)
 		}
 		return a.backends(ctx, t, service)
 	}
-	p, err := a.party(ctx, t)
+	parties, err := a.parties(ctx, t)
 	if err != nil {
 		return nil, err
 	}
-	if p.pod == nil && p.node == "" {
+	if p := parties[0]; p.pod == nil && p.node == "" {
 		var services corev1.ServiceList
 		if err := a.Core.Get().Resource("services").Param("resourceVersion", "0").Do(ctx).Into(&services); err != nil {
 			return nil, fmt.Errorf("finding whether %s is a service's: %w", t.Addr, err)
@@ -136,17 +124,27 @@ func (a *asker) destinations(ctx context.Context, t Target) ([]destination, erro
 			return a.backends(ctx, t, services.Items[i])
 		}
 	}
+	all := make([]destination, len(parties))
+	for i, p := range parties {
+		if all[i], err = portOf(p, t); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+func portOf(p party, t Target) (destination, error) {
 	if t.Port == "" || t.Number() != 0 {
-		return []destination{{party: p, port: t.Number(), protocol: t.Transport()}}, nil
+		return destination{party: p, port: t.Number(), protocol: t.Transport()}, nil
 	}
 	if p.pod != nil {
 		for _, port := range policy.NamedPorts(p.pod) {
 			if t.picks(port.Name, port.ContainerPort, port.Protocol) {
-				return []destination{{party: p, port: uint16(port.ContainerPort), protocol: port.Protocol}}, nil
+				return destination{party: p, port: uint16(port.ContainerPort), protocol: port.Protocol}, nil
 			}
 		}
 	}
-	return nil, fmt.Errorf("%s has no port named %.40q: give its number", p.name, t.Port)
+	return destination{}, fmt.Errorf("%s has no port named %.40q: give its number", p.name, t.Port)
 }
 
 func (a *asker) backends(ctx context.Context, t Target, service corev1.Service) (all []destination, err error) {
@@ -176,7 +174,7 @@ func (a *asker) backends(ctx context.Context, t Target, service corev1.Service) 
 			if e.TargetRef != nil && e.TargetRef.Kind == "Pod" {
 				backend = Target{Namespace: service.Namespace, Name: e.TargetRef.Name}
 			}
-			d := destination{port: uint16(*slice.Ports[at].Port), protocol: port.Protocol, service: name}
+			d := destination{port: uint16(*slice.Ports[at].Port), protocol: port.Protocol, service: name, servicePorts: map[uint16]string{uint16(port.Port): service.Name}}
 			if d.party, err = a.party(ctx, backend); err != nil {
 				return nil, err
 			}

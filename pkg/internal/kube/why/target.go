@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,7 +18,9 @@ import (
 type Target struct {
 	Addr            netip.Addr // or else
 	Namespace, Name string
-	Service         bool
+	Kind            string // "" if none was given, [Service], "pods", or a resource that [kube.Client.PodSelector] takes
+	// OrNamespace is the kind as it was typed, if that might as well be a namespace's name.
+	OrNamespace string
 
 	Port     string          // a number or a name, or "" for a ping
 	Protocol corev1.Protocol // if it was given
@@ -25,10 +28,32 @@ type Target struct {
 
 var (
 	targetPort = regexp.MustCompile(`^(.*):([\w-]+)(?:/([^:/]+))?$`)
-	targetName = regexp.MustCompile(`^(?:([a-z0-9-]+)/)?(?:(service|svc|pod)/)?([a-z0-9][a-z0-9.-]*)$`)
+	targetName = regexp.MustCompile(`^(?:([\w.-]+)/)?(?:([\w.-]+)/)?([a-z0-9][a-z0-9.-]*)$`)
+	// The cluster's domain, if it is given, may be any.
+	serviceName = regexp.MustCompile(`^([a-z0-9-]+)\.([a-z0-9-]+)(\.svc(\..*)?)?$`)
 )
 
-// ParseTarget reads NAMESPACE/POD, NAMESPACE/service/NAME or an address, each with an optional :PORT[/PROTOCOL].
+// Service is the kind of one.
+const Service = "services"
+
+// kinds has what kubectl takes for each, beside the plural.
+var kinds = map[string][]string{
+	"pods": {"pod", "po"}, Service: {"service", "svc"},
+	"apps/v1/deployments": {"deployment", "deploy"}, "apps/v1/statefulsets": {"statefulset", "sts"},
+	"apps/v1/daemonsets": {"daemonset", "ds"}, "apps/v1/replicasets": {"replicaset", "rs"}, "batch/v1/jobs": {"job"},
+}
+
+func kindOf(word string) string {
+	word, _, _ = strings.Cut(strings.ToLower(word), ".") // as in deployment.apps
+	for kind, words := range kinds {
+		if word == words[0]+"s" || slices.Contains(words, word) {
+			return kind
+		}
+	}
+	return ""
+}
+
+// ParseTarget reads [NAMESPACE/][KIND/]NAME, a Service's DNS name or an address, each with an optional :PORT[/PROTOCOL].
 func ParseTarget(text string) (t Target, err error) {
 	host := strings.TrimSpace(text)
 	if _, bare := netip.ParseAddr(host); bare != nil {
@@ -47,10 +72,12 @@ func ParseTarget(text string) (t Target, err error) {
 		return t, nil
 	}
 	parts := targetName.FindStringSubmatch(host)
-	if parts == nil {
-		return t, fmt.Errorf("%.80q is no pod, service or address: write one such as shop/web, bank/db:5432, bank/service/db:53/UDP or [2001:db8::1]:443", text)
+	if parts == nil || (parts[2] != "" && kindOf(parts[2]) == "") {
+		return t, fmt.Errorf("%.80q is no pod, workload, service or address: write one such as shop/web, deploy/web, bank/svc/db:5432, db.bank.svc:53/UDP or [2001:db8::1]:443", text)
 	}
-	t.Namespace, t.Service, t.Name = parts[1], parts[2] == "service" || parts[2] == "svc", parts[3]
+	if t.Namespace, t.Kind, t.Name = parts[1], kindOf(parts[2]), parts[3]; t.Kind == "" && kindOf(parts[1]) != "" {
+		t.Namespace, t.Kind, t.OrNamespace = "", kindOf(parts[1]), parts[1]
+	}
 	return t, nil
 }
 

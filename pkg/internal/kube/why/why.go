@@ -3,17 +3,16 @@
 package why
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/netip"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	policyv1beta1 "sigs.k8s.io/network-policy-api/apis/v1beta1"
 
 	"github.com/sluice-cni/sluice/pkg/internal/kube"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
@@ -42,11 +41,13 @@ type Path struct {
 	From    string `json:"from"`
 	To      string `json:"to"`
 	Service string `json:"service,omitempty"`
-	// Policies is the verdict of the tenants and NetworkPolicies, and Switches that of the real switches.
+	// Policies is the verdict of the tenants and policies, and Switches that of the real switches.
 	Policies Verdict  `json:"policies"`
 	Switches Verdict  `json:"switches"`
 	Steps    []Step   `json:"steps"`
 	Warnings []string `json:"warnings,omitempty"`
+
+	server string // its name
 }
 
 // A Step is one thing that has a say: "tenants", "egress", "ingress", or "switch" on a node.
@@ -55,22 +56,27 @@ type Step struct {
 	Node    string  `json:"node,omitempty"`
 	Verdict Verdict `json:"verdict"`
 	Detail  string  `json:"detail"`
+	// Nearest says how the rule falls short that comes closest to allowing the connection.
+	Nearest string `json:"nearest,omitempty"`
 }
 
 type asker struct {
 	*kube.Session
-	nodes   corev1.NodeList
-	cluster policy.Cluster
+	nodes    corev1.NodeList
+	cluster  policy.Cluster
+	reading  *policy.Reading
+	warnings []string
 }
 
 // Ask answers for a connection. A switch that cannot be asked is part of the answer, and no error.
 func Ask(ctx context.Context, session *kube.Session, from, to Target) (*Answer, error) {
 	a := &asker{Session: session}
-	client, err := a.party(ctx, from)
+	clients, err := a.parties(ctx, a.settle(ctx, from))
 	if err != nil {
 		return nil, err
 	}
-	servers, err := a.destinations(ctx, to)
+	client := clients[0] // as kubectl exec takes one
+	servers, err := a.destinations(ctx, a.settle(ctx, to))
 	if err != nil {
 		return nil, err
 	}
@@ -85,6 +91,11 @@ func Ask(ctx context.Context, session *kube.Session, from, to Target) (*Answer, 
 		}
 	}
 
+	if err := a.readClusterPolicies(ctx); err != nil {
+		return nil, err
+	}
+	a.findServicePorts(ctx, servers)
+	a.reading = policy.Read(a.cluster)
 	answer := &Answer{V: 1, Paths: make([]Path, len(servers))}
 	var paths errgroup.Group
 	paths.SetLimit(4)
@@ -113,6 +124,34 @@ func (a *asker) readNamespace(ctx context.Context, pod *corev1.Pod) error {
 	return err
 }
 
+func (a *asker) readClusterPolicies(ctx context.Context) error {
+	served, err := a.ClusterPolicies(ctx)
+	var policies policyv1beta1.ClusterNetworkPolicyList
+	if served != nil {
+		err = served.Get().Resource("clusternetworkpolicies").Do(ctx).Into(&policies)
+	}
+	for i := range policies.Items {
+		a.cluster.ClusterPolicies = append(a.cluster.ClusterPolicies, &policies.Items[i])
+	}
+	if err == nil && len(policies.Items) > 0 {
+		err = a.listNodes(ctx)
+	}
+	for i := range a.nodes.Items {
+		a.cluster.Nodes = append(a.cluster.Nodes, &a.nodes.Items[i])
+	}
+	if apierrors.IsForbidden(err) {
+		a.warnings, err = append(a.warnings, fmt.Sprint("the switches may also go by ClusterNetworkPolicies, which this does not show in full: ", err)), nil
+	}
+	return err
+}
+
+func (a *asker) listNodes(ctx context.Context) error {
+	if a.nodes.Items != nil {
+		return nil
+	}
+	return a.Core.Get().Resource("nodes").Param("resourceVersion", "0").Do(ctx).Into(&a.nodes)
+}
+
 // connect picks the addresses of the first family that both have.
 func connect(client party, server destination) policy.Connection {
 	c := policy.Connection{From: policy.End{Pod: client.pod}, To: policy.End{Pod: server.pod}, Protocol: server.protocol, Port: server.port}
@@ -136,6 +175,7 @@ func (a *asker) follow(ctx context.Context, client party, server destination) Pa
 		port = fmt.Sprint(c.Port, "/", c.Protocol)
 	}
 	p := Path{From: fmt.Sprintf("%s (%s)", client.name, c.From.Addr), To: fmt.Sprintf("%s (%s), %s", server.name, c.To.Addr, port), Service: server.service, Policies: Allowed, Switches: Allowed}
+	p.server, p.Warnings = server.name, slices.Clone(a.warnings)
 	switch {
 	case client.pod == nil && server.pod == nil:
 		p.Switches, p.Steps = Unknown, []Step{{Name: "switch", Verdict: Unknown, Detail: "neither end is on the pod network, so no policy applies and no switch sees it"}}
@@ -150,73 +190,16 @@ func (a *asker) follow(ctx context.Context, client party, server destination) Pa
 		p.Steps = append(p.Steps, tenantsStep(c, *tenants))
 	}
 	if client.pod != nil {
-		p.Steps = append(p.Steps, policyStep(model.Egress, client, policy.Explain(a.cluster, c, model.Egress)))
+		p.Steps = append(p.Steps, a.policyStep(model.Egress, client, c, server.servicePorts))
 	}
 	if client.isNode() && client.node == server.node {
 		p.Steps = append(p.Steps, Step{Name: "ingress", Verdict: Allowed, Detail: "a pod's own node always reaches it"})
 	} else if server.pod != nil {
-		p.Steps = append(p.Steps, policyStep(model.Ingress, server.party, policy.Explain(a.cluster, c, model.Ingress)))
+		p.Steps = append(p.Steps, a.policyStep(model.Ingress, server.party, c, server.servicePorts))
 	}
 	if slices.ContainsFunc(p.Steps, func(s Step) bool { return s.Verdict == Denied }) {
 		p.Policies = Denied
 	}
 	p.Steps = append(p.Steps, switches...)
 	return p
-}
-
-// askSwitches follows the packet from node to node. It also returns the two pods' tenants, if any node answered.
-func (a *asker) askSwitches(ctx context.Context, p *Path, client party, server destination, c policy.Connection) (steps []Step, tenants *[]int) {
-	args := []string{"trace", "--json", c.From.Addr.String(), c.To.Addr.String()}
-	if c.Protocol != "" {
-		args[3] = fmt.Sprint(netip.AddrPortFrom(c.To.Addr, c.Port), "/", c.Protocol)
-	}
-	if client.pod != nil && server.pod != nil {
-		args = append(args, "--namespaces", client.pod.Namespace+","+server.pod.Namespace)
-	}
-	var entry []string
-	switch {
-	case client.isNode():
-		entry = []string{"--from-node"}
-	case client.pod != nil && server.pod != nil && server.service != "":
-		entry = []string{"--through-service"}
-	}
-	for _, node := range slices.Compact(slices.DeleteFunc([]string{client.node, server.node}, func(name string) bool { return name == "" })) {
-		t, err := a.trace(ctx, node, slices.Concat(args, entry))
-		if err != nil {
-			p.Switches = Unknown
-			return append(steps, Step{"switch", node, Unknown, fmt.Sprint("it could not be asked: ", err)}), tenants
-		}
-		step := Step{"switch", node, Allowed, "it " + Describe(t)}
-		if t.Outcome == model.Dropped {
-			step.Verdict, p.Switches = Denied, Denied
-		}
-		for _, warning := range t.Warnings {
-			p.Warnings = append(p.Warnings, fmt.Sprintf("on %s, %s", node, warning))
-		}
-		if steps, tenants, entry = append(steps, step), &t.Tenants, []string{"--tunnel", t.Tunnel}; t.Outcome != model.ToTunnel {
-			return steps, tenants
-		}
-	}
-	p.Switches = Unknown // it is for no node that Kubernetes knows
-	return steps, tenants
-}
-
-const traceLimit = time.Minute
-
-func (a *asker) trace(ctx context.Context, node string, args []string) (t model.Trace, err error) {
-	ctx, cancel := context.WithTimeout(ctx, traceLimit)
-	defer cancel()
-	agents, err := a.Agents(ctx, node)
-	if err != nil {
-		return t, err
-	}
-	if agents[node] == "" {
-		return t, a.NoAgent()
-	}
-	var out bytes.Buffer
-	if err = a.Ctl(ctx, agents[node], &out, args...); err != nil {
-		return t, err
-	}
-	err = json.Unmarshal(out.Bytes(), &t)
-	return t, err
 }

@@ -25,6 +25,14 @@ func (c *Client) Flows(cookies ...uint64) ([]openflow.Flow, error) {
 	return c.flows.Exchange(each(cookies, func(cookie uint64) openflow.Message { return openflow.List(cookie) })...)
 }
 
+// FlowsIn returns those of one table.
+func (c *Client) FlowsIn(table uint8) ([]openflow.Flow, error) {
+	if err := c.DialFlows(); err != nil {
+		return nil, err
+	}
+	return c.flows.Exchange(openflow.ListTable(table))
+}
+
 func each[T openflow.Flow | uint64](items []T, message func(T) openflow.Message) []openflow.Message {
 	messages := make([]openflow.Message, len(items))
 	for i, item := range items {

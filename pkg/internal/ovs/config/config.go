@@ -61,6 +61,8 @@ type Config struct {
 	NetworkPolicy bool
 	// AllowForwarding adds rules for the bridge to the node's chains that drop what is forwarded.
 	AllowForwarding bool
+	// LogDrops has the node count denied connections, for the agent to log.
+	LogDrops bool
 	// ServiceCIDRs has the ClusterIPs. In a family of which it has none, any address may be one.
 	ServiceCIDRs []netip.Prefix
 	// NodeAddress is this node's own in "peers", or the zero Addr if it is not listed.
@@ -95,6 +97,7 @@ func FromObject(o cni.Object) (*Config, error) {
 		getPrefixes(o, "serviceCIDRs", &c.ServiceCIDRs),
 		checkCount("serviceCIDRs", len(c.ServiceCIDRs), MaxClusterCIDRs, "ranges"),
 		cni.Get(o, "networkPolicy", &c.NetworkPolicy),
+		cni.Get(o, "logDrops", &c.LogDrops),
 		cni.GetInt(o, "vxlanPort", &c.VXLANPort, 1, 65535),
 		c.checkMTU(),
 	)
@@ -122,7 +125,7 @@ func ForDel(o cni.Object) *Config {
 func defaults() *Config {
 	return &Config{
 		Bridge: DefaultBridge, Datapath: Kernel, OVSRunDir: "/run/openvswitch", StateDir: DefaultStateDir,
-		Masquerade: true, AllowForwarding: true, VXLANPort: 4789,
+		Masquerade: true, AllowForwarding: true, LogDrops: true, VXLANPort: 4789,
 	}
 }
 

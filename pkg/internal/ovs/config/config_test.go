@@ -19,7 +19,7 @@ const (
 	least = `{"subnets": ["10.128.0.0/23"]}`
 	most  = `{"subnets": ["fd00:1::/64", "10.128.0.0/23"], "clusterCIDRs": ["10.128.0.0/14"], "bridge": "br-pods_1", "datapath": "netdev",
 		"ovsRunDir": "/var/run/ovs/", "stateDir": "/run/a/../b", "mtu": 1280, "masquerade": false, "vxlanPort": 8472, "unknown": [1],
-		"allowForwarding": false, "serviceCIDRs": ["10.96.0.0/12"],
+		"allowForwarding": false, "logDrops": false, "serviceCIDRs": ["10.96.0.0/12"],
 		"tenants": [{"id": 10, "namespaces": ["shop", "shop-*"]}, {"id": 16000000, "namespaces": ["*-test"]}], "globalNamespaces": ["shop-ingress"],
 		"peers": [{"address": "192.0.2.1", "subnets": ["10.128.0.0/23"]}, {"address": "2001:db8::2", "subnets": ["10.128.2.0/23"]}]}`
 )
@@ -37,7 +37,7 @@ func TestParse(t *testing.T) {
 	defaults := ovsconfig.Config{
 		Addressing: ovsconfig.Addressing{Subnets: prefixes("10.128.0.0/23")},
 		Tenancy:    ovsconfig.Tenancy{GlobalNamespaces: cni.Globs{"default", "kube-system"}},
-		Bridge:     "sluice0", Datapath: "system", OVSRunDir: "/run/openvswitch", StateDir: "/run/sluice-ovs", Masquerade: true, AllowForwarding: true, VXLANPort: 4789,
+		Bridge:     "sluice0", Datapath: "system", OVSRunDir: "/run/openvswitch", StateDir: "/run/sluice-ovs", Masquerade: true, AllowForwarding: true, LogDrops: true, VXLANPort: 4789,
 	}
 	withIPAM := defaults
 	withIPAM.Addressing = ovsconfig.Addressing{IPAM: "host-local"}
@@ -88,6 +88,7 @@ var badValues = map[string][]string{
 	"stateDir":          {`"stateDir": 1`, `"stateDir": ""`, `"stateDir": "/run/.."`, `"stateDir": "/a\u0000"`},
 	"mtu":               {`"mtu": "1450"`, `"mtu": 575`, `"mtu": 65536`, `"mtu": 1450.5`, `"mtu": 1279, "subnets": ["fd00::/64"]`},
 	"allowForwarding":   {`"allowForwarding": "no"`},
+	"logDrops":          {`"logDrops": "no"`},
 	"serviceCIDRs":      {`"serviceCIDRs": ["10.96.0.0"]`},
 	"masquerade":        {`"masquerade": "false"`},
 	"isolateNamespaces": {`"isolateNamespaces": "true"`, `"isolateNamespaces": ["shop"]`},

@@ -50,9 +50,11 @@ func network(t *testing.T, entry string) description.Network {
 func policies() model.Policies {
 	local, remote := model.KeyOf("shop", "pod", "uid"), model.KeyOf("bank", "remote", "uid")
 	return model.Policies{
-		Version: 7, Namespaces: []model.Namespace{{Key: local.Namespace, Isolated: model.Egress}},
+		Version: 7, ClusterWide: model.Ingress | model.Egress, Gateways: []netip.Addr{netip.MustParseAddr("10.128.2.1")},
+		Namespaces: []model.Namespace{{Key: local.Namespace, Isolated: model.Egress}},
 		Endpoints: []model.Endpoint{
-			{Key: local, Identity: 1, Addrs: []netip.Addr{netip.MustParseAddr("10.128.0.2")}, Local: true, Isolated: model.Ingress | model.Egress},
+			{Key: local, Identity: 1, Addrs: []netip.Addr{netip.MustParseAddr("10.128.0.2")}, Local: true, Isolated: model.Ingress | model.Egress, Selected: model.Egress},
+			{Key: model.KeyOf("shop", "audited", "uid"), Identity: 3, Local: true, Isolated: model.Egress, Selected: model.Ingress, Audited: true},
 			{Key: remote, Identity: 2, Addrs: []netip.Addr{netip.MustParseAddr("10.128.2.2"), netip.MustParseAddr("fd00:2::2")}},
 		},
 		Rules: []model.Rule{
@@ -62,6 +64,10 @@ func policies() model.Policies {
 				ID: 3, Direction: model.Egress, Subjects: []uint32{1}, Ports: []model.Ports{{Protocol: 17, First: 53, Last: 56}, {Protocol: 132, Last: 65535}},
 				Blocks: []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("2001:db8::/33")},
 			},
+			{ID: 4, Tier: model.Admin, Action: model.DenyUndescribed, Direction: model.Egress, Subjects: []uint32{1}, Namespaces: []uint32{remote.Namespace}},
+			{ID: 5, Tier: model.Admin, Action: model.Pass, Direction: model.Egress, Subjects: []uint32{1}, Peers: []uint32{2}, Ports: []model.Ports{{Protocol: 17, First: 53, Last: 53}}},
+			{ID: 6, Tier: model.Baseline, Action: model.Deny, Direction: model.Egress, Subjects: []uint32{1}, Blocks: []netip.Prefix{netip.MustParsePrefix("169.254.0.0/16")}},
+			{ID: 7, Tier: model.Baseline, Direction: model.Ingress, Subjects: []uint32{3}, Namespaces: []uint32{local.Namespace}},
 		},
 	}
 }
@@ -122,6 +128,9 @@ func loadFirewall(t *testing.T, want description.Node) string {
 		return errors.Join(firewall.Replace(firewall.Name("sluice0"), want.Firewall), firewall.ReplacePolicies("sluice0", want.PolicyFirewall))
 	}))
 	text, err := n.Run(t.Context(), "nft", "--numeric", "list", "ruleset")
+	must(t, err)
+	// People save their firewall so, and load it when the node boots.
+	_, err = n.Run(t.Context(), "sh", "-c", `(echo flush ruleset; nft list ruleset) | nft --check -f -`)
 	must(t, err)
 	lines := strings.Split(text, "\n") // versions of nft order the sets and break their lines differently
 	for i := range lines {
@@ -213,7 +222,7 @@ func TestFingerprintFollowsTheDescription(t *testing.T) {
 	for _, keys := range []string{
 		`"type": "sluice-ovs"`, `"subnets": ["10.128.0.0/22"]`, `"subnets": null, "ipam": {"type": "host-local"}`, `"clusterCIDRs": ["10.128.0.0/14"]`,
 		`"datapath": "netdev"`, `"mtu": 1400`, `"masquerade": false`, `"vxlanPort": 8472`, `"isolateNamespaces": true`, `"networkPolicy": true`, `"globalNamespaces": []`,
-		`"allowForwarding": false`, `"serviceCIDRs": ["10.96.0.0/16"]`,
+		`"allowForwarding": false`, `"logDrops": false`, `"serviceCIDRs": ["10.96.0.0/16"]`,
 		`"tenants": [{"id": 1, "namespaces": ["a"]}]`, `"tenants": [{"id": 2, "namespaces": ["a"]}]`, `"tenants": [{"id": 1, "namespaces": ["b"]}]`,
 		`"peers": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"]}]`, `"peers": [{"address": "192.0.2.3", "subnets": ["10.2.0.0/24"]}]`,
 		`"peers": [{"address": "192.0.2.1", "subnets": ["10.128.0.0/23"]}]`,

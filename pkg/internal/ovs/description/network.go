@@ -36,7 +36,7 @@ func NewNetwork(name string, c *ovsconfig.Config) Network {
 func (n Network) Shared(gateways []model.Gateway) model.Network {
 	c := n.Config
 	shared := model.Network{
-		Bridge: c.Bridge, Userspace: c.Datapath == ovsconfig.Userspace, Masquerade: c.Masquerade, VXLANPort: c.VXLANPort,
+		Bridge: c.Bridge, Userspace: c.Datapath == ovsconfig.Userspace, Masquerade: c.Masquerade, LogDrops: c.LogDrops, VXLANPort: c.VXLANPort,
 		Flat: c.Flat(), ClusterCIDRs: c.ClusterCIDRs, ServiceCIDRs: c.ServiceCIDRs, Gateways: append(ipam.Subnets(c.Subnets).Gateways(), gateways...),
 	}
 	// The widest subnet of a gateway comes first. The rest are those of pods from before it grew.

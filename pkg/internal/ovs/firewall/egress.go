@@ -15,58 +15,109 @@ import (
 // The kernel finds a set or a chain by walking a list, so the cost of a table grows with the square
 // of their number. Rules with the same pods share a chain, and those with the same ports too share a set.
 
-const egressChain = "egress"
+const (
+	egressChain     = "egress"
+	namespacedChain = "egress-namespaced" // after the Admin tier
+	baselineChain   = "egress-baseline"
+	deniedChain     = "egress-denied"
+)
 
-// addEgress adds the chain that judges what pods send out of the bridge.
-func (b *builder) addEgress(p model.Policies) {
-	var unisolated []uint32
+// addEgress adds the chains that judge what pods send out of the bridge, one for each tier.
+func (b *builder) addEgress(n model.Network, p model.Policies) {
+	var unjudged, unisolated, audited []uint32
 	podsOf := map[uint32][]uint32{}
 	for _, e := range p.Endpoints {
-		if e.Local && e.Isolated&model.Egress == 0 {
+		switch {
+		case !e.Local:
+			continue
+		case e.Judged()&model.Egress == 0:
+			unjudged = append(unjudged, e.Pod)
+			continue
+		case e.Isolated&model.Egress == 0:
 			unisolated = append(unisolated, e.Pod)
-		} else if e.Local {
-			podsOf[e.Identity] = append(podsOf[e.Identity], e.Pod)
+		case e.Audited:
+			unisolated, audited = append(unisolated, e.Pod), append(audited, e.Pod)
+		}
+		podsOf[e.Identity] = append(podsOf[e.Identity], e.Pod)
+	}
+	var groups [][]model.Rule
+	jumpToRulesOf := func(tier model.Tier) {
+		own := slices.DeleteFunc(slices.Clone(p.Rules), func(r model.Rule) bool {
+			return r.Tier != tier || r.Direction != model.Egress || (!r.ByAddress() && r.Action != model.DenyUndescribed)
+		})
+		for _, rules := range groupBy(own, func(r model.Rule) string { return fmt.Sprint(r.Subjects) }) {
+			var subjects []uint32
+			for _, identity := range rules[0].Subjects {
+				subjects = append(subjects, podsOf[identity]...)
+			}
+			b.rule(nameOf(rules), b.addPods(nameOf(rules)+"-pods", subjects), jump(nameOf(rules)))
+			groups = append(groups, rules)
 		}
 	}
-	byAddress := slices.DeleteFunc(slices.Clone(p.Rules), func(r model.Rule) bool { return r.Direction != model.Egress || !r.ByAddress() })
-	groups := groupBy(byAddress, func(r model.Rule) string { return fmt.Sprint(r.Subjects) })
 
 	b.start(Chain{Name: egressChain})
 	b.rule("replies", isReply, accept)
 	b.rule("errors", isRelated, accept)
-	b.rule("pods that are not isolated", b.addPods(open, unisolated), accept)
-	for _, rules := range groups {
-		var subjects []uint32
-		for _, identity := range rules[0].Subjects {
-			subjects = append(subjects, podsOf[identity]...)
-		}
-		b.rule(nameOf(rules), b.addPods(nameOf(rules)+"-pods", subjects), jump(nameOf(rules)))
-	}
-	b.rule("denied", terms{&expr.Counter{}}, drop)
+	b.rule("pods that are not isolated", b.addPods(open, unjudged), accept)
+	jumpToRulesOf(model.Admin)
+	b.rule("the next tier", goTo(namespacedChain))
 
+	b.start(Chain{Name: namespacedChain})
+	jumpToRulesOf(model.Namespaced)
+	if n.LogDrops {
+		b.rule("audit mode", b.addPods("audited", audited), jump(auditedLog))
+	}
+	b.rule("the next tier", b.addPods("baseline", unisolated), goTo(baselineChain))
+	b.rule("denied", goTo(deniedChain))
+
+	b.start(Chain{Name: baselineChain})
+	jumpToRulesOf(model.Baseline)
+	b.rule("the rest", accept)
+
+	if b.start(Chain{Name: deniedChain}); n.LogDrops {
+		b.rule("for the log", jump(deniedLog))
+	}
+	if b.rule("denied", terms{&expr.Counter{}}, drop); n.LogDrops {
+		b.addLogs()
+	}
+	b.addRuleChains(n, groups)
+}
+
+// addRuleChains adds one for each group of rules with the same pods.
+func (b *builder) addRuleChains(n model.Network, groups [][]model.Rule) {
 	var withChain [][]model.Rule
 	for _, rules := range groups {
 		b.start(Chain{Name: nameOf(rules)})
-		for _, samePorts := range groupBy(rules, func(r model.Rule) string { return fmt.Sprint(r.Ports) }) {
-			if b.addAllowed(samePorts) {
-				withChain = append(withChain, samePorts)
+		for _, alike := range groupBy(rules, func(r model.Rule) string { return fmt.Sprint(r.Action, r.Ports) }) {
+			if b.addMatches(n, alike) {
+				withChain = append(withChain, alike)
 			}
 		}
 	}
 	for _, rules := range withChain {
 		b.start(Chain{Name: nameOf(rules) + "-ports"})
 		for i, p := range rules[0].Ports {
-			b.rule(fmt.Sprint("ports ", i+1), toPorts(p), accept)
+			b.rule(fmt.Sprint("ports ", i+1), toPorts(p), verdictOf(rules[0]))
 		}
 	}
 }
 
-// groupBy keeps the rules' order.
+func verdictOf(r model.Rule) terms {
+	switch {
+	case r.Action == model.Pass && r.Tier == model.Admin:
+		return goTo(namespacedChain)
+	case r.Action == model.Pass || r.Action == model.Accept:
+		return accept
+	}
+	return goTo(deniedChain)
+}
+
+// groupBy keeps the rules' order. Those of a ClusterNetworkPolicy share a group only with their neighbours.
 func groupBy(rules []model.Rule, key func(model.Rule) string) (groups [][]model.Rule) {
 	index := map[string]int{}
 	for _, r := range rules {
 		k := key(r)
-		if _, seen := index[k]; !seen {
+		if at, seen := index[k]; !seen || (r.Tier != model.Namespaced && at < len(groups)-1) {
 			index[k], groups = len(groups), append(groups, nil)
 		}
 		groups[index[k]] = append(groups[index[k]], r)
@@ -80,15 +131,17 @@ func nameOf(rules []model.Rule) string { return fmt.Sprint("rule-", rules[0].ID)
 // few blocks need no set, and few pairs of a block and a port need no chain.
 const few = 16
 
-// addAllowed accepts what some rules with the same ports allow. It reports whether it leaves the ports to a chain of their own.
-func (b *builder) addAllowed(rules []model.Rule) (needsChain bool) {
+// addMatches adds some rules with the same action and ports. It reports whether it leaves the ports to a chain of their own.
+func (b *builder) addMatches(n model.Network, rules []model.Rule) (needsChain bool) {
 	var blocks []netip.Prefix
 	for _, r := range rules {
 		blocks = append(blocks, r.Blocks...)
 	}
 	var places, thens []terms
 	name, ports := nameOf(rules), rules[0].Ports
-	if len(blocks) > few {
+	if rules[0].Action == model.DenyUndescribed { // what is masqueraded to a pod, which might be any
+		places = []terms{to(n.Bridge)}
+	} else if len(blocks) > few {
 		b.addRanges(name+"-to", blocks)
 		places = []terms{ipv4.within(name+"-to", destination), ipv6.within(name+"-to", destination)}
 	} else {
@@ -100,10 +153,10 @@ func (b *builder) addAllowed(rules []model.Rule) (needsChain bool) {
 	case needsChain:
 		thens = []terms{jump(name + "-ports")}
 	case len(ports) == 0:
-		thens = []terms{accept}
+		thens = []terms{verdictOf(rules[0])}
 	default:
 		for _, p := range ports {
-			thens = append(thens, slices.Concat(toPorts(p), accept))
+			thens = append(thens, slices.Concat(toPorts(p), verdictOf(rules[0])))
 		}
 	}
 	for i, place := range places {
@@ -129,17 +182,5 @@ func (b *builder) addPods(set string, keys []uint32) terms {
 	for _, key := range keys {
 		b.Elements = append(b.Elements, Element{Set: set, MAC: [6]byte(model.MarkedMAC(key))})
 	}
-	return terms{loadSourceMAC(6), &expr.Lookup{SourceRegister: 1, SetName: set}}
-}
-
-// Denied returns the counter of the packets that the table has dropped for a policy, or nil if it has none.
-func (t Table) Denied() *expr.Counter {
-	for _, r := range t.Rules {
-		if r.Chain == egressChain && len(r.Exprs) > 0 {
-			if counter, ok := r.Exprs[0].(*expr.Counter); ok {
-				return counter
-			}
-		}
-	}
-	return nil
+	return sourceMAC(&expr.Lookup{SourceRegister: 1, SetName: set})
 }

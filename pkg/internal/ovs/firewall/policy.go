@@ -2,8 +2,10 @@ package firewall
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
@@ -47,6 +49,7 @@ func OfPolicies(n model.Network, p model.Policies) Table {
 	}
 
 	b.startBase("leaving", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, 0)
+	b.rule("replies that are no longer allowed", isReply, isRevoked, drop)
 	for _, f := range families {
 		b.rule(f.name+" the node itself", toPods, fromNodeAddress, f.vouch(), accept)
 		b.rule(f.name+" replies to pods", toPods, isReply, f.vouch(), accept)
@@ -63,7 +66,7 @@ func OfPolicies(n model.Network, p model.Policies) Table {
 	b.rule("from pods", from(n.Bridge), toPods, fromMarkedMAC, fromNodeAddress, jump(egressChain))
 
 	b.addKeepSource(n, p)
-	b.addEgress(p)
+	b.addEgress(n, p)
 	return b.Table
 }
 
@@ -79,7 +82,7 @@ func (b *builder) addKeepSource(n model.Network, p model.Policies) {
 	}
 	for _, e := range p.Endpoints {
 		for _, a := range e.Addrs {
-			if f, is := map[bool]family{true: ipv4, false: ipv6}[a.Is4()], compare(expr.CmpOpEq, a.AsSlice()); e.Isolated != 0 {
+			if f, is := map[bool]family{true: ipv4, false: ipv6}[a.Is4()], compare(expr.CmpOpEq, a.AsSlice()); e.Judged() != 0 {
 				b.rule(a.String()+" to itself", f.is(), terms{f.load(source), is, f.load(destination), is}, f.keepSource())
 			}
 		}
@@ -87,7 +90,7 @@ func (b *builder) addKeepSource(n model.Network, p model.Policies) {
 }
 
 func (b *builder) addJumps() {
-	isolated := terms{loadSourceMAC(6), &expr.Lookup{SourceRegister: 1, SetName: open, Invert: true}}
+	isolated := sourceMAC(&expr.Lookup{SourceRegister: 1, SetName: open, Invert: true})
 	for _, f := range families {
 		b.rule(f.name+" from pods", fromMarkedMAC, f.within(local, source), jump(egressChain))
 		b.rule(f.name+" from pods, unjudged", fromMarkedMAC, f.within(local, source), isolated, drop) // only if that chain has lost rules
@@ -99,6 +102,7 @@ const related, replyDirection = 1 << 2, 1 // of a connection's state and directi
 var (
 	accept         = terms{&expr.Verdict{Kind: expr.VerdictAccept}}
 	isReply        = terms{&expr.Ct{Register: 1, Key: expr.CtKeyDIRECTION}, compare(expr.CmpOpEq, []byte{replyDirection})}
+	isRevoked      = terms{&expr.Ct{Register: 1, Key: expr.CtKeyMARK}, bitwise(word(model.RevokedMark), word(0)), compare(expr.CmpOpNeq, word(0))}
 	isRelated      = terms{&expr.Ct{Register: 1, Key: expr.CtKeySTATE}, bitwise(word(related), word(0)), compare(expr.CmpOpNeq, word(0))}
 	fromMarkedMAC  = terms{loadSourceMAC(2), compare(expr.CmpOpEq, model.MarkedMAC(0)[:2])}
 	isSolicitation = terms{
@@ -121,6 +125,14 @@ func (f family) swap() (t terms) {
 }
 
 func jump(chain string) terms { return terms{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}} }
+
+func goTo(chain string) terms { return terms{&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}} }
+
+// sourceMAC loads it. Without the test of the link's type, nft would list the rule in a form that it cannot load.
+func sourceMAC(then ...expr.Any) terms {
+	isEthernet := terms{&expr.Meta{Key: expr.MetaKeyIIFTYPE, Register: 1}, compare(expr.CmpOpEq, binaryutil.NativeEndian.PutUint16(unix.ARPHRD_ETHER))}
+	return slices.Concat(isEthernet, terms{loadSourceMAC(6)}, then)
+}
 
 func loadSourceMAC(bytes uint32) expr.Any {
 	return &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseLLHeader, Offset: 6, Len: bytes}

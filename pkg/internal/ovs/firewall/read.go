@@ -75,7 +75,10 @@ func (t *Table) readRules(conn *nftables.Conn, table *nftables.Table, chain *nft
 func (t *Table) readSets(conn *nftables.Conn, table *nftables.Table) error {
 	sets, err := conn.GetSets(table)
 	for _, s := range sets {
-		t.Sets = append(t.Sets, Set{Name: s.Name, Type: s.KeyType.Name, Interval: s.Interval})
+		t.Sets = append(t.Sets, Set{Name: s.Name, Type: s.KeyType.Name, Interval: s.Interval, Dynamic: s.Dynamic})
+		if s.Dynamic {
+			continue
+		}
 		elements, err := conn.GetSetElements(s)
 		if err != nil {
 			return err
@@ -103,16 +106,6 @@ func (r Rule) Code() string {
 		code = append(append(code, data...), '\n')
 	}
 	return string(code)
-}
-
-// CountDenied returns the value of [Table.Denied] in the kernel, or 0 if there is no such table.
-func CountDenied(bridge string) uint64 {
-	var t Table
-	_ = t.readRules(new(nftables.Conn), tableOf(PolicyName(bridge)), &nftables.Chain{Name: egressChain}) // inspection reports a table that cannot be read
-	if counter := t.Denied(); counter != nil {
-		return counter.Packets
-	}
-	return 0
 }
 
 // CountRules returns how many rules a bridge's table has. It costs one request,

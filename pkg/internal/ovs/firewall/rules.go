@@ -46,10 +46,12 @@ type Set struct {
 	Name     string
 	Type     string // as nft names it
 	Interval bool
+	Dynamic  bool // packets add its elements, so they are in no description
 }
 
 var setTypes = map[string]nftables.SetDatatype{
 	nftables.TypeIPAddr.Name: nftables.TypeIPAddr, nftables.TypeIP6Addr.Name: nftables.TypeIP6Addr, nftables.TypeEtherAddr.Name: nftables.TypeEtherAddr,
+	ipv4.denialType().Name: ipv4.denialType(), ipv6.denialType().Name: ipv6.denialType(),
 }
 
 // An Element is an address in a set. In an interval set it starts a range, or follows one.

@@ -31,7 +31,11 @@ func Replace(name string, t Table) error {
 
 func (t Table) add(conn *nftables.Conn, table *nftables.Table) error {
 	for _, s := range t.Sets {
-		if err := conn.AddSet(&nftables.Set{Table: table, Name: s.Name, Interval: s.Interval, KeyType: setTypes[s.Type]}, nil); err != nil {
+		set := &nftables.Set{Table: table, Name: s.Name, Interval: s.Interval, KeyType: setTypes[s.Type]}
+		if s.Dynamic {
+			set.Dynamic, set.HasTimeout, set.Timeout, set.Size = true, true, denialLife, maxDenials
+		}
+		if err := conn.AddSet(set, nil); err != nil {
 			return err
 		}
 	}
@@ -49,7 +53,7 @@ func (t Table) add(conn *nftables.Conn, table *nftables.Table) error {
 	return inChunks(table, t.Elements, conn.SetAddElements)
 }
 
-// ReplacePolicies is [Replace] for a table of [OfPolicies]. Its counter goes on from where it was.
+// ReplacePolicies is [Replace] for a table of [OfPolicies]. Its counters go on from where they were.
 func ReplacePolicies(bridge string, t Table) error {
 	t.countOn(bridge)
 	return Replace(PolicyName(bridge), t)
@@ -70,16 +74,12 @@ func UpdatePolicies(bridge string, old, t Table) error {
 			}
 		}
 		for _, s := range old.Sets {
-			conn.DelSet(&nftables.Set{Table: table, Name: s.Name})
+			if !s.Dynamic || !slices.Contains(t.Sets, s) {
+				conn.DelSet(&nftables.Set{Table: table, Name: s.Name})
+			}
 		}
 		return t.add(conn, table)
 	})
-}
-
-func (t Table) countOn(bridge string) {
-	if counter := t.Denied(); counter != nil {
-		counter.Packets = CountDenied(bridge)
-	}
 }
 
 // UpdatePeers adds and removes elements of [OfPeers] in one transaction.

@@ -2,6 +2,7 @@ package links
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -72,20 +73,41 @@ func attributesOf(data []byte) map[uint16][]byte {
 }
 
 func forget(picks func(entry []byte) bool) error {
-	var found [][]byte
+	var deletions []*nl.NetlinkRequest
+	err := eachEntry(func(entry []byte) {
+		if picks(entry) {
+			deletion := conntrackRequest(nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK)
+			deletion.AddRawData(bytes.Clone(entry))
+			deletions = append(deletions, deletion)
+		}
+	})
+	return cmp.Or(sendAll(deletions), err)
+}
+
+func eachEntry(visit func(entry []byte)) error {
 	dump := conntrackRequest(nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP)
 	dump.AddData(&nl.Nfgenmsg{NfgenFamily: unix.AF_UNSPEC})
-	err := dump.ExecuteIter(unix.NETLINK_NETFILTER, 0, func(entry []byte) bool {
-		if picks(entry) {
-			found = append(found, bytes.Clone(entry))
-		}
+	return dump.ExecuteIter(unix.NETLINK_NETFILTER, 0, func(entry []byte) bool {
+		visit(entry)
 		return true
 	})
-	for _, entry := range found {
-		deletion := conntrackRequest(nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK)
-		deletion.AddRawData(entry)
-		if _, deleteErr := deletion.Execute(unix.NETLINK_NETFILTER, 0); deleteErr != nil && !errors.Is(deleteErr, unix.ENOENT) {
-			err = deleteErr
+}
+
+// sendAll passes over entries that have gone meanwhile. It uses one socket, since closing one is slow.
+func sendAll(requests []*nl.NetlinkRequest) error {
+	if len(requests) == 0 {
+		return nil
+	}
+	socket, err := nl.Subscribe(unix.NETLINK_NETFILTER)
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	shared := map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: {Socket: socket}}
+	for _, request := range requests {
+		request.Sockets = shared
+		if _, failure := request.Execute(unix.NETLINK_NETFILTER, 0); !errors.Is(failure, unix.ENOENT) {
+			err = cmp.Or(err, failure)
 		}
 	}
 	return err

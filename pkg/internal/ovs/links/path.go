@@ -42,12 +42,9 @@ func ReadUplinks(peers []netip.Addr, routes []Route) (Uplinks, error) {
 	if len(peers) == 0 {
 		return u, nil
 	}
-	addrs, err := netlinksafe.AddrList(nil, netlink.FAMILY_ALL)
-	if err != nil {
-		return u, fmt.Errorf("listing the node's addresses: %w", err)
-	}
-	for _, a := range addrs {
-		u.Addrs[Addr(a.IP)] = a.LinkIndex
+	var err error
+	if u.Addrs, err = OwnAddresses(); err != nil {
+		return u, err
 	}
 	for _, peer := range peers {
 		entry, noEntry := routeTo(peer)
@@ -59,6 +56,19 @@ func ReadUplinks(peers []netip.Addr, routes []Route) (Uplinks, error) {
 		}
 	}
 	return u, nil
+}
+
+// OwnAddresses returns the node's, each with the index of its link.
+func OwnAddresses() (map[netip.Addr]int, error) {
+	addrs, err := netlinksafe.AddrList(nil, netlink.FAMILY_ALL)
+	if err != nil {
+		return nil, fmt.Errorf("listing the node's addresses: %w", err)
+	}
+	own := map[netip.Addr]int{}
+	for _, a := range addrs {
+		own[Addr(a.IP)] = a.LinkIndex
+	}
+	return own, nil
 }
 
 // IsLocal reports whether the node has an address.

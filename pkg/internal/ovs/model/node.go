@@ -47,6 +47,7 @@ type Network struct {
 	Bridge       string
 	Userspace    bool // it is on the netdev datapath
 	Masquerade   bool
+	LogDrops     bool
 	VXLANPort    int
 	Tenants      []int // the IDs of the configured ones
 	Flat         bool  // all pods are in the global tenant

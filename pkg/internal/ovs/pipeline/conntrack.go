@@ -71,6 +71,7 @@ func (b *builder) addConntrack(n model.Network) {
 			b.add(track, 300, f.is, isFragment).do(send)
 		}
 		b.add(track, 200, f.is, relayed.Is(1)).do(of.Conntrack{Zone: wireZone, Commit: true, Mark: unaliased}.Action(), send)
+		b.add(realReceiver, 0, f.is).do(of.Copy(f.dst, f.register))
 		b.add(track, 0, f.is).do(of.Conntrack{Zone: wireZone, NAT: true, Table: known}.Action())
 
 		b.add(known, 200, f.is, f.dst.In(f.anyAlias(relayedAlias))).do(of.Conntrack{Zone: relayedZone, NAT: true}.Action()).do(toNode...)
@@ -113,6 +114,7 @@ func (b *builder) addPodConntrack(n model.Network, p model.Pod) {
 		} else {
 			b.do(asItself, send)
 		}
+		b.add(realReceiver, 100, f.is, f.dst.Masked(f.alias(relayedAlias, p.Port()), f.eitherAlias)).do(f.note(a)...)
 		b.add(unalias, 100, f.is, f.src.Masked(f.alias(relayedAlias, p.Port()), f.eitherAlias)).do(asItself, send)
 	}
 }

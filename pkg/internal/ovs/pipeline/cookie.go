@@ -20,6 +20,7 @@ const (
 	learnedKind = 4
 	policyKind  = 5
 	dropKind    = 6
+	denialKind  = 7
 )
 
 // SharedCookie is on the flows of [Shared] that drop nothing.

@@ -36,7 +36,9 @@ func (b *builder) addFragmentedRequests(f family) {
 	b.add(denied, 110, allowed...).do(learn(of.MatchField(bothPorts, bothPorts)), learn(of.MatchTerm(noPorts))).to(verdict)
 
 	b.add(denied, 85, f.is, isLaterFragment, first).do(of.Set(noPorts), noted, of.Resubmit(requests), again)
-	b.add(denied, 80, isUDP(first)...).do(notePorts(udp.dst, udp.src)...).do(noted, of.Resubmit(requests), again)
+	// The source port is read only if the two addresses have a request, so that the datapath caches one verdict for a flood.
+	b.add(denied, 82, isUDP(port.Bits(0, portsNoted|pairNoted))...).do(of.Set(noPorts), of.Load(1, port, pairNotedShift, 1), of.Resubmit(requests), again)
+	b.add(denied, 80, isUDP(port.Bits(answers, portsNoted))...).do(of.Load(0, port, answersShift, 1)).do(notePorts(udp.dst, udp.src)...).do(noted, of.Resubmit(requests), again)
 	// The tracker must not record the reply, or it would take the server for the client.
 	untracked, isAnswer := of.Set(invalid.Is(1)), port.Bits(answers, 0)
 	b.add(denied, 76, f.is, isLaterFragment, isAnswer).do(untracked, of.Set(port.Is(laterFragment|reversed))).to(asReply)

@@ -1,5 +1,5 @@
 // Package pipeline says which flows a bridge has. This file and conntrack.go are
-// the first table in docs/flows.md, stage by stage, and policy.go is the second.
+// the first table in docs/flows.md, stage by stage, and policy.go and replies.go are the second.
 //
 // The bridge routes by IP address and never floods. Pods and the node each see
 // a single neighbour, so no pod's ARP or neighbour discovery reaches another.
@@ -16,23 +16,24 @@ import (
 
 // The tables. A packet that matches nothing in one is dropped.
 const (
-	source      = 0   // is the sender who it says it is?
-	arp         = 5   // answer for the gateway and the subnet
-	fromPod     = 10  // what pods may not send
-	fromTunnel  = 15  // which pod does the other node say that it is from?
-	fromGateway = 20  // whose packet is the node passing on?
-	fromPeer    = 25  // is it from a peer's pod, or from the peer itself?
-	destination = 30  // which port, and whose?
-	tenancy     = 40  // is it the pod that was meant, and may the two tenants talk?
-	toTunnel    = 45  // tell the other node which pod it is from
-	track       = 50  // look the connection up
-	known       = 55  // send on the packets of a known one
-	unknown     = 65  // may the new connection be recorded?
-	commit      = 70  // record a new connection
-	unalias     = 80  // give the client its address back
-	markers     = 250 // no packet gets here
-	learned     = 251 // nor here
-	requests    = 252 // see fragments.go
+	source       = 0   // is the sender who it says it is?
+	arp          = 5   // answer for the gateway and the subnet
+	fromPod      = 10  // what pods may not send
+	fromTunnel   = 15  // which pod does the other node say that it is from?
+	fromGateway  = 20  // whose packet is the node passing on?
+	fromPeer     = 25  // is it from a peer's pod, or from the peer itself?
+	destination  = 30  // which port, and whose?
+	tenancy      = 40  // is it the pod that was meant, and may the two tenants talk?
+	toTunnel     = 45  // tell the other node which pod it is from
+	track        = 50  // look the connection up
+	known        = 55  // send on the packets of a known one
+	unknown      = 65  // may the new connection be recorded?
+	commit       = 70  // record a new connection
+	unalias      = 80  // give the client its address back
+	realReceiver = 85  // a subroutine: note the address that an alias stands for
+	markers      = 250 // no packet gets here
+	learned      = 251 // nor here
+	requests     = 252 // see fragments.go
 )
 
 var broadcastMAC = net.HardwareAddr{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
@@ -44,7 +45,7 @@ func Shared(n model.Network) []of.Flow {
 	b.add(source, 100, fromNode).do(of.Set(srcPod.Is(model.NoPod))).to(fromGateway)
 	// Looking at the MAC keeps a cached drop from covering the next pod that the datapath gives this port's number.
 	b.add(source, 1, of.EthSrc.MAC(broadcastMAC)).drop(DropSource)
-	b.add(source, 0).drop(DropSource)
+	b.add(source, 0).deny(DropSource)
 
 	b.add(fromPod, 0).to(destination)
 	b.add(fromPod, 100, v4.is, v4.dst.In(netip.MustParsePrefix("127.0.0.0/8"))).drop(DropUnsupported) // portmap makes these routable
@@ -75,6 +76,7 @@ func Shared(n model.Network) []of.Flow {
 	b.addTenants(n)
 	b.addTunnel(n)
 	b.addConntrack(n)
+	b.addDenials(n)
 	return b.flows
 }
 
@@ -110,7 +112,7 @@ func (b *builder) addTenants(n model.Network) {
 	for _, id := range append([]int{model.UnlistedTenant}, n.Tenants...) {
 		b.add(tenancy, 80, srcTenant.Is(uint64(id)), dstTenant.Is(uint64(id))).to(track)
 	}
-	b.add(tenancy, 0).drop(DropTenant)
+	b.add(tenancy, 0).deny(DropTenant)
 	for _, p := range slices.Concat(n.ClusterCIDRs, n.Subnets()) {
 		f := familyOf(p.Addr())
 		b.add(fromGateway, 100, f.is, f.src.In(p)).do(of.Set(srcTenant.Is(model.NoTenant))).to(destination)
@@ -147,6 +149,7 @@ func Pod(n model.Network, id model.ID, p model.Pod, tenant int) []of.Flow {
 	}
 	b.addExpected(p)
 	b.addPodConntrack(n, p)
+	b.addPodDenials(n, id, p)
 	return b.flows
 }
 

@@ -35,15 +35,22 @@ const (
 	reason    = dstTenant // a Drop, or 0
 	resume    = expected  // the table from which the packet came to be judged
 	bothPorts = subject   // a UDP client's and its server's
+	origin    = subject   // what tells the sender of a denied packet from others
+	isCounted = subject   // in its lowest bit, whether that sender may have one more denial
+	cameBy    = peer      // the port of one with a false source
 )
 
 // In port, above its number, are its protocol and some flags.
 const (
-	highPort      = 1 << 15 // where clients' ports are
-	protocolShift = 16
-	laterFragment = 1 << 24 // so it has no port
+	highPortShift, highPort = 15, 1 << 15 // where clients' ports are
+	protocolShift           = 16
+	laterFragment           = 1 << 24 // so it has no port
 
-	reversedShift, reversed     = 25, 1 << 25 // the packet is being judged as a reply
-	portsNotedShift, portsNoted = 26, 1 << 26 // in bothPorts
-	answersShift, answers       = 27, 1 << 27 // it answers a request that came in fragments
+	reversedShift, reversed         = 25, 1 << 25                 // the packet is being judged as a reply
+	portsNotedShift, portsNoted     = 26, 1 << 26                 // in bothPorts
+	answersShift, answers           = 27, 1 << 27                 // it answers a request that came in fragments, or in audit mode may be a reply
+	pairNotedShift, pairNoted       = 28, 1 << 28                 // it is known whether its two addresses have any such request
+	fromHighPortShift, fromHighPort = portsNotedShift, portsNoted // of its source, in audit mode
+	replyShift, isReply             = 29, 1 << 29                 // the tracker says so
+	auditedShift                    = 30                          // two bits have the model.Directions in which audit mode has let it through
 )

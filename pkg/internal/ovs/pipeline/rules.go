@@ -2,87 +2,88 @@ package pipeline
 
 import (
 	"bytes"
-	"encoding/binary"
+	"cmp"
 	"math/bits"
-	"net"
-	"net/netip"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	of "github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 )
 
-// The flows that grow with the policies: one for each endpoint and each of its
-// addresses, and one for each subject, peer and port that any rule has.
+// The flows that grow with the policies: one for each subject, peer and port that any rule has.
 
-// isolated returns the bits of peer and subject that stand for some directions.
-func isolated(d model.Directions) uint64 { return uint64(d) << bits.Len(model.MaxIdentity) }
-
-func (b *builder) addEndpoints(p model.Policies) {
-	const namespaceBits, podBits, both = 0xffffffff << 32, 0xffffffff, model.Ingress | model.Egress
-	if p.Unknown {
-		b.add(endpoints, 0).do(of.Set(peer.Is(isolated(both))))
-	}
-	for _, ns := range p.Namespaces {
-		b.add(endpoints, 10, podKey.Under(namespaceBits, model.Key{Namespace: ns.Key}.Number())).do(of.Set(peer.Is(isolated(ns.Isolated))))
-	}
-
-	for _, e := range p.Endpoints {
-		// What is sent to another node's pod has no namespace. Such a pod has no rules here, so it must never pass for a local one.
-		directions, anonymous := both, podKey.Under(podBits, model.Anonymous)
-		if e.Local {
-			directions, anonymous = e.Isolated, podKey.Is(model.Key{Namespace: e.Namespace}.Number())
+// addTiers says what becomes of a packet that no rule of a tier matches.
+func (b *builder) addTiers(p model.Policies) {
+	for _, s := range sides {
+		table, judged := s.tables[model.Namespaced], isolated(s.direction)
+		if p.ClusterWide&s.direction != 0 {
+			// A first fragment that ends within the header shows no port, and so would miss a rule that denies one.
+			for _, t := range transports {
+				b.add(s.tables[model.Admin], firstInOrder+10, subject.Bits(judged, 0), port.Under(2*laterFragment-1, t.number<<protocolShift)).do(of.Set(reason.Is(uint64(s.drop))))
+			}
 		}
-		found := of.Set(peer.Is(isolated(directions) | uint64(e.Identity)))
-		b.add(endpoints, 100, podKey.Is(e.Number())).do(found)
-		for _, a := range e.Addrs {
-			b.add(endpoints, 50, append(addressIn(model.Host(a)), anonymous)...).do(found, of.Set(podKey.Is(e.Number())))
+		b.add(s.tables[model.Admin], 0).do(s.apply(model.Namespaced))
+		for _, identity := range undescribed {
+			b.add(table, 20, subject.Under(judged|model.MaxIdentity, judged|identity)).do(of.Set(reason.Is(uint64(DropUndescribed))))
+		}
+		b.add(table, 10, subject.Bits(judged, 0)).do(of.Set(reason.Is(uint64(s.drop))))
+
+		done := map[uint32]bool{}
+		for _, e := range p.Endpoints {
+			audited := e.Audited && e.Isolated&s.direction != 0
+			if done[e.Identity] || (!audited && (e.Selected&^e.Isolated)&s.direction == 0) {
+				continue
+			}
+			is := subject.Under(model.MaxIdentity, uint64(e.Identity))
+			if done[e.Identity] = true; audited {
+				flag := of.Load(1, port, auditedShift+bits.TrailingZeros8(uint8(s.direction)), 1)
+				b.add(table, 16, is, port.Bits(0, reversed)).do(flag, s.apply(model.Baseline))
+			}
+			b.add(table, 15, is).do(s.apply(model.Baseline))
 		}
 	}
 }
 
-// addressIn matches the address in a family's register.
-func addressIn(p netip.Prefix) []of.Term {
-	address, mask := p.Addr().AsSlice(), net.CIDRMask(p.Bits(), p.Addr().BitLen())
-	terms := append(make([]of.Term, 0, 6), familyOf(p.Addr()).is)
-	for i, word := range addressWords[4-len(address)/4:] {
-		if m := binary.BigEndian.Uint32(mask[4*i:]); m != 0 {
-			terms = append(terms, word.Under(uint64(m), uint64(binary.BigEndian.Uint32(address[4*i:]))))
-		}
-	}
-	return terms
-}
-
-// The lowest priorities of rules. Those by address come first, since they need not ask for a certain receiver.
-const byPod, byAddress = 1000, 20000
+const (
+	// The lowest priorities of NetworkPolicies' rules. Those by address come first, since they need not ask for a certain receiver.
+	byPod, byAddress = 1000, 20000
+	// firstInOrder is that of the first rule of a ClusterNetworkPolicy's tier. The compiler makes fewer rules than that.
+	firstInOrder = 65000
+)
 
 // rulesPerPriority keeps the flow of a subject or port that is in every rule within the size of an OpenFlow message.
 const rulesPerPriority = 2000
 
+// An order gives the rules of one table falling priorities. Those in a row with one action share theirs, and so their clauses.
+type order struct {
+	steps, sharing int
+	action         model.Action
+}
+
+func (o *order) next(r model.Rule) uint16 {
+	action := r.Action
+	if action == model.DenyUndescribed {
+		action = model.Deny
+	}
+	if o.sharing++; action != o.action || o.sharing > rulesPerPriority {
+		*o = order{o.steps + 1, 1, action}
+	}
+	return uint16(firstInOrder - o.steps)
+}
+
 // addRules makes each rule a conjunction. Rules share the flows of their clauses.
 func (b *builder) addRules(rules []model.Rule) {
-	for _, side := range []struct {
-		table     uint8
-		direction model.Directions
-		drop      Drop
-	}{{ingressRules, model.Ingress, DropIngress}, {egressRules, model.Egress, DropEgress}} {
-		closed := isolated(side.direction)
-		b.add(side.table, 20, subject.Under(closed|model.MaxIdentity, closed)).do(of.Set(reason.Is(uint64(DropUndescribed))))
-		b.add(side.table, 10, subject.Bits(closed, 0)).do(of.Set(reason.Is(uint64(side.drop))))
-	}
-
 	priorities := uint32(1) << bits.Len(uint(len(rules)/rulesPerPriority))
-	shared := map[clause]int{}
+	shared, orders := map[clause]int{}, map[uint8]*order{}
 	for _, r := range rules {
-		c := clause{table: ingressRules, priority: byPod + uint16(r.ID%priorities)}
-		if r.Direction == model.Egress {
-			c.table = egressRules
-		}
-		if r.ByAddress() {
+		s := sides[r.Direction-1]
+		c := clause{table: s.tables[r.Tier], priority: byPod + uint16(r.ID%priorities)}
+		if r.Tier != model.Namespaced {
+			orders[c.table] = cmp.Or(orders[c.table], &order{})
+			c.priority = orders[c.table].next(r)
+		} else if r.ByAddress() {
 			c.priority += byAddress - byPod
 		}
-		if b.add(c.table, c.priority, of.ConjunctionID.Is(uint64(r.ID))); c.table == egressRules && !r.ByAddress() {
-			b.do(of.Resubmit(expect))
-		}
+		b.addAction(s, r, c)
 		clauses := clausesOf(r, c)
 		for i, alternatives := range clauses {
 			action := of.Conjunction(r.ID, i, len(clauses))
@@ -98,64 +99,40 @@ func (b *builder) addRules(rules []model.Rule) {
 			}
 		}
 	}
+	b.addExpectations(rules)
 }
 
-// A clause is the place and match of one flow of a conjunction. Zero fields match anything.
-type clause struct {
-	table          uint8
-	priority       uint16
-	subject, peer  uint32
-	block          netip.Prefix
-	port, portMask uint32
-}
-
-func (c clause) match() (terms []of.Term) {
-	if c.block.IsValid() {
-		terms = addressIn(c.block)
-	}
-	if c.subject != 0 {
-		terms = append(terms, subject.Under(model.MaxIdentity, uint64(c.subject)))
-	}
-	if c.peer != 0 {
-		terms = append(terms, peer.Under(model.MaxIdentity, uint64(c.peer)))
-	}
-	if c.portMask != 0 {
-		terms = append(terms, port.Under(uint64(c.portMask), uint64(c.port)))
-	}
-	return terms
-}
-
-// clausesOf returns a rule's subjects, its peers and, unless it allows all, its ports.
-func clausesOf(r model.Rule, at clause) [][]clause {
-	var subjects, peers, ports []clause
-	for _, identity := range r.Subjects {
-		subjects = append(subjects, clause{table: at.table, priority: at.priority, subject: identity})
-	}
-	for _, identity := range r.Peers {
-		peers = append(peers, clause{table: at.table, priority: at.priority, peer: identity})
-	}
-	for _, block := range r.Blocks {
-		peers = append(peers, clause{table: at.table, priority: at.priority, block: block})
-	}
-	if len(r.Ports) == 0 {
-		return [][]clause{subjects, peers}
-	}
-
-	// A later fragment is of no use without the first, which has the port.
-	ports = append(ports, clause{table: at.table, priority: at.priority, port: laterFragment, portMask: laterFragment})
-	for _, p := range r.Ports {
-		c := at
-		if r.Direction == model.Ingress {
-			c.subject = p.Identity
-		} else {
-			c.peer = p.Identity
+func (b *builder) addAction(s side, r model.Rule, at clause) {
+	matched := of.ConjunctionID.Is(uint64(r.ID))
+	switch b.add(at.table, at.priority, matched); r.Action {
+	case model.Accept:
+		if r.Direction == model.Egress && !r.ByAddress() {
+			b.do(of.Resubmit(expect))
 		}
-		// A match takes a mask and no range, so this is split into aligned powers of two.
-		for first, last := uint32(p.First), uint32(p.Last); first <= last; {
-			size := uint32(1) << min(bits.TrailingZeros32(first), bits.Len32(last-first+1)-1)
-			c.port, c.portMask = uint32(p.Protocol)<<protocolShift|first, (laterFragment-1)&^(size-1)
-			ports, first = append(ports, c), first+size
+	case model.Deny:
+		b.do(of.Set(reason.Is(uint64(s.drop))))
+	case model.DenyUndescribed:
+		b.do(of.Set(reason.Is(uint64(DropUndescribed))))
+	case model.Pass:
+		if r.Tier == model.Admin {
+			b.do(s.apply(model.Namespaced))
+		}
+		if len(r.Ports) > 0 { // whose first fragment may be accepted by a later rule
+			b.add(at.table, at.priority+1, matched, port.Bits(laterFragment, 0))
 		}
 	}
-	return [][]clause{subjects, peers, ports}
+}
+
+// addExpectations is for subjects that may not reach some pods. What they send to another node is
+// judged by whose the address was, so it must not reach the address's next owner.
+func (b *builder) addExpectations(rules []model.Rule) {
+	done := map[uint32]bool{}
+	for _, r := range rules {
+		for _, identity := range r.Subjects {
+			if r.Direction == model.Egress && r.Action == model.DenyUndescribed && !done[identity] {
+				done[identity] = true
+				b.add(expectFor, 100, subject.Under(model.MaxIdentity, uint64(identity))).do(of.Resubmit(expect))
+			}
+		}
+	}
 }

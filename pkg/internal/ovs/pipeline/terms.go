@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"encoding/binary"
 	"net/netip"
 	"slices"
 
@@ -29,6 +30,8 @@ var (
 	tcp  = transport{unix.IPPROTO_TCP, of.TCPSrc, of.TCPDst}
 	udp  = transport{unix.IPPROTO_UDP, of.UDPSrc, of.UDPDst}
 	sctp = transport{unix.IPPROTO_SCTP, of.SCTPSrc, of.SCTPDst}
+
+	transports = []transport{tcp, udp, sctp}
 )
 
 // A family is the fields and addresses that differ between IPv4 and IPv6.
@@ -82,6 +85,15 @@ func (f family) icmp(kind int) []of.Term {
 
 func (f family) udp(port int) []of.Term {
 	return []of.Term{f.is, of.IPProto.Is(udp.number), of.UDPDst.Is(uint64(port))}
+}
+
+// note puts an address in the family's register.
+func (f family) note(a netip.Addr) (actions []of.Action) {
+	address := a.AsSlice()
+	for i, word := range addressWords[4-len(address)/4:] {
+		actions = append(actions, of.Set(word.Is(uint64(binary.BigEndian.Uint32(address[4*i:])))))
+	}
+	return actions
 }
 
 // answerARP turns a request into a reply that gives the gateway's MAC.

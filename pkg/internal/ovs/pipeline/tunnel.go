@@ -44,7 +44,7 @@ func (b *builder) addTunnel(n model.Network) {
 	b.add(fromTunnel, 0).to(next)
 
 	b.add(tenancy, 210, expected.Bits(expecting, 0), dstPod.Is(model.Anonymous)).do(asExpected...)
-	b.add(tenancy, 200, expected.Bits(expecting, 0)).drop(DropOtherPod)
+	b.add(tenancy, 200, expected.Bits(expecting, 0)).deny(DropOtherPod)
 }
 
 func (b *builder) addExpected(p model.Pod) {

@@ -40,5 +40,5 @@ func ListLearned(a netip.Addr) of.Message {
 
 // IsLearned reports whether the switch has added a flow by itself.
 func IsLearned(f of.Flow) bool {
-	return f.Cookie == LearnedCookie && (f.Table == learned || f.Table == requests)
+	return f.Cookie == LearnedCookie && (f.Table == learned || f.Table == requests) || f.Table == Denials && f.Cookie == cookie(denialKind, f.Cookie)
 }

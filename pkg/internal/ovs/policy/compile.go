@@ -10,25 +10,31 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	policyv1beta1 "sigs.k8s.io/network-policy-api/apis/v1beta1"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // A Cluster is the objects that policies depend on, in any order.
 type Cluster struct {
-	Pods       []*corev1.Pod
-	Namespaces []*corev1.Namespace
-	Policies   []*networkingv1.NetworkPolicy
+	Pods            []*corev1.Pod
+	Namespaces      []*corev1.Namespace
+	Policies        []*networkingv1.NetworkPolicy
+	ClusterPolicies []*policyv1beta1.ClusterNetworkPolicy
+	Nodes           []*corev1.Node // needed only with ClusterPolicies
 }
 
-// A Failure is a policy that cannot be compiled. It isolates the pods that it selects, and allows them nothing.
+// A Failure is a policy that is not enforced as written, and denies more instead.
 type Failure struct {
-	Policy *networkingv1.NetworkPolicy
+	Policy Ref
 	Err    error
 }
 
 func (f Failure) String() string {
-	return fmt.Sprintf("NetworkPolicy %s/%s closes the pods that it selects and allows them nothing, because %v", f.Policy.Namespace, f.Policy.Name, f.Err)
+	if f.Policy.Kind == ClusterKind {
+		return fmt.Sprintf("%s is not enforced as written: %v", f.Policy, f.Err)
+	}
+	return fmt.Sprintf("%s closes the pods that it selects and allows them nothing, because %v", f.Policy, f.Err)
 }
 
 // maxWarnings is how many failures are named in what is stored.
@@ -43,12 +49,13 @@ type Result struct {
 	namespaces map[string]labels.Set
 	peers      map[string]ownSelector // by name
 	named      bool                   // a rule allows a named port of any pod
+	everyPod   bool                   // is an endpoint
 	addrs      map[netip.Addr]bool    // that the endpoints list
 }
 
 // DependsOn reports whether the result might be another if this pod came or went. Few of a large cluster's pods bear on one node.
 func (r Result) DependsOn(p *corev1.Pod) bool {
-	if r.Count == 0 || !OnNetwork(p) {
+	if r.Count+r.ClusterCount == 0 || !OnNetwork(p) {
 		return false
 	}
 	for _, s := range r.peers {
@@ -56,70 +63,103 @@ func (r Result) DependsOn(p *corev1.Pod) bool {
 			return true
 		}
 	}
-	return p.Spec.NodeName == r.node || (r.named && len(NamedPorts(p)) > 0) || slices.ContainsFunc(AddrsOf(p), func(a netip.Addr) bool { return r.addrs[a] })
+	return r.everyPod || p.Spec.NodeName == r.node || (r.named && len(NamedPorts(p)) > 0) || slices.ContainsFunc(AddrsOf(p), func(a netip.Addr) bool { return r.addrs[a] })
 }
 
 // Compile works out one node's part.
 func Compile(c Cluster, node string) Result {
-	out := Result{Policies: model.Policies{Enforced: true, Count: len(c.Policies)}, node: node, peers: map[string]ownSelector{}, addrs: map[netip.Addr]bool{}}
-	if len(c.Policies) == 0 {
+	out := Result{node: node, peers: map[string]ownSelector{}, addrs: map[netip.Addr]bool{}}
+	out.Enforced, out.Count, out.ClusterCount = true, len(c.Policies), len(c.ClusterPolicies)
+	for _, ns := range slices.SortedFunc(slices.Values(c.Namespaces), func(a, b *corev1.Namespace) int { return cmp.Compare(a.Name, b.Name) }) {
+		if audited, err := modeOf(ns); audited {
+			out.Audited = append(out.Audited, ns.Name)
+		} else if err != nil {
+			out.warn(err.Error())
+		}
+	}
+	if out.Count+out.ClusterCount == 0 {
 		return out
 	}
 	k := compiler{index: newIndex(c, node), ids: numbers{}, out: &out}
-	isolated := map[uint32]model.Directions{}
-	policies := parseAll(c.Policies)
+	policies := parseAll(c)
 	for _, p := range policies {
 		k.addPolicy(p)
 	}
-	refuseLargest(policies)
+	k.refuseLargest(policies)
 	for _, p := range policies {
-		out.Rules = append(out.Rules, p.compiled...)
-		if failure := (Failure{p.NetworkPolicy, p.err}); p.err != nil {
-			if out.Failures = append(out.Failures, failure); len(out.Warnings) < maxWarnings {
-				out.Warnings = append(out.Warnings, failure.String())
-			}
+		if out.Rules = append(out.Rules, p.compiled...); p.err != nil {
+			out.Failures = append(out.Failures, Failure{p.Ref, p.err})
+			out.warn(Failure{p.Ref, p.err}.String())
 		}
-		isolated[model.KeyOf(p.Namespace, "", "").Namespace] |= p.isolates
 	}
-	for _, key := range slices.Sorted(maps.Keys(isolated)) {
-		out.Namespaces = append(out.Namespaces, model.Namespace{Key: key, Isolated: isolated[key]})
+	k.addNamespaces(policies)
+	if k.addEndpoints(node); out.everyPod {
+		for _, n := range c.Nodes {
+			out.Gateways = append(out.Gateways, GatewaysOf(n)...)
+		}
+		slices.SortFunc(out.Gateways, netip.Addr.Compare)
+		out.Gateways = slices.Compact(out.Gateways)
 	}
-	k.addEndpoints(node)
 	out.namespaces = k.namespaces
 	return out
 }
 
-// parseAll returns them in order of namespace and name.
-func parseAll(all []*networkingv1.NetworkPolicy) []*policy {
-	parsed := make([]*policy, len(all))
-	for i, np := range all {
-		parsed[i] = parse(np)
+func (r *Result) warn(text string) {
+	if len(r.Warnings) < maxWarnings {
+		r.Warnings = append(r.Warnings, text)
+	}
+}
+
+func (r *Result) audits(namespace string) bool {
+	_, found := slices.BinarySearch(r.Audited, namespace)
+	return found
+}
+
+// parseAll returns each tier's policies in the order in which they apply. Names settle a tie.
+func parseAll(c Cluster) (parsed []*policy) {
+	for _, np := range c.Policies {
+		parsed = append(parsed, parse(np))
+	}
+	for _, cnp := range c.ClusterPolicies {
+		parsed = append(parsed, parseClusterWide(cnp, c.Nodes))
 	}
 	slices.SortFunc(parsed, func(a, b *policy) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(a.tier, b.tier), cmp.Compare(a.priority, b.priority), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	return parsed
 }
 
 type compiler struct {
 	*index
-	ids numbers
-	out *Result
+	ids     numbers
+	inOrder int // the ClusterNetworkPolicies that select a pod of this node
+	out     *Result
 }
 
 func (k *compiler) addPolicy(p *policy) {
 	var subjects []*group
-	for _, g := range k.byNamespace[p.Namespace] {
-		if g.local && p.subjects.Matches(g.labels) {
-			subjects, g.isolated = append(subjects, g), g.isolated|p.isolates
+	for _, g := range k.find(ownSelector{p.subjects, p.Namespace}) {
+		if !g.local {
+			continue
+		}
+		if subjects = append(subjects, g); p.Kind == ClusterKind {
+			g.selected |= p.isolates
+		} else {
+			g.isolated |= p.isolates
+		}
+	}
+	if p.selected = identities(subjects); len(subjects) == 0 {
+		return
+	}
+	if p.Kind == ClusterKind {
+		if k.inOrder++; k.inOrder > maxInOrder {
+			k.refuse(p, fmt.Errorf("more than %d ClusterNetworkPolicies select this node's pods: join some", maxInOrder))
+			return
 		}
 	}
 	for _, r := range p.rules {
-		if len(subjects) == 0 {
-			return
-		}
 		if k.addRule(p, r, subjects); p.clauses > maxClauses {
-			p.refuse(fmt.Errorf("its rules come to more than %d subjects, peers and ports on this node: join rules that have the same peers", maxClauses))
+			k.refuse(p, fmt.Errorf("its rules come to more than %d subjects, peers and ports on this node: join rules that have the same peers", maxClauses))
 			return
 		}
 	}
@@ -128,120 +168,68 @@ func (k *compiler) addPolicy(p *policy) {
 // These limit one policy and all of a node's, which keeps the agent within its memory. Pods of one identity count once in each rule.
 const maxClauses, maxNodeClauses = 200_000, 500_000
 
-// refuseLargest brings the policies within the node's limit. The largest go, so that no namespace's crowd out another's small ones.
-func refuseLargest(policies []*policy) {
+// maxInOrder keeps their rules within the priorities that a flow can have.
+const maxInOrder = 1000
+
+// refuseLargest brings the policies within the node's limit. The largest go, so that no namespace's crowd out
+// another's small ones. NetworkPolicies go first, so that none can undo a ClusterNetworkPolicy.
+func (k *compiler) refuseLargest(policies []*policy) {
 	total := 0
-	for _, p := range slices.SortedStableFunc(slices.Values(policies), func(a, b *policy) int { return a.clauses - b.clauses }) {
-		if total += p.clauses; total > maxNodeClauses {
-			p.refuse(fmt.Errorf("this node's policies come to more than %d subjects, peers and ports, and it is among the largest, with %d: "+
+	for _, p := range slices.SortedStableFunc(slices.Values(policies), func(a, b *policy) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), a.clauses-b.clauses) }) {
+		if total += p.clauses; total > maxNodeClauses && p.clauses > 0 {
+			total -= p.clauses
+			k.refuse(p, fmt.Errorf("this node's policies come to more than %d subjects, peers and ports, and it is among the largest, with %d: "+
 				"join policies that have the same peers, or select peers by fewer labels", maxNodeClauses, p.clauses))
 		}
 	}
 }
 
-func (p *policy) refuse(err error) { p.compiled, p.clauses, p.err = nil, 0, err }
-
-// addRule splits a rule into one for its pods, one for its blocks, and one for
-// its blocks with its named ports, which only pods have.
-func (k *compiler) addRule(p *policy, r rule, subjects []*group) {
-	add := func(part string, peers []*group, blocks []netip.Prefix, ports []model.Ports) {
-		if len(peers)+len(blocks) > 0 && (r.anyPort || len(ports) > 0) {
-			id := k.ids.take(fmt.Sprint(p.Namespace, "/", p.Name, " ", r.direction, r.number, " ", part))
-			c := model.Rule{ID: id, Direction: r.direction, Subjects: identities(subjects), Peers: identities(peers), Blocks: blocks, Ports: ports}
-			p.compiled, p.clauses = append(p.compiled, c), p.clauses+len(c.Subjects)+len(c.Peers)+len(c.Blocks)+len(c.Ports)
-			for _, g := range peers {
-				g.isPeer = true
-			}
-		}
+func (k *compiler) refuse(p *policy, err error) {
+	if p.compiled, p.clauses, p.err = nil, 0, err; p.Kind != ClusterKind {
+		return
 	}
-	named := func(peers []*group) (ports []model.Ports) {
-		if len(r.names) == 0 {
-			return nil
+	p.err = fmt.Errorf("it accepts nothing, and denies all in each direction in which it would deny or pass some, since %w", err)
+	for _, direction := range []model.Directions{model.Ingress, model.Egress} {
+		if p.isolates&direction != 0 {
+			k.emit(p, rule{direction: direction}, "all", model.Rule{Action: model.Deny, Blocks: everywhere})
 		}
-		servers := subjects
-		if r.direction == model.Egress {
-			servers = peers
-		}
-		for _, g := range servers {
-			resolved := resolve(r.names, g.ports, g.identity)
-			ports, g.isPeer = append(ports, resolved...), g.isPeer || (r.direction == model.Egress && len(resolved) > 0)
-		}
-		return ports
-	}
-
-	var peers []*group
-	seen := map[*group]bool{}
-	for _, s := range r.peers {
-		own := ownSelector{s, p.Namespace}
-		k.out.peers[own.String()] = own
-		for _, g := range k.find(own) {
-			if !seen[g] {
-				peers, seen[g] = append(peers, g), true
-			}
-		}
-	}
-	add("pods", peers, nil, append(named(peers), r.ports...))
-	add("blocks", nil, r.blocks, r.ports)
-	if len(r.blocks) > 0 && len(r.names) > 0 {
-		k.out.named = k.out.named || r.direction == model.Egress
-		add("named", nil, r.blocks, named(k.all))
 	}
 }
 
-func identities(groups []*group) (all []uint32) {
-	for _, g := range groups {
-		all = append(all, g.identity)
+// addNamespaces says in which directions a pod is closed until it is described.
+func (k *compiler) addNamespaces(policies []*policy) {
+	closed := map[string]model.Directions{}
+	for _, p := range policies {
+		if p.Kind == ClusterKind {
+			k.out.ClusterWide |= p.isolates
+			for _, name := range k.namespacesOf(p.subjects) {
+				closed[name] |= p.isolates
+			}
+		} else if k.out.audits(p.Namespace) {
+			closed[p.Namespace] |= 0
+		} else {
+			closed[p.Namespace] |= p.isolates
+		}
 	}
-	slices.Sort(all)
-	return slices.Compact(all)
-}
-
-func (k *compiler) addEndpoints(node string) {
-	// A pod that has gone may keep its address in the API for a while after the next has got it.
-	owners := map[netip.Addr]*corev1.Pod{}
-	for _, g := range k.all {
-		for _, p := range g.pods {
-			for _, a := range AddrsOf(p) {
-				if other := owners[a]; other == nil || CompareClaims(p, other) > 0 {
-					owners[a] = p
-				}
+	if k.out.ClusterWide != 0 {
+		for name, directions := range closed {
+			if !k.knows(name) { // so no selector can be tried on it yet
+				k.out.ClusterWide |= directions
+				delete(closed, name)
 			}
 		}
-	}
-	var all []model.Endpoint
-	for _, g := range k.all {
-		for _, p := range g.pods {
-			if local := p.Spec.NodeName == node; local || g.isPeer {
-				e := model.Endpoint{Key: KeyOf(p), Identity: g.identity, Local: local}
-				for _, a := range AddrsOf(p) {
-					if k.out.addrs[a] = true; owners[a] == p {
-						e.Addrs = append(e.Addrs, a)
-					}
-				}
-				if local {
-					e.Isolated = g.isolated
-				}
-				all = append(all, e)
-			}
+		closed[""] |= 0 // containers that are no Kubernetes pods
+		for name := range k.namespaces {
+			closed[name] |= 0
 		}
 	}
-	// Pods whose keys collide are left out, and so are closed. The firewall knows a local one by the Pod part alone.
-	slices.SortFunc(all, func(a, b model.Endpoint) int { return cmp.Compare(a.Number(), b.Number()) })
-	keys, localKeys := map[model.Key]int{}, map[uint32]int{}
-	for _, e := range all {
-		if keys[e.Key]++; e.Local {
-			localKeys[e.Pod]++
-		}
+	byKey := map[uint32]model.Directions{}
+	for name, directions := range closed {
+		byKey[keyOfNamespace(name)] |= directions
 	}
-	k.out.Endpoints = slices.DeleteFunc(all, func(e model.Endpoint) bool {
-		return e.Pod == model.Anonymous || keys[e.Key] > 1 || (e.Local && localKeys[e.Pod] > 1)
-	})
+	for _, key := range slices.Sorted(maps.Keys(byKey)) {
+		k.out.Namespaces = append(k.out.Namespaces, model.Namespace{Key: key, Isolated: byKey[key]})
+	}
 }
 
-// CompareClaims is positive if the first of two pods that list one address is the likelier to have it.
-func CompareClaims(a, b *corev1.Pod) int {
-	if leaving := a.DeletionTimestamp != nil; leaving != (b.DeletionTimestamp != nil) {
-		return map[bool]int{true: -1, false: 1}[leaving]
-	}
-	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
-}
+func keyOfNamespace(name string) uint32 { return model.KeyOf(name, "", "").Namespace }

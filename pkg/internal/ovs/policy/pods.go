@@ -74,8 +74,9 @@ type group struct {
 	ports     []corev1.ContainerPort
 	pods      []*corev1.Pod
 
-	local    bool // some of the pods are
-	isolated model.Directions
+	local    bool             // some of the pods are
+	isolated model.Directions // by NetworkPolicies
+	selected model.Directions // by ClusterNetworkPolicies
 	isPeer   bool
 }
 
@@ -85,6 +86,7 @@ type index struct {
 	byNamespace map[string][]*group
 	byLabel     map[[2]string][]*group
 	namespaces  map[string]labels.Set
+	withKey     map[uint32]int      // how many namespaces have each
 	found       map[string][]*group // by selector
 }
 
@@ -103,8 +105,8 @@ func newIndex(c Cluster, node string) *index {
 		g.pods, g.local = append(g.pods, p), g.local || p.Spec.NodeName == node
 	}
 
-	x := &index{byNamespace: map[string][]*group{}, byLabel: map[[2]string][]*group{}, namespaces: map[string]labels.Set{}, found: map[string][]*group{}}
-	taken := numbers{}
+	x := &index{byNamespace: map[string][]*group{}, byLabel: map[[2]string][]*group{}, namespaces: map[string]labels.Set{}, withKey: map[uint32]int{}, found: map[string][]*group{}}
+	taken := numbers{model.Unlisted: true}
 	for _, name := range slices.Sorted(maps.Keys(groups)) {
 		groups[name].identity = taken.take(name)
 		x.all = append(x.all, groups[name])
@@ -118,6 +120,7 @@ func newIndex(c Cluster, node string) *index {
 	}
 	for _, ns := range c.Namespaces {
 		x.namespaces[ns.Name] = ns.Labels
+		x.withKey[keyOfNamespace(ns.Name)]++
 	}
 	return x
 }
@@ -191,4 +194,19 @@ func (x *index) find(s ownSelector) []*group {
 	}
 	x.found[name] = found
 	return found
+}
+
+// namespacesOf returns those in which a selector of a ClusterNetworkPolicy looks.
+func (x *index) namespacesOf(s selector) (names []string) {
+	for name, labels := range x.namespaces {
+		if s.namespaces.Matches(labels) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (x *index) knows(namespace string) bool {
+	_, known := x.namespaces[namespace]
+	return known
 }

@@ -1,5 +1,5 @@
-// Package policy reads Kubernetes NetworkPolicies. [Compile] turns a cluster's into
-// what one node enforces, and [Explain] says what they make of one connection.
+// Package policy reads Kubernetes NetworkPolicies and ClusterNetworkPolicies. [Compile] turns a
+// cluster's into what one node enforces, and a [Reading] says what they make of one connection.
 // Both are pure functions, and know neither client-go nor OpenFlow.
 package policy
 
@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
@@ -15,6 +16,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	netutils "k8s.io/utils/net"
 
@@ -29,28 +31,65 @@ var Protocols = map[corev1.Protocol]uint8{
 	corev1.ProtocolTCP: unix.IPPROTO_TCP, corev1.ProtocolUDP: unix.IPPROTO_UDP, corev1.ProtocolSCTP: unix.IPPROTO_SCTP,
 }
 
-// A policy is a NetworkPolicy, parsed.
+// ProtocolName is the inverse of [Protocols]. It is "" for any other.
+func ProtocolName(number uint8) corev1.Protocol {
+	for name, its := range Protocols {
+		if its == number {
+			return name
+		}
+	}
+	return ""
+}
+
+// The kinds of policy.
+const (
+	NamespacedKind = "NetworkPolicy"
+	ClusterKind    = "ClusterNetworkPolicy"
+)
+
+// A Ref names one version of a policy.
+type Ref struct {
+	Kind, Namespace, Name string
+	UID                   types.UID
+	Generation            int64
+}
+
+func refOf(kind string, m metav1.ObjectMeta) Ref {
+	return Ref{kind, m.Namespace, m.Name, m.UID, m.Generation}
+}
+
+func (r Ref) String() string { return r.Kind + " " + strings.TrimPrefix(r.Namespace+"/"+r.Name, "/") }
+
+// A policy is one of either kind, parsed.
 type policy struct {
-	*networkingv1.NetworkPolicy
-	subjects labels.Selector
-	isolates model.Directions
+	Ref
+	tier     model.Tier
+	priority int32
+	subjects selector
+	isolates model.Directions // in which it may deny a connection
 	rules    []rule
-	// err is why it cannot be compiled. It then has no rules, and if its selector is at fault it selects its whole namespace.
+	// err is why it is not enforced as written. A NetworkPolicy then has no rules, and if its selector is at fault it selects its whole namespace.
 	err error
 
-	compiled []model.Rule // for one node
-	clauses  int          // that those have
+	// These are for one node.
+	selected []uint32 // identities
+	compiled []model.Rule
+	clauses  int // that those have
 }
 
 type rule struct {
 	direction model.Directions
 	number    int // in its list, from 1
+	name      string
+	action    model.Action
 	peers     []selector
 	blocks    []netip.Prefix // all addresses if the rule names no peer
 	anyPort   bool
 	ports     []model.Ports
 	names     []namedPort
 }
+
+var everywhere = []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)}
 
 // A selector picks pods: in the namespaces that match or, if that is nil, in the policy's own.
 type selector struct{ namespaces, pods labels.Selector }
@@ -61,15 +100,15 @@ type namedPort struct {
 }
 
 func parse(np *networkingv1.NetworkPolicy) *policy {
-	p := &policy{NetworkPolicy: np}
-	types := np.Spec.PolicyTypes // which the API server fills in
-	if slices.Contains(types, networkingv1.PolicyTypeIngress) || len(types) == 0 {
+	p := &policy{Ref: refOf(NamespacedKind, np.ObjectMeta)}
+	listed := np.Spec.PolicyTypes // which the API server fills in
+	if slices.Contains(listed, networkingv1.PolicyTypeIngress) || len(listed) == 0 {
 		p.isolates |= model.Ingress
 		for i, r := range np.Spec.Ingress {
 			p.addRule(rule{direction: model.Ingress, number: i + 1}, r.From, r.Ports)
 		}
 	}
-	if slices.Contains(types, networkingv1.PolicyTypeEgress) || (len(types) == 0 && len(np.Spec.Egress) > 0) {
+	if slices.Contains(listed, networkingv1.PolicyTypeEgress) || (len(listed) == 0 && len(np.Spec.Egress) > 0) {
 		p.isolates |= model.Egress
 		for i, r := range np.Spec.Egress {
 			p.addRule(rule{direction: model.Egress, number: i + 1}, r.To, r.Ports)
@@ -83,8 +122,8 @@ func parse(np *networkingv1.NetworkPolicy) *policy {
 		p.err = fmt.Errorf("it comes to %d selectors, ports and address prefixes, and the limit is %d: list fewer", terms, MaxTerms)
 	}
 	var err error
-	if p.subjects, err = metav1.LabelSelectorAsSelector(&np.Spec.PodSelector); err != nil {
-		p.subjects, p.err = labels.Everything(), fmt.Errorf("its podSelector is wrong: %w", err)
+	if p.subjects.pods, err = metav1.LabelSelectorAsSelector(&np.Spec.PodSelector); err != nil {
+		p.subjects.pods, p.err = labels.Everything(), fmt.Errorf("its podSelector is wrong: %w", err)
 	}
 	if p.err != nil {
 		p.rules = nil
@@ -110,7 +149,7 @@ func DirectionName(d model.Directions) string {
 
 func (r *rule) parsePeers(peers []networkingv1.NetworkPolicyPeer) (err error) {
 	if len(peers) == 0 {
-		r.blocks = []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)}
+		r.blocks = everywhere
 	}
 	for _, peer := range peers {
 		if peer.IPBlock != nil {

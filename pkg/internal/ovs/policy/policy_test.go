@@ -157,10 +157,10 @@ func TestExplainNamesThePoliciesAndRules(t *testing.T) {
 	}}
 	for port, allowing := range map[uint16][]policy.RuleName{5432: {{Policy: "sql", Number: 2}}, 22: nil} {
 		connection := policy.Connection{From: policy.End{Pod: web}, To: policy.End{Pod: db}, Protocol: corev1.ProtocolTCP, Port: port}
-		if diff := cmp.Diff(policy.Judgement{Isolating: []string{"closed", "sql"}, Allowing: allowing}, policy.Explain(c, connection, model.Ingress)); diff != "" {
+		if diff := cmp.Diff(policy.Judgement{Isolating: []string{"closed", "sql"}, Allowing: allowing}, policy.Read(c).Explain(connection, model.Ingress)); diff != "" {
 			t.Errorf("port %d (-want +got):\n%s", port, diff)
 		}
-		if j := policy.Explain(c, connection, model.Egress); !j.Allowed() {
+		if j := policy.Read(c).Explain(connection, model.Egress); !j.Allowed() {
 			t.Errorf("port %d: no policy isolates the client, and got %+v", port, j)
 		}
 	}

@@ -64,14 +64,15 @@ func (s node) adviseOnOffloads(v snapshot, i *Inspection) {
 
 // A PolicyStatus says what has become of the cluster's NetworkPolicies on this node.
 type PolicyStatus struct {
-	Enforced bool
-	Count    int // of those that are
-	Warnings []string
+	Enforced            bool
+	Count, ClusterCount int      // of those that are, by kind
+	Audited             []string // the namespaces in audit mode
+	Warnings            []string
 }
 
 func (s node) policyStatus(v snapshot) PolicyStatus {
 	p := v.inputs.Policies
-	status := PolicyStatus{Enforced: p.Enforced, Count: p.Count, Warnings: p.Warnings}
+	status := PolicyStatus{Enforced: p.Enforced, Count: p.Count, ClusterCount: p.ClusterCount, Audited: p.Audited, Warnings: p.Warnings}
 	warn := func(text string) { status.Warnings = append(status.Warnings, text) }
 	switch {
 	case v.policiesLost:

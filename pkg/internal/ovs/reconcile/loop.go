@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/cluster"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
@@ -42,6 +43,7 @@ type loop struct {
 	announced *state.Reservations
 	sent      sentPolicies
 	owed      cluster.Update // taken from the feed, and not yet in force
+	judgedBy  model.Policies // see revoke
 	reported  string
 }
 
@@ -92,6 +94,9 @@ func (l *loop) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
+		if o.Err == nil {
+			o.Err = l.settle(ctx)
+		}
 		l.tell(o)
 
 		// An inspection reads every peer and flow, so with many they come less often, and cost the same share of a CPU.
@@ -100,7 +105,6 @@ func (l *loop) run(ctx context.Context) {
 		switch {
 		case o.Err == nil:
 			failures, backoff, minor = 0, 0, o.Left
-			l.settle()
 		case errors.Is(o.Err, bridge.ErrDown) && o.Left == nil:
 			failures, backoff, next = 0, redialEvery, redialEvery
 		case backoff < inspectEvery || o.flows == 0:
@@ -120,12 +124,18 @@ func (l *loop) tell(o Outcome) {
 	l.reported = outcome
 }
 
-// settle is for when all that was taken from the feed is in force.
-func (l *loop) settle() {
+// settle is for when the node has all that was taken from the feed. It ends the connections that this no longer allows.
+func (l *loop) settle(ctx context.Context) error {
+	if l.owed.Policies != nil {
+		if err := l.revoke(ctx, *l.owed.Policies); err != nil {
+			return err
+		}
+	}
 	if !l.owed.Empty() {
 		l.InForce(l.owed)
 	}
 	l.owed = cluster.Update{}
+	return nil
 }
 
 // announce is done anew each time, since a restart of Open vSwitch may replace

@@ -52,7 +52,7 @@ func (l *loop) update(ctx context.Context, u cluster.Update) error {
 		err = errNeedsRepair
 	}
 	if err == nil && !behind {
-		l.settle()
+		err = l.settle(ctx)
 	}
 	return cmp.Or(err, storeErr)
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
 )
 
-// cacheVersion is the format of the stored peers and policies.
-const cacheVersion = 1
+// peerVersion is the format of the stored peers.
+const peerVersion = 1
 
 // Each peer has a file of its own, so that a new node costs the same however
 // many there are.
@@ -32,7 +32,7 @@ func peerFile(name string) string {
 // readPeer returns the zero record for a damaged one.
 func (s *Store) readPeer(file string) (r peerRecord, err error) {
 	data, err := s.read(file)
-	if json.Unmarshal(data, &r) != nil || r.V != cacheVersion || file != peerFile(r.Name) || new(ovsconfig.Addressing).CheckPeer(r.Peer) != nil {
+	if json.Unmarshal(data, &r) != nil || r.V != peerVersion || file != peerFile(r.Name) || new(ovsconfig.Addressing).CheckPeer(r.Peer) != nil {
 		return peerRecord{}, err
 	}
 	return r, nil
@@ -89,7 +89,7 @@ func (s *Store) ReplacePeers(peers map[string]model.Peer) error {
 
 // WritePeer stores a peer. If it cannot, it leaves an empty file, which needs no space, so that the peers are not taken to be whole.
 func (s *Store) WritePeer(name string, p model.Peer) error {
-	data, _ := json.Marshal(peerRecord{cacheVersion, name, p}) // nothing in it can fail
+	data, _ := json.Marshal(peerRecord{peerVersion, name, p}) // nothing in it can fail
 	err := s.replace(peerFile(name), data)
 	if err != nil {
 		_ = s.write(peerFile(name), nil)

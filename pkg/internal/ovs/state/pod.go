@@ -65,3 +65,14 @@ func (s *Store) PodTexts() (map[model.ID]string, error) {
 	}
 	return texts, err
 }
+
+// Pods returns the sound records.
+func (s *Store) Pods() (pods []model.Pod, err error) {
+	texts, err := s.PodTexts()
+	for id, text := range texts {
+		if pod, sound := Decode(id, text); sound {
+			pods = append(pods, pod)
+		}
+	}
+	return pods, err
+}

@@ -9,6 +9,9 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
 )
 
+// policiesVersion is their format. Version 1 had no ClusterNetworkPolicies and no audit mode, and reads as it is.
+const policiesVersion = 2
+
 type policiesRecord struct {
 	V        int             `json:"v"`
 	Sum      uint64          `json:"sum,string"`
@@ -21,7 +24,7 @@ func policiesSum(data []byte) uint64 { return digest.Of(string(data)) | 1 }
 func (s *Store) Policies() (p model.Policies, err error) {
 	data, err := s.read(policiesFile)
 	var r policiesRecord
-	if json.Unmarshal(data, &r) != nil || r.V != cacheVersion || r.Sum != policiesSum(r.Policies) || json.Unmarshal(r.Policies, &p) != nil {
+	if json.Unmarshal(data, &r) != nil || r.V < 1 || r.V > policiesVersion || r.Sum != policiesSum(r.Policies) || json.Unmarshal(r.Policies, &p) != nil {
 		return model.Policies{Unknown: data != nil}, err
 	}
 	p.Version = r.Sum
@@ -38,7 +41,7 @@ type EncodedPolicies struct {
 func EncodePolicies(p model.Policies) EncodedPolicies {
 	body, _ := json.Marshal(p) // nothing in them can fail
 	p.Version = policiesSum(body)
-	return EncodedPolicies{p, fmt.Appendf(nil, `{"v":%d,"sum":"%d","policies":%s}`, cacheVersion, p.Version, body)}
+	return EncodedPolicies{p, fmt.Appendf(nil, `{"v":%d,"sum":"%d","policies":%s}`, policiesVersion, p.Version, body)}
 }
 
 // HasPolicies reports whether just these are stored.

@@ -24,7 +24,7 @@ func TestPoliciesOfVersion1(t *testing.T) {
 		},
 	}
 	encoded, unknown := EncodePolicies(want), model.Policies{Unknown: true}
-	if want.Version = encoded.Version; string(encoded.data) != policiesVersion1 {
+	if want.Version = encoded.Version; string(encoded.data) != strings.Replace(policiesVersion1, `"v":1`, `"v":2`, 1) {
 		t.Errorf("they are stored as %s", encoded.data)
 	}
 	s := Open(t.TempDir(), t.TempDir(), "br0")
@@ -45,5 +45,18 @@ func TestPoliciesOfVersion1(t *testing.T) {
 		if left, _ := s.Policies(); err == nil || left.Version != 0 || left.Unknown != tooMany.Isolate() {
 			t.Errorf("policies beyond the limit gave %v, and left %+v", err, left)
 		}
+	}
+}
+
+func TestPoliciesOfVersion2(t *testing.T) {
+	const added = `{"enforced":true,"count":0,"clusterCount":1,"audited":["shop"],"endpoints":[{"ns":1,"pod":2,"identity":3,"selected":2,"audited":true}],` +
+		`"rules":[{"id":4,"direction":2,"subjects":[3],"tier":2,"action":3,"namespaces":[1]}],"clusterWide":2,"gateways":["10.0.0.1"]}`
+	encoded := EncodePolicies(model.Policies{
+		Enforced: true, ClusterCount: 1, Audited: []string{"shop"}, ClusterWide: model.Egress, Gateways: []netip.Addr{netip.MustParseAddr("10.0.0.1")},
+		Endpoints: []model.Endpoint{{Key: model.Key{Namespace: 1, Pod: 2}, Identity: 3, Selected: model.Egress, Audited: true}},
+		Rules:     []model.Rule{{ID: 4, Direction: model.Egress, Subjects: []uint32{3}, Tier: model.Baseline, Action: model.DenyUndescribed, Namespaces: []uint32{1}}},
+	})
+	if !strings.HasSuffix(string(encoded.data), `"policies":`+added+"}") {
+		t.Errorf("they are stored as %s", encoded.data)
 	}
 }

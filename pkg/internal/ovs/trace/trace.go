@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"fmt"
 	"net"
 	"slices"
@@ -49,7 +48,7 @@ func Of(ctx context.Context, n *site.Network, probe model.Probe) (model.Trace, e
 	}
 	// The switch cannot say what the node's firewall does. If that is as described, the policies can.
 	marked := len(source) == 6 && bytes.Equal(source[:2], model.MarkedMAC(0)[:2])
-	if t.Outcome == model.ToNode && marked && len(v.Have.PolicyFirewall.Rules) > 0 && !v.Inputs.Policies.LetOut(binary.BigEndian.Uint32(source[2:]), probe) {
+	if t.Outcome == model.ToNode && marked && len(v.Have.PolicyFirewall.Rules) > 0 && !letOut(v.Inputs, probe) {
 		t.Outcome, t.Reason = model.Dropped, pipeline.DropEgress.String()
 	}
 	if !s.Config.Flat() {
@@ -58,6 +57,12 @@ func Of(ctx context.Context, n *site.Network, probe model.Probe) (model.Trace, e
 		}
 	}
 	return t, nil
+}
+
+// letOut is the verdict of the node's firewall on what a pod sends.
+func letOut(in description.Inputs, p model.Probe) bool {
+	i := slices.IndexFunc(in.Pods, func(pod description.Pod) bool { return slices.Contains(pod.Addrs(), p.From) })
+	return i >= 0 && in.Policies.RulesOf(in.Pods[i].Pod).Allow(model.Connection{Direction: model.Egress, Peer: p.To, Protocol: p.Protocol, Port: p.Port})
 }
 
 // entryOf says by which port a probe comes.

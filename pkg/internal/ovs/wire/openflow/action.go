@@ -66,8 +66,9 @@ func OutputTo(register Field) Action {
 // A Conntrack is a pass through the connection tracker: ct() in ovs-actions(7).
 type Conntrack struct {
 	Zone   uint16
-	Commit bool   // record the connection
-	Mark   uint32 // to give it, with Commit
+	Commit bool     // record the connection
+	Mark   uint32   // to give it, with Commit
+	Label  []Action // that write its CTLabel, likewise
 	// NAT applies the connection's translation. With SNAT a new connection gets that
 	// source address, and another port if its own would not tell the replies apart.
 	NAT   bool
@@ -94,5 +95,5 @@ func (c Conntrack) Action() Action {
 	if c.Mark != 0 {
 		nested = append(nested, Set(CTMark.Is(uint64(c.Mark)))...)
 	}
-	return niciraAction(35, u16(flags), u32(0), u16(c.Zone), []byte{cmp.Or(c.Table, noTable), 0, 0, 0}, u16(0), nested)
+	return niciraAction(35, u16(flags), u32(0), u16(c.Zone), []byte{cmp.Or(c.Table, noTable), 0, 0, 0}, u16(0), nested, slices.Concat(c.Label...))
 }

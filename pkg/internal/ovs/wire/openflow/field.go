@@ -66,6 +66,7 @@ const (
 	ConjunctionID Field = nicira | 37<<9 | 4
 	CTState       Field = nicira | 105<<9 | 4
 	CTMark        Field = nicira | 107<<9 | 4
+	CTLabel       Field = nicira | 108<<9 | 16
 	TunnelIPv6Src Field = nicira | 109<<9 | 16
 	TunnelIPv6Dst Field = nicira | 110<<9 | 16
 	XXReg3        Field = nicira | 114<<9 | 16 // Reg12 to Reg15, as which the switch lists a match on it
@@ -74,7 +75,7 @@ const (
 // nxm holds the older headers of the standard fields. The switch writes a move
 // action back with these, so [Copy] uses them too and the two can be compared.
 var nxm = map[Field]Field{
-	EthDst: 1<<9 | 6, EthSrc: 2<<9 | 6, EthType: 3<<9 | 2, IPv4Src: 7<<9 | 4, IPv4Dst: 8<<9 | 4, ARPSrcIP: 16<<9 | 4, ARPDstIP: 17<<9 | 4,
+	InPort: 0<<9 | 2, IPProto: 6<<9 | 1, EthDst: 1<<9 | 6, EthSrc: 2<<9 | 6, EthType: 3<<9 | 2, IPv4Src: 7<<9 | 4, IPv4Dst: 8<<9 | 4, ARPSrcIP: 16<<9 | 4, ARPDstIP: 17<<9 | 4,
 	TCPSrc: 9<<9 | 2, TCPDst: 10<<9 | 2, UDPSrc: 11<<9 | 2, UDPDst: 12<<9 | 2,
 	TunnelID: nicira | 16<<9 | 8, ARPSrcMAC: nicira | 17<<9 | 6, ARPDstMAC: nicira | 18<<9 | 6,
 	IPv6Src: nicira | 19<<9 | 16, IPv6Dst: nicira | 20<<9 | 16,

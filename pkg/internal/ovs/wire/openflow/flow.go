@@ -3,6 +3,7 @@ package openflow
 import (
 	"bytes"
 	"slices"
+	"time"
 )
 
 // A Flow is an entry of a flow table. With neither actions nor Goto, it drops.
@@ -14,7 +15,9 @@ type Flow struct {
 	Actions  []Action
 	Goto     uint8 // a later table, or 0
 
-	Packets uint64 // that a listed flow has matched
+	// These are of a listed flow.
+	Packets uint64 // that it has matched
+	Age     time.Duration
 
 	// foreign holds what a listed flow has and [Add] cannot write: time-outs, and other instructions.
 	foreign []byte
@@ -46,6 +49,16 @@ func (f Flow) Key() string {
 // Effect is equal for two flows that do the same to a packet, for as long.
 func (f Flow) Effect() string { return string(f.instructions()) + string(f.foreign) }
 
+// Value returns what the flow matches in a field, or nil.
+func (f Flow) Value(field Field) []byte {
+	for _, t := range f.Match {
+		if own, value, _ := t.parts(); own == field {
+			return value
+		}
+	}
+	return nil
+}
+
 func (t Term) parts() (field Field, value, mask []byte) {
 	header, payload := order.Uint32(t), t[4:]
 	if header&hasMask == 0 {
@@ -76,6 +89,7 @@ func parseFlows(body []byte) ([]Flow, error) {
 	flows := make([]Flow, len(entries))
 	for i, entry := range entries {
 		f := Flow{Table: entry[2], Priority: order.Uint16(entry[12:]), Cookie: order.Uint64(entry[24:]), Packets: order.Uint64(entry[32:])}
+		f.Age = time.Duration(order.Uint32(entry[4:]))*time.Second + time.Duration(order.Uint32(entry[8:]))
 		if timeouts := entry[14:18]; order.Uint32(timeouts) != 0 {
 			f.foreign = bytes.Clone(timeouts)
 		}

@@ -7,11 +7,13 @@ import (
 
 // A Learn adds a flow, which is made from the packet: learn() in ovs-actions(7).
 type Learn struct {
-	Cookie uint64
-	Table  uint8
+	Cookie   uint64
+	Table    uint8
+	Priority uint16
 	// The flow goes once it has not been learned again for HardTimeout, or matched for IdleTimeout. Both are in seconds.
 	HardTimeout, IdleTimeout uint16
 	Limit                    uint32 // on the table's flows with the cookie, if not 0
+	Result                   Field  // with a Limit, a register whose lowest bit is set if the flow is within it, and else cleared
 	Specs                    []Spec
 }
 
@@ -45,10 +47,15 @@ func SetBit(register Field, bit uint16) Spec {
 
 // Action returns the wire form.
 func (l Learn) Action() Action {
-	const learn, learnWithLimit = 16, 45
-	fixed := slices.Concat(u16(l.IdleTimeout), u16(l.HardTimeout), u16(0), u64(l.Cookie), u16(0), []byte{l.Table, 0}, u32(0))
+	const learn, learnWithLimit, writesResult = 16, 45, 4
+	var flags uint16
+	var result []byte
+	if l.Result != 0 {
+		flags, result = writesResult, u32(uint32(l.Result))
+	}
+	fixed := slices.Concat(u16(l.IdleTimeout), u16(l.HardTimeout), u16(l.Priority), u64(l.Cookie), u16(flags), []byte{l.Table, 0}, u32(0))
 	if l.Limit == 0 {
 		return niciraAction(learn, fixed, slices.Concat(l.Specs...))
 	}
-	return niciraAction(learnWithLimit, fixed, u32(l.Limit), u32(0), slices.Concat(l.Specs...))
+	return niciraAction(learnWithLimit, fixed, u32(l.Limit), u32(0), result, slices.Concat(l.Specs...))
 }

@@ -75,14 +75,17 @@ func Bundle(changes ...Message) []Message {
 }
 
 // List asks for the flows that have a cookie, and any given terms in their match.
-func List(cookie uint64, terms ...Term) Message { return list(cookie, 1<<64-1, terms) }
+func List(cookie uint64, terms ...Term) Message { return list(allTables, cookie, 1<<64-1, terms) }
 
 // ListAll asks for every flow.
-func ListAll() Message { return list(0, 0, nil) }
+func ListAll() Message { return list(allTables, 0, 0, nil) }
 
-func list(cookie, mask uint64, terms []Term) Message {
+// ListTable asks for those of one table.
+func ListTable(table uint8) Message { return list(table, 0, 0, nil) }
+
+func list(table uint8, cookie, mask uint64, terms []Term) Message {
 	const flowStats = 1
-	return message(typeMultipartRequest, u16(flowStats), u16(0), u32(0), []byte{allTables, 0, 0, 0},
+	return message(typeMultipartRequest, u16(flowStats), u16(0), u32(0), []byte{table, 0, 0, 0},
 		u32(anyNumber), u32(anyNumber), u32(0), u64(cookie), u64(mask), match(terms))
 }
 
