@@ -69,6 +69,14 @@ fi
 if [ ! -e "$dir/busybox/busybox" ]; then
 	unpack busybox-static "$dir/busybox" busybox || true
 fi
+if [ ! -e "$dir/agnhost/bash-static" ]; then
+	unpack bash-static "$dir/agnhost" bash-static || true
+fi
+
+go mod download sigs.k8s.io/network-policy-api
+api=$(go list -m -f '{{.Dir}}' sigs.k8s.io/network-policy-api)
+install -m 644 "$api/config/crd/experimental/policy.networking.k8s.io_clusternetworkpolicies.yaml" "$dir/clusternetworkpolicies.yaml"
+install -m 644 "$api/conformance/base/manifests.yaml" "$dir/conformance-pods.yaml"
 
 status=0
 missing=$(absent "${kubernetes[@]}" helm | xargs)

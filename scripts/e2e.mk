@@ -1,6 +1,6 @@
 IMAGE ?= localhost/sluice:latest
 
-.PHONY: image e2e e2e-images e2e-neighbours e2e-next cluster tomcats cyclonus
+.PHONY: image e2e e2e-images e2e-neighbours e2e-next cluster tomcats cyclonus cnp-conformance agnhost
 
 image: ## build the agent's image into dist/sluice-image.tar, with no Docker engine; takes IMAGE and GOARCH
 	@scripts/need.sh buildah
@@ -33,7 +33,7 @@ e2e-neighbours: e2e-images
 	@scripts/image.sh test/e2e/descheduler.Containerfile bin/e2e/descheduler localhost/descheduler:latest bin/e2e/descheduler.tar
 
 e2e: e2e-neighbours ## run the tests on real Kubernetes clusters in namespaces; pass go test flags in E2E
-	$(E2E_TEST) -timeout 5h -skip 'Cyclonus|Shell|Tomcats' $(E2E)
+	$(E2E_TEST) -timeout 5h -skip 'Cyclonus|Conformance|Shell|Tomcats' $(E2E)
 
 # The recipe reads this from the environment, where no character in it is special.
 cluster: export SLUICE_RUN := $(value RUN)
@@ -46,8 +46,16 @@ tomcats: e2e-images ## start 16 Tomcats at once on a throwaway node of two cores
 	go test -tags e2e -c -o bin/e2e/e2e.test ./test/e2e
 	@cd test/e2e && $(if $(SUDO),$(SUDO) env "PATH=$$PATH") ../../bin/e2e/e2e.test -test.run '^TestTomcats$$'
 
-cyclonus: e2e-images ## run the NetworkPolicy conformance suite cyclonus on a two-node cluster; pass its flags in CYCLONUS
-	CGO_ENABLED=0 go build -C tools/cyclonus -ldflags '-s -w' -o ../../bin/e2e/ tool
+agnhost:
 	CGO_ENABLED=0 go build -C tools/agnhost -ldflags '-s -w' -o ../../bin/e2e/agnhost/ tool
+
+cyclonus: e2e-images agnhost ## run the NetworkPolicy conformance suite cyclonus on a two-node cluster; pass its flags in CYCLONUS
+	CGO_ENABLED=0 go build -C tools/cyclonus -ldflags '-s -w' -o ../../bin/e2e/ tool
 	@scripts/image.sh test/e2e/agnhost.Containerfile bin/e2e/agnhost localhost/e2e-test-images/agnhost:2.43 bin/e2e/agnhost.tar
 	$(E2E_TEST) -timeout 0 -run Cyclonus $(E2E) -cyclonus '$(CYCLONUS)'
+
+cnp-conformance: e2e-images agnhost ## run the ClusterNetworkPolicy conformance suite on a two-node cluster
+	CGO_ENABLED=0 go test -C tools/conformance -c -ldflags '-s -w' -o ../../bin/e2e/cnp-conformance sigs.k8s.io/network-policy-api/conformance
+	@cp test/e2e/without-sctp.sh bin/e2e/agnhost/
+	@scripts/image.sh test/e2e/conformance.Containerfile bin/e2e/agnhost localhost/conformance:latest bin/e2e/conformance.tar
+	$(E2E_TEST) -timeout 2h -run ClusterPolicyConformance $(E2E)

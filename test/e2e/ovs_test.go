@@ -33,7 +33,7 @@ func TestOVSNetwork(t *testing.T) {
 	await(t, "a to be Ready", c.a.Ready)
 	await(t, "b to be Ready", c.b.Ready)
 	t.Log("\n" + c.Kubectl(t, "get", "nodes"))
-	checkRights(t, c.Cluster, "daemonsets.apps [] [sluice-agent] [get list watch]", "events [] [] [create]", "namespaces [] [] [list watch]", "networkpolicies.networking.k8s.io [] [] [list watch]",
+	checkRights(t, c.Cluster, "clusternetworkpolicies.policy.networking.k8s.io [] [] [list watch]", "daemonsets.apps [] [sluice-agent] [get list watch]", "events [] [] [create]", "namespaces [] [] [list watch]", "networkpolicies.networking.k8s.io [] [] [list watch]",
 		"nodes [] [] [get list watch]", "pods [] [] [list watch]", "servicecidrs.networking.k8s.io [] [] [list]")
 
 	createNamespaces(t, c.Cluster, "shop", "shop-test", "bank")

@@ -46,6 +46,13 @@ func TestPolicyScale(t *testing.T) {
 		t.Error("want at most 12 times the CPU, 200 MB, and 1 s for a change")
 	}
 
+	installClusterPolicyCRD(t, c.Cluster)
+	c.each(0, 50, c.createClusterPolicy)
+	t.Log("with 50 ClusterNetworkPolicies more, for which the target is 0.5 s:")
+	if c.measure(10_001).slowest > time.Second {
+		t.Error("want at most 1 s for a change")
+	}
+
 	var ratios []float64
 	for range 5 {
 		c.restartAgent(true)
@@ -109,6 +116,17 @@ func (c *policyScale) createPolicies(namespace int) (err error) {
 			i, peer, 1000+i, map[bool]string{true: `{"ipBlock": {"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8"]}}`, false: peer}[i == 0])))
 	}
 	return err
+}
+
+// Each selects half of the local pods, in both directions. Its peers are some pods, a whole namespace and a network.
+func (c *policyScale) createClusterPolicy(i int) error {
+	pods := fmt.Sprintf(`{"pods": {"namespaceSelector": {"matchLabels": {"half": "%d"}}, "podSelector": {"matchLabels": {"app": "app-%d"}}}}`, i%2, i%10)
+	namespace := fmt.Sprintf(`{"namespaces": {"matchLabels": {"kubernetes.io/metadata.name": "team-%d"}}}`, i)
+	return c.Create("/apis/policy.networking.k8s.io/v1beta1/clusternetworkpolicies", fmt.Sprintf(`{"apiVersion": "policy.networking.k8s.io/v1beta1", "kind": "ClusterNetworkPolicy",
+		"metadata": {"name": "policy-%d"}, "spec": {"tier": %q, "priority": %[1]d, "subject": {"namespaces": {"matchLabels": {"half": "%[3]d"}}},
+		"ingress": [{"action": %[4]q, "from": [%s, %s], "protocols": [{"tcp": {"destinationPort": {"number": %d}}}]}],
+		"egress": [{"action": %[4]q, "to": [%[6]s, {"networks": ["198.18.%[1]d.0/24"]}]}]}}`,
+		i, []string{"Admin", "Baseline"}[i/40], i/2%2, []string{"Deny", "Accept", "Pass"}[i%3], pods, namespace, 2000+i))
 }
 
 func (c *policyScale) restartAgent(enforcing bool) {
