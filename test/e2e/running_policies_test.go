@@ -57,7 +57,7 @@ func (c shop) awaitDenied(t *testing.T, from, to string) {
 
 func (c shop) apply(t *testing.T, manifest string) {
 	t.Helper()
-	_, err := c.TryKubectl(manifest, "apply", "-n", "shop", "-f", "-")
+	_, err := c.TryKubectl("---\n"+manifest, "apply", "-n", "shop", "-f", "-")
 	must(t, err)
 }
 

@@ -77,7 +77,7 @@ func TestHundredFirstADDs(t *testing.T) {
 		talk(t, p, next.Addr(f), p.Addr(f))
 		talk(t, p, lanAddr(outside, f), lanAddr(1, f))
 	}
-	const each = 4 + 18 // a veth, port, lease and record, and flows
+	const each = 4 + 22 // a veth, port, lease and record, and flows
 	if got := len(s.traces()); got != each*len(pods) {
 		t.Errorf("the node keeps %d things, want %d for each pod", got, each)
 	}

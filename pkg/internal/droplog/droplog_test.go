@@ -47,11 +47,11 @@ func TestRepeatsAreCountedOnce(t *testing.T) {
 			got = append(got, fmt.Sprint(r.Reason, " ", r.Time.Sub(start).Seconds(), "-", r.Last.Sub(start).Seconds(), ":", r.Packets))
 		}
 	}
-	tally := func(reason string, age time.Duration, packets uint64) model.Tally {
-		return model.Tally{ID: reason, Denial: model.Denial{Reason: reason}, Age: age * time.Second, Packets: packets}
+	tally := func(reason string, age int, packets uint64) model.Tally {
+		return model.Tally{ID: reason, Denial: model.Denial{Reason: reason}, Age: time.Duration(age) * time.Second, Packets: packets}
 	}
-	at := func(second time.Duration, leftOut uint64, tallies ...model.Tally) {
-		note(recorder.Take(start.Add(second*time.Second), tallies, leftOut))
+	at := func(second int, leftOut uint64, tallies ...model.Tally) {
+		note(recorder.Take(start.Add(time.Duration(second)*time.Second), tallies, leftOut))
 	}
 	at(0, 9, tally("logged", 20, 7), tally("new", 1, 0)) // the switch's counts lag
 	at(1, 9, tally("logged", 21, 7), tally("new", 2, 1))

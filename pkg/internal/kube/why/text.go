@@ -187,7 +187,7 @@ func joinAlike(paths []Path) (joined []Path) {
 func (p Path) policySteps() (steps []Step) {
 	for _, s := range p.Steps {
 		if s.Name != "switch" {
-			words := strings.NewReplacer(" "+p.server+" ", " each ", p.server+" is isolated", "each is isolated")
+			words := strings.NewReplacer("isolates "+p.server+" ", "isolates them ", " "+p.server+" ", " each ", p.server+" is isolated", "each is isolated")
 			s.Detail, s.Nearest = words.Replace(s.Detail), words.Replace(s.Nearest)
 			steps = append(steps, s)
 		}

@@ -130,6 +130,12 @@ func (c *Client) Revalidate() error {
 	}
 }
 
+// Purge empties the datapath's cache, for which every connection on the node pays with one slow packet.
+func (c *Client) Purge() error {
+	_, err := c.command("revalidator/purge")
+	return err
+}
+
 // ForgetConnections deletes the userspace tracker's TCP and UDP entries that have
 // one of these addresses at either end. The rest time out within a minute, and
 // deleting one of ICMPv6 would crash ovs-vswitchd 3.1.0. Before 3.1 the switch

@@ -87,7 +87,7 @@ func (b *builder) addAudit(n model.Network) {
 			b.add(audit, 100, append([]of.Term{f.is, of.IPProto.Is(t.number), port.Bits(highPort, 0)}, match...)...).
 				do(opensNone, of.Move(t.src, highPortShift, port, fromHighPortShift, 1), of.Resubmit(noteAudited))
 		}
-		if mayBeReply(tcp, of.Move(of.TCPFlags, ackBit, port, answersShift, 1), resume.Is(unknown)); n.Userspace {
+		if mayBeReply(tcp, of.Move(of.TCPFlags, ackBit, port, answersShift, 1)); n.Userspace {
 			mayBeReply(udp, of.Load(1, port, answersShift, 1), isFragment)
 			mayBeReply(sctp, of.Load(1, port, answersShift, 1))
 		}

@@ -27,7 +27,7 @@ func TestNearestNamesTheMistake(t *testing.T) {
 			"1 [it allows pods with app=frnot, and shop/front has app=front]"},
 		{front, `{ingress: [{from: [{podSelector: {matchLabels: {ap: front}}}]}]}`, "1 [it allows pods with ap=front, and shop/front has app=front]"},
 		{front, `{ingress: [{from: [{podSelector: {matchLabels: {tier: web}}}]}]}`, "1 [it allows pods with tier=web, and shop/front has no label tier]"},
-		{front, `{podSelector: {matchLabels: {app: bakc}}, ingress: [{}]}`, "1 [its policy selects pods with app=bakc, and shop/back has app=back]"},
+		{front, `{podSelector: {matchLabels: {app: bacc}}, ingress: [{}]}`, "1 [its policy selects pods with app=bacc, and shop/back has app=back]"},
 		{teller, `{ingress: [{from: [{podSelector: {matchLabels: {app: teller}}}]}]}`, "1 [with no namespaceSelector it allows only pods of shop, and the peer is in bank]"},
 		{teller, `{ingress: [{from: [{namespaceSelector: {matchLabels: {trusted: "true"}}}]}]}`, "1 [it allows namespaces with trusted=true, and bank has trusted=yes]"},
 		{nil, `{ingress: [{from: [{ipBlock: {cidr: 10.0.0.0/8}}]}]}`, "1 [it allows 10.0.0.0/8, and not 192.0.2.1]"},

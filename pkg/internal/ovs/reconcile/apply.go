@@ -158,6 +158,9 @@ func (r *repair) applyFlows(v snapshot) error {
 			cookies[pipeline.PodCookie(m.id)] = true
 		}
 	}
+	if cookies[pipeline.DropIngress.Cookie()] && len(v.have.Flows) > 0 && v.inputs.Policies.Isolate() {
+		r.note(r.purgeBeforeFirstPolicies())
+	}
 	flows := slices.DeleteFunc(slices.Clone(v.want.Flows), func(f openflow.Flow) bool { return !cookies[f.Cookie] })
 	if err := r.OVS.ReplaceFlows(slices.Sorted(maps.Keys(cookies)), flows); err != nil {
 		return err

@@ -37,6 +37,9 @@ func (e *sentPolicies) apply(s node, shared model.Network, p model.Policies) err
 		if err := firewall.UpdatePolicies(s.Config.Bridge, e.table, want.PolicyFirewall); err != nil {
 			return err
 		}
+		if err := s.purgeBeforeFirstPolicies(); err != nil {
+			return err
+		}
 	}
 	effects := make(map[uint64]uint64, len(want.Flows))
 	changed := slices.DeleteFunc(want.Flows, func(f openflow.Flow) bool {
@@ -57,4 +60,13 @@ func (e *sentPolicies) apply(s node, shared model.Network, p model.Policies) err
 		return err
 	}
 	return firewall.ReplacePolicies(s.Config.Bridge, firewall.Table{})
+}
+
+// purgeBeforeFirstPolicies comes between the firewall and the flows. The switch judges each cached flow anew by its
+// first packet. A reply from before the firewall vouched for those would be logged as a denied connection.
+func (s node) purgeBeforeFirstPolicies() error {
+	if some, err := s.OVS.Flows(pipeline.DropIngress.Cookie()); err != nil || len(some) > 0 {
+		return err
+	}
+	return s.OVS.Purge()
 }
