@@ -111,7 +111,7 @@ func TestAgentRepairsQuietDamage(t *testing.T) {
 
 // setUp describes what repair looks after.
 func (s *site) setUp(p *rig.Pod) string {
-	return s.sh(`(ovs-ofctl -O OpenFlow14 --no-names --no-stats dump-flows sluice0 | grep -vE ' table=25[13],'; ovs-vsctl list-ports sluice0 -- get-fail-mode sluice0
+	return s.sh(`(ovs-ofctl -O OpenFlow14 --no-names --no-stats dump-flows sluice0 | grep -vE ' table=(251,|253, idle)'; ovs-vsctl list-ports sluice0 -- get-fail-mode sluice0
 		ip route; ip -6 route show proto 92; ip -br addr show dev sluice0 scope global; nft list table inet sluice-sluice0 2>&1 || true
 		tc filter show dev %s ingress | grep -o -m1 'Redirect to device bwp' || true) | sort`, vethOf(p))
 }

@@ -91,7 +91,7 @@ func (l *lab) damageFlow(f of.Flow, random *rand.Rand) damage {
 	}
 	stray.Priority, stray.Cookie = f.Priority+1, oneOf(random, 0, f.Cookie)
 	return damage{
-		view: "ovs-ofctl -O OpenFlow14 --no-names --no-stats dump-flows sluice0 | grep -vE ' table=25[13],' | sort",
+		view: "ovs-ofctl -O OpenFlow14 --no-names --no-stats dump-flows sluice0 | grep -vE ' table=(251,|253, idle)' | sort",
 		remove: send(func(conn *of.Conn) []of.Message {
 			siblings, err := conn.Exchange(of.List(f.Cookie))
 			must(l.t, err)
