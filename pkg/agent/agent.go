@@ -64,6 +64,9 @@ func run(ctx context.Context, o options, listener net.Listener, log *slog.Logger
 	if err := a.connect(); err != nil {
 		return err
 	}
+	if o.install != "" || o.nodeName != "" {
+		defer a.health.publish()()
+	}
 	reconciler, err := a.newReconciler()
 	if err != nil {
 		return err

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"time"
@@ -28,7 +29,11 @@ func (a *agent) followConfig(ctx context.Context) {
 	defer network.follow(ctx, "", nil)
 	watcher := dirwatch.Watcher{Dir: a.confDir, Debounce: 20 * time.Millisecond, Poll: 2 * time.Second}
 	watcher.Run(ctx, func() {
+		installing := errors.Is(a.health.get(partInstall), errStarting)
 		c, err := a.readConfig()
+		if installing && err != nil {
+			err = errStarting // a new node has no config of ours yet
+		}
 		if c != nil {
 			if c.networkKey != network.key && c.network != nil {
 				network.follow(ctx, "", nil)

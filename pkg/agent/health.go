@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/sluice-cni/sluice/pkg/internal/install/readiness"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 )
 
@@ -33,6 +34,7 @@ type health struct {
 	log      *slog.Logger
 	mu       sync.Mutex
 	problems map[part]error
+	shown    *readiness.File // nil if sluicectl is not told
 }
 
 func (h *health) starting(p part) { h.set(p, errStarting) }
@@ -40,6 +42,7 @@ func (h *health) starting(p part) { h.set(p, errStarting) }
 func (h *health) set(p part, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	defer h.show()
 	old := h.problems[p]
 	if err == nil {
 		delete(h.problems, p)
@@ -64,6 +67,38 @@ func (h *health) forget(parts ...part) {
 	for _, p := range parts {
 		delete(h.problems, p)
 	}
+	h.show()
+}
+
+// publish has "sluicectl status" tell of the problems, until stop is called.
+func (h *health) publish() (stop func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	file, err := readiness.Create(h.list())
+	if err != nil {
+		h.log.Warn("sluicectl status will not show whether the agent is ready", "err", err)
+		return func() {}
+	}
+	h.shown = file
+	return func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.shown = nil
+		file.Close()
+	}
+}
+
+func (h *health) show() {
+	if h.shown != nil {
+		_ = h.shown.Write(h.list()) // one that is cut short reads as damaged, and the loops soon write again
+	}
+}
+
+func (h *health) list() (problems []readiness.Problem) {
+	for _, p := range slices.Sorted(maps.Keys(h.problems)) {
+		problems = append(problems, readiness.Problem{Part: string(p), Text: h.problems[p].Error(), Starting: errors.Is(h.problems[p], errStarting)})
+	}
+	return problems
 }
 
 func (h *health) get(p part) error {
@@ -76,8 +111,8 @@ func (h *health) get(p part) error {
 func (h *health) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	h.mu.Lock()
 	var lines []string
-	for _, p := range slices.Sorted(maps.Keys(h.problems)) {
-		lines = append(lines, fmt.Sprintf("%s: %s", p, console.Text(h.problems[p].Error())))
+	for _, p := range h.list() {
+		lines = append(lines, p.Part+": "+console.Text(p.Text))
 	}
 	h.mu.Unlock()
 	if len(lines) > 0 {

@@ -2,6 +2,8 @@ package agent
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"time"
@@ -9,6 +11,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/install"
 	"github.com/sluice-cni/sluice/pkg/internal/install/upkeep"
 	"github.com/sluice-cni/sluice/pkg/internal/kube"
+	"github.com/sluice-cni/sluice/pkg/internal/kube/nodes"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/dirwatch"
 )
 
@@ -44,6 +47,9 @@ func (a *agent) keepInstalled(ctx context.Context, r *upkeep.Reconciler) {
 		knowsPod := a.learnOwnPod(ctx, r.Options.Pod)
 		a.learnServiceCIDRs(ctx, r)
 		err := r.Sync(ctx)
+		if errors.Is(err, nodes.ErrNotListed) && time.Since(a.started) < 2*askLimit {
+			err = fmt.Errorf("%w: %w", errStarting, err)
+		}
 		if ctx.Err() == nil {
 			a.health.set(partInstall, err)
 		}

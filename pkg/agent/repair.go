@@ -64,7 +64,9 @@ func repairOnly(ctx context.Context, o options, log *slog.Logger) error {
 }
 
 func (a *agent) logRepair(o reconcile.Outcome) {
-	if len(o.Repaired) > 0 {
+	if o.New && o.Err == nil {
+		a.log.Info("set up the Open vSwitch network")
+	} else if len(o.Repaired) > 0 && !o.New {
 		a.log.Info("repaired the Open vSwitch network", "found", description.Summary(o.Repaired))
 	}
 	a.health.set(partOVS, o.Err)

@@ -87,7 +87,7 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	if filepath.Base(os.Args[0]) == "kubectl-sluice" {
+	if isKubectlPlugin() {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl sluice"}
 	}
 	root.SetVersionTemplate("sluicectl {{.Version}}\n")
@@ -106,6 +106,8 @@ func newRootCommand() *cobra.Command {
 	)
 	return root
 }
+
+func isKubectlPlugin() bool { return filepath.Base(os.Args[0]) == "kubectl-sluice" }
 
 // watchStart returns a flag that is set once a command's own code runs. Cobra
 // gives its errors no type, but all that come earlier are about usage.

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"context"
 	"encoding/json"
+	"fmt"
 	"math"
 	"time"
 
@@ -9,13 +11,16 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/install"
 	"github.com/sluice-cni/sluice/pkg/internal/install/status"
+	"github.com/sluice-cni/sluice/pkg/internal/kube"
+	"github.com/sluice-cni/sluice/pkg/internal/kube/clusterstatus"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 	"github.com/sluice-cni/sluice/pkg/internal/timinglog/report"
 )
 
 type statusFlags struct {
 	status.Options
-	asJSON, watch bool
+	user                   *kube.User
+	asJSON, watch, cluster bool
 }
 
 func newStatusCommand() *cobra.Command {
@@ -27,8 +32,13 @@ func newStatusCommand() *cobra.Command {
 
 It checks that our config is the one in force, that the config it wraps has not
 changed, that the plugins and Open vSwitch are there, and how full the subnets
-are. It only reads, so it never holds up a pod. Unhealthy is exit status 1.`,
+are. It only reads, so it never holds up a pod. Unhealthy is exit status 1.
+
+With --cluster it does so on every node, for which it needs to exec in the agents' pods.`,
 		Example: `  sudo sluicectl status
+
+  # Every node, from anywhere that kubectl works
+  sluicectl status --cluster
 
   # Follow a burst of pods; Ctrl-C ends it
   sudo sluicectl status --watch
@@ -38,26 +48,65 @@ are. It only reads, so it never holds up a pod. Unhealthy is exit status 1.`,
 		RunE: f.run,
 	}
 	addNodeFlags(cmd, &f.ConfDir, &f.BinDir, &f.asJSON)
-	cmd.Flags().BoolVarP(&f.watch, "watch", "w", false, "look again every second, until interrupted; with --json, print one line each time")
+	cmd.Flags().BoolVarP(&f.watch, "watch", "w", false, "look again every second (with --cluster, every 10), until interrupted; with --json, print one line each time")
+	cmd.Flags().BoolVar(&f.cluster, "cluster", isKubectlPlugin(), "look at every node of a Kubernetes cluster, and not at this machine")
+	f.user = kube.NewUser(cmd.Flags())
 	return cmd
 }
 
 func (f *statusFlags) run(cmd *cobra.Command, _ []string) (err error) {
+	if flags := cmd.Flags(); flags.Changed("conf-dir") || flags.Changed("bin-dir") {
+		if f.cluster && flags.Changed("cluster") {
+			return usagef("--conf-dir and --bin-dir have no effect with --cluster: leave them out")
+		}
+		f.cluster = false
+	}
+	if f.cluster {
+		return f.runOnCluster(cmd)
+	}
+	if name := f.user.GivenFlag(); name != "" {
+		return usagef("--%s needs --cluster", name)
+	}
 	if f.SourceDir, err = install.OwnDir(); err != nil {
 		return err
 	}
-	ctx := cmd.Context()
-	// An interrupted watch exits with the status of its last complete check.
-	verdict := errShown
-	for {
+	return f.repeat(cmd.Context(), time.Second, func(ctx context.Context) (bool, error) {
 		s := status.Take(ctx, f.Options)
-		if ctx.Err() != nil {
-			return verdict
+		return s.Healthy, show(f, cmd, s, s.Time, func(out *console.Writer) {
+			const otherLines = 10 // with some to spare for details that wrap
+			maxCalls := math.MaxInt
+			if f.watch {
+				maxCalls = max(1, out.Height()-len(s.Checks)-otherLines)
+			}
+			s.Write(out, maxCalls)
+		})
+	})
+}
+
+func (f *statusFlags) runOnCluster(cmd *cobra.Command) error {
+	session, err := f.user.Connect()
+	if err != nil {
+		return fmt.Errorf("%w; to look at this machine, pass --cluster=false", err)
+	}
+	return f.repeat(cmd.Context(), 10*time.Second, func(ctx context.Context) (bool, error) {
+		c, err := clusterstatus.Take(ctx, session)
+		if err != nil {
+			return false, err
 		}
-		if err := f.show(cmd, s); err != nil {
+		return c.Healthy, show(f, cmd, c, c.Time, c.Write)
+	})
+}
+
+// repeat looks once or, with --watch, until interrupted. It then ends with the verdict of its last complete look.
+func (f *statusFlags) repeat(ctx context.Context, pause time.Duration, look func(context.Context) (healthy bool, err error)) error {
+	for verdict := errShown; ; {
+		healthy, err := look(ctx)
+		if err != nil && ctx.Err() != nil {
+			return verdict
+		} else if err != nil {
 			return err
 		}
-		if verdict = errShown; s.Healthy {
+		if verdict = errShown; healthy {
 			verdict = nil
 		}
 		if !f.watch {
@@ -66,26 +115,27 @@ func (f *statusFlags) run(cmd *cobra.Command, _ []string) (err error) {
 		select {
 		case <-ctx.Done():
 			return verdict
-		case <-time.After(time.Second):
+		case <-time.After(pause):
 		}
 	}
 }
 
-func (f *statusFlags) show(cmd *cobra.Command, s *status.Status) error {
+func show[T any](f *statusFlags, cmd *cobra.Command, value T, at time.Time, write func(*console.Writer)) error {
 	out := console.New(cmd.OutOrStdout())
 	switch {
+	case cmd.Context().Err() != nil: // the look is not whole
+		return cmd.Context().Err()
 	case f.asJSON && f.watch:
-		return json.NewEncoder(cmd.OutOrStdout()).Encode(s)
+		return json.NewEncoder(cmd.OutOrStdout()).Encode(value)
 	case f.asJSON:
-		return printJSON(cmd, s)
+		return printJSON(cmd, value)
 	case f.watch:
 		out.Clear()
-		out.Linef("%s UTC", report.Stamp(s.Time))
-		const otherLines = 10 // with some to spare for details that wrap
-		s.Write(out, max(1, out.Height()-len(s.Checks)-otherLines))
+		out.Linef("%s UTC", report.Stamp(at))
+		write(out)
 		out.Linef("")
 	default:
-		s.Write(out, math.MaxInt)
+		write(out)
 	}
 	return out.Err()
 }

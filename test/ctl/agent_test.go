@@ -15,12 +15,12 @@ import (
 )
 
 // startAgent runs one that keeps the node wrapped, and returns what stops it.
-func (h *host) startAgent(programs string) (stop func()) {
+func (h *host) startAgent(programs string, flags ...string) (stop func()) {
 	h.t.Helper()
 	log, err := os.Create(filepath.Join(h.t.TempDir(), "agent.log"))
 	h.must(err)
 	cmd := exec.Command(filepath.Join(programs, "sluice-agent"), "--install", "wrap", "--conf-dir", h.confDir, "--bin-dir", h.binDir)
-	cmd.Stderr = log
+	cmd.Args, cmd.Stderr = append(cmd.Args, flags...), log
 	h.must(errors.Join(h.Do(cmd.Start), log.Close()))
 	stop = sync.OnceFunc(func() { _, _ = cmd.Process.Signal(syscall.SIGTERM), cmd.Wait() })
 	h.t.Cleanup(func() {

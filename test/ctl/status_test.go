@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
 	"github.com/sluice-cni/sluice/pkg/timing"
+	"github.com/sluice-cni/sluice/test/internal/rig"
 )
 
 type status struct {
@@ -147,4 +149,17 @@ func TestStatusNeedsNoWriteAccess(t *testing.T) {
 	out := h.Must("unshare", append([]string{"--mount", "sh", "-ec", `mount -o bind,ro /run/sluice /run/sluice; exec "$@"`, "sh"}, cmd.Args...)...)
 	contains(t, out, "1 running, 2 waiting")
 	release()
+}
+
+func TestStatusFailsWhileTheAgentIsNotReady(t *testing.T) {
+	h := fixtureHost(t, "flannel")
+	h.ctl(0, "install")
+	settings := filepath.Join(t.TempDir(), "sluice.json")
+	h.must(os.WriteFile(settings, []byte(`{"workers": 0}`), 0o644))
+	stop := h.startAgent(rig.BinDir(), "--settings", settings)
+	h.awaitAgent(`"workers"`)
+	h.wantCheck("agent", "failed", "not ready", `"workers"`)
+
+	stop()
+	h.status(0)
 }

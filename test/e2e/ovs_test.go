@@ -33,6 +33,8 @@ func TestOVSNetwork(t *testing.T) {
 	await(t, "a to be Ready", c.a.Ready)
 	await(t, "b to be Ready", c.b.Ready)
 	t.Log("\n" + c.Kubectl(t, "get", "nodes"))
+	wantCalmStart(t, c.Cluster)
+	awaitStatus(t, c.Cluster, 0, "Sluice is healthy on 2 nodes")
 	checkRights(t, c.Cluster, "clusternetworkpolicies.policy.networking.k8s.io [] [] [list watch]", "daemonsets.apps [] [sluice-agent] [get list watch]", "events [] [] [create]", "namespaces [] [] [list watch]", "networkpolicies.networking.k8s.io [] [] [list watch]",
 		"nodes [] [] [get list watch]", "pods [] [] [list watch]", "servicecidrs.networking.k8s.io [] [] [list]")
 

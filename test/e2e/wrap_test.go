@@ -39,6 +39,8 @@ func TestWrapBridgeNetwork(t *testing.T) {
 
 	deployment{base: "overlays/wrap"}.apply(t, c.Cluster)
 	checkRights(t, c.Cluster, "daemonsets.apps [] [sluice-agent] [get list watch]", "events [] [] [create]", "nodes [] [] [get]", "pods [] [] [list watch]")
+	wantCalmStart(t, c.Cluster)
+	awaitStatus(t, c.Cluster, 0, "Sluice is healthy on 2 nodes", "a +healthy", "b +healthy .*warning, pacing")
 	newA, newB := &pod{name: "new-a", node: c.a, container: guaranteed}, &pod{name: "new-b", node: c.b, container: guaranteed}
 	run(t, c.Cluster, newA, newB)
 	newA.checkAdded(t, "guaranteed")
@@ -135,6 +137,7 @@ func (c *wrapCluster) badSettings(t *testing.T) {
 		}
 		return nil
 	})
+	awaitStatus(t, c.Cluster, 1, "Sluice is unhealthy on 1 of 2 nodes", `. +unhealthy .*agent: not ready.*"workers"`, ". +healthy")
 	if _, err := c.TryKubectl("", "rollout", "status", "-n", "kube-system", "daemonset/sluice-agent", "--timeout=6s"); err == nil {
 		t.Error("the rollout went on")
 	}
@@ -146,6 +149,8 @@ func (c *wrapCluster) badSettings(t *testing.T) {
 func (c *wrapCluster) upgrade(t *testing.T) {
 	const stat = `stat -c '%i %z' "$1"`
 	before := c.a.Sh(t, stat, ourConfig)
+	c.Kubectl(t, "apply", "-k", deployment{base: "examples/best-effort", tag: "missing"}.folder(t))
+	awaitStatus(t, c.Cluster, 1, ". +unhealthy .*its agent does not run .*Image")
 	deployment{base: "examples/best-effort", tag: "next"}.apply(t, c.Cluster)
 	checkUpgraded(t, c.a)
 	checkUpgraded(t, c.b)
@@ -164,6 +169,7 @@ func (c *wrapCluster) leavesOneNode(t *testing.T) {
 	awaitNoAgents(t, c.b)
 	c.a.Sh(t, `test -e "$1"`, ourConfig)
 	c.b.Sh(t, `test ! -e "$1"`, ourConfig)
+	awaitStatus(t, c.Cluster, 0, "Sluice is healthy on 1 node", "b +left out")
 	selectNode("null")
 }
 

@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
+
+	"k8s.io/client-go/util/exec"
 )
 
 // maxAnswer is several times what a full timing log of the default size packs into, in bytes.
@@ -24,6 +27,7 @@ type writerFunc func([]byte) (int, error)
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 // Fetch runs sluicectl in an agent's pod, and gives up once that has been silent for too long.
+// If sluicectl itself fails, its answer comes with the error.
 func (s *Session) Fetch(ctx context.Context, agent string, args ...string) (*Answer, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -45,8 +49,9 @@ func (s *Session) Fetch(ctx context.Context, agent string, args ...string) (*Ans
 		a.Began = cmp.Or(a.Began, s.Now())
 		return a.Text.Write(p)
 	}), args...)
-	if err = cmp.Or(context.Cause(ctx), err); err != nil {
+	err = cmp.Or(context.Cause(ctx), err)
+	if _, exited := errors.AsType[exec.CodeExitError](err); err != nil && !exited {
 		return nil, err
 	}
-	return a, nil
+	return a, err
 }

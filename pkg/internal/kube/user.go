@@ -104,22 +104,34 @@ func (s *Session) Explain(doing string, err error) error {
 	return fmt.Errorf("%s at %s: %w; %s", doing, s.Cluster, err, next)
 }
 
-// Agents returns the running agents' pods by node: of one node, or with "" of all.
+// AgentLabel selects the agents' pods and their DaemonSets.
+const AgentLabel = "app.kubernetes.io/name=sluice"
+
+// AgentPods returns an agent's pod for each node that has one, among those that a field selector picks.
+func (s *Session) AgentPods(ctx context.Context, fields string) (map[string]*corev1.Pod, error) {
+	var pods corev1.PodList
+	err := s.Core.Get().Namespace(s.agentNamespace).Resource("pods").Param("labelSelector", AgentLabel).Param("fieldSelector", fields).Do(ctx).Into(&pods)
+	agents := map[string]*corev1.Pod{}
+	for i, p := range pods.Items {
+		if agents[p.Spec.NodeName] == nil || p.DeletionTimestamp == nil {
+			agents[p.Spec.NodeName] = &pods.Items[i]
+		}
+	}
+	return agents, err
+}
+
+// Agents returns the names of the running agents' pods by node: of one node, or with "" of all.
 func (s *Session) Agents(ctx context.Context, node string) (map[string]string, error) {
 	fields := "status.phase=Running"
 	if node != "" {
 		fields += ",spec.nodeName=" + node
 	}
-	var pods corev1.PodList
-	err := s.Core.Get().Namespace(s.agentNamespace).Resource("pods").
-		Param("labelSelector", "app.kubernetes.io/name=sluice").Param("fieldSelector", fields).Do(ctx).Into(&pods)
-	agents := map[string]string{}
-	for _, p := range pods.Items {
-		if agents[p.Spec.NodeName] == "" || p.DeletionTimestamp == nil {
-			agents[p.Spec.NodeName] = p.Name
-		}
+	pods, err := s.AgentPods(ctx, fields)
+	names := map[string]string{}
+	for node, p := range pods {
+		names[node] = p.Name
 	}
-	return agents, err
+	return names, err
 }
 
 // NoAgent returns the error for a node that [Session.Agents] lacks.

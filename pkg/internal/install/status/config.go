@@ -57,7 +57,7 @@ func whyAbsent(folder *conflist.Folder) string {
 	case i >= 0:
 		return fmt.Sprintf("Cilium, in exclusive mode, has renamed our config to %s: %s, then install with --force", folder.CiliumRenamed[i], install.CiliumAdvice)
 	case picked == nil:
-		return fmt.Sprintf("not installed, and %s holds no network config: %s, or name the runtime's folder with --conf-dir", folder.Dir, reinstall)
+		return fmt.Sprintf("not installed, and %s holds no network config: %s, or name the runtime's folder with --conf-dir; to look at a cluster's nodes, pass --cluster", folder.Dir, reinstall)
 	case picked.Err != nil:
 		return explain(picked.Err)
 	}

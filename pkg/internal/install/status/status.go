@@ -83,6 +83,7 @@ type Call struct {
 func Take(ctx context.Context, o Options) *Status {
 	s := &Status{V: Version, Subnets: []Subnet{}, Calls: []Call{}}
 	runDir := metaconfig.DefaultRunDir
+	s.checkAgent() // first, since what it cannot do is the cause of what else is missing
 	if list := s.checkConfig(o); list != nil {
 		s.checkPlugins(list, o)
 		s.checkOVS(ctx, list, o.BinDir)

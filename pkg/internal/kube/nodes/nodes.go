@@ -124,6 +124,9 @@ func (w *Watcher) set(name string, peer model.Peer) {
 	signal(w.peerChanged)
 }
 
+// ErrNotListed is the answer until the first list has come.
+var ErrNotListed = errors.New("waiting for the API server to list the Nodes")
+
 // Subnets returns this node's pod subnets.
 func (w *Watcher) Subnets() ([]netip.Prefix, error) {
 	w.use()
@@ -136,7 +139,7 @@ func (w *Watcher) Subnets() ([]netip.Prefix, error) {
 	case <-w.synced:
 		return nil, fmt.Errorf("there is no Node %q with spec.podCIDRs: check --node-name, and that kube-controller-manager has --allocate-node-cidrs and --cluster-cidr", w.self)
 	default:
-		return nil, errors.New("waiting for the API server to list the Nodes")
+		return nil, ErrNotListed
 	}
 }
 

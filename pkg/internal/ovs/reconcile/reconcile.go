@@ -33,6 +33,7 @@ type reconciler struct {
 type Outcome struct {
 	Repaired []description.Difference
 	Left     []description.Difference // that are still there
+	New      bool                     // the node had nothing of the network, so that Repaired is all of it
 	// Err is nil if all running pods have their traffic, and nothing stopped the repair.
 	Err error
 
@@ -73,6 +74,7 @@ func (r reconciler) repairBeyond(ctx context.Context, known []description.Differ
 			for _, d := range found.Differences {
 				left[d.Name] = true
 			}
+			o.New = done.isNew
 			o.Repaired = slices.DeleteFunc(done.found, func(d description.Difference) bool { return left[d.Name] })
 		}
 	}
@@ -88,6 +90,7 @@ type Repaired struct {
 	InForce description.Network
 	Repairs uint64 // the table's count of them
 	found   []description.Difference
+	isNew   bool
 }
 
 // RepairOnce is for one who saw a fault when the table counted that many

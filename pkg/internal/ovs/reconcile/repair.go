@@ -19,6 +19,7 @@ type repair struct {
 	locked bool
 
 	found     []description.Difference
+	isNew     bool            // the node showed no sign of an earlier set-up
 	recreated map[string]bool // the ports that it has removed, to add them anew
 	restarted bool            // the bridge, for want of its gateway interface
 	errs      []error         // that have not stopped it
@@ -47,7 +48,7 @@ func repairSite(s node, table *state.Table, locked bool) (Repaired, error) {
 	by := func(config *site.Site) (Repaired, error) {
 		r := repair{node: node{config, s.cluster}, table: table, locked: locked, recreated: map[string]bool{}}
 		err := r.apply()
-		return Repaired{config.Network, table.Repairs(), r.found}, err
+		return Repaired{config.Network, table.Repairs(), r.found, r.isNew}, err
 	}
 	done, err := by(inForce)
 	if _, ok := errors.AsType[refused](err); ok {
@@ -108,7 +109,7 @@ func (r *repair) begin(v snapshot) (needed bool, err error) {
 	if err := r.refusal(v); err != nil {
 		return false, refused{err}
 	}
-	r.found = repairable
+	r.found, r.isNew = repairable, !v.hadPodsBefore() && len(v.members) == 0
 	r.note(r.table.AskForRepair())
 	// Before any port is removed, since that may hold the only copy of a record, without which an IPAM plugin's lease could never be freed.
 	for _, m := range v.members {
