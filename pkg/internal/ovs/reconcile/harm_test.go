@@ -90,7 +90,7 @@ func (l *lab) damageFlow(f of.Flow, random *rand.Rand) damage {
 		altered.Cookie++
 	}
 	stray.Priority, stray.Cookie = f.Priority+1, oneOf(random, 0, f.Cookie)
-	return damage{
+	d := damage{
 		view: "ovs-ofctl -O OpenFlow14 --no-names --no-stats dump-flows sluice0 | grep -vE ' table=(251,|253, idle)' | sort",
 		remove: send(func(conn *of.Conn) []of.Message {
 			siblings, err := conn.Exchange(of.List(f.Cookie))
@@ -103,10 +103,13 @@ func (l *lab) damageFlow(f of.Flow, random *rand.Rand) damage {
 			}
 			return messages
 		}),
-		alter:      send(func(*of.Conn) []of.Message { return []of.Message{of.Add(altered)} }),
-		stray:      send(func(*of.Conn) []of.Message { return []of.Message{of.Add(stray)} }),
 		reportedAs: f.String(),
 	}
+	if random.IntN(6) == 0 { // there are hundreds, and one piece of code compares them all
+		d.alter = send(func(*of.Conn) []of.Message { return []of.Message{of.Add(altered)} })
+		d.stray = send(func(*of.Conn) []of.Message { return []of.Message{of.Add(stray)} })
+	}
+	return d
 }
 
 func (l *lab) damageRow(element reflect.Value, random *rand.Rand) damage {
