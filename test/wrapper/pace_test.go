@@ -64,8 +64,8 @@ func TestALonePodOnABusyNodeIsNotHeld(t *testing.T) {
 func TestMoreSandboxesStartWhileOtherPodsUseTheCPU(t *testing.T) {
 	t.Parallel()
 	n := newPacedNode(t)
-	n.spin(n.shopPod())                   // it has long been running
-	n.keys = object{"queueTimeout": "4s"} // so that it has waited long enough after 0.6 s
+	n.spin(n.shopPod()) // it has long been running
+	n.keys = object{}
 	// A pod whose sandbox never runs counts for two seconds. The next is let in before any has stopped counting.
 	rig.Eventually(t, "a held pod to start beside as many as maxStarting", func() error {
 		var pods []pacedPod

@@ -98,7 +98,7 @@ func (p *Pass) awaitSandbox(ctx context.Context) error {
 	err := p.standInLine(ctx, paceFile, p.whyLeave, func(ctx context.Context) bool {
 		pod := p.req.Pacing.Pod
 		cpus := usage.AllowanceOf(pod.Cgroup, pod.CPUs)
-		p.starting.Wait(ctx, p.req.Pacing.Table.MaxStarting, cpus, pace.WidenAt(arrived, maxHold), func() time.Time {
+		p.starting.Wait(ctx, p.req.Pacing.Table.MaxStarting, cpus, func() time.Time {
 			return pace.GiveWay(time.Now(), append(p.ticket.othersHeldSince(), arrived), maxHold)
 		})
 		if admitted = ctx.Err() == nil; admitted {

@@ -9,10 +9,8 @@ import (
 
 // placesPerCPU is how many more sandboxes start at once for each CPU that other pods use. The kernel shares the
 // CPUs among the threads that want one, so a burst that came two at a time would leave much of the node to those.
+// They make its first pods later. Adding them only after a wait spares those, but makes most pods later than with no pacing.
 const placesPerCPU = 6
-
-// WidenAt returns when a pod gets those places. They bring the last of a burst sooner, and would make its first pods later.
-func WidenAt(arrived time.Time, maxHold time.Duration) time.Time { return arrived.Add(maxHold / 5) }
 
 // An othersMeter measures the CPU time of the pods that are past their start.
 type othersMeter struct {

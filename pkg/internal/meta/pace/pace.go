@@ -33,8 +33,8 @@ func MaxStarting(set int, cpus usage.Allowance) int {
 
 // Wait holds the pod while maxStarting others are starting and none of its CPUs is spare, or
 // until ctx ends. If it has to hold the pod, it asks giveWay for the time at which to stop.
-// Only one process may wait at a time. With 0 for set, the number grows from widenAt on, if other pods use the CPUs.
-func (t *Table) Wait(ctx context.Context, set int, cpus usage.Allowance, widenAt time.Time, giveWay func() time.Time) {
+// Only one process may wait at a time. With 0 for set, the number grows while other pods use the CPUs.
+func (t *Table) Wait(ctx context.Context, set int, cpus usage.Allowance, giveWay func() time.Time) {
 	maxStarting := MaxStarting(set, cpus)
 	if t.starting() < maxStarting {
 		return
@@ -44,12 +44,13 @@ func (t *Table) Wait(ctx context.Context, set int, cpus usage.Allowance, widenAt
 		return
 	}
 	var others othersMeter
+	if set == 0 {
+		others = t.newOthersMeter()
+	}
 	ctx, cancel := context.WithDeadline(ctx, giveWay())
 	defer cancel()
 	for spare := time.Duration(0); ; {
-		if t.markHeld(); set == 0 && others.began.IsZero() && time.Now().After(widenAt) {
-			others = t.newOthersMeter()
-		}
+		t.markHeld()
 		select {
 		case <-ctx.Done():
 			return
