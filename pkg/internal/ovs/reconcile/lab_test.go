@@ -40,13 +40,16 @@ type lab struct {
 	tools string
 }
 
-// toolsVariable is set for the test binary that runs within the node.
-const toolsVariable = "SLUICE_TEST_TOOLS"
+// These are set for the test binary that runs within the node.
+const toolsVariable, outsideVariable = "SLUICE_TEST_TOOLS", "SLUICE_TEST_OUTSIDE"
 
 // inNode runs the test again in a node of its own, so that all its goroutines are there.
 func inNode(t *testing.T, test func(*lab)) {
-	if tools := os.Getenv(toolsVariable); tools != "" {
-		test(newLab(t, tools))
+	netns, err := os.Readlink("/proc/self/ns/net")
+	must(t, err)
+	// The lab changes the network that it is in, which must not be the machine's.
+	if outside := os.Getenv(outsideVariable); strings.HasPrefix(outside, "net:") && outside != netns {
+		test(newLab(t, os.Getenv(toolsVariable)))
 		return
 	}
 	t.Parallel()
@@ -60,7 +63,7 @@ func inNode(t *testing.T, test func(*lab)) {
 	n, err := throwaway.Start(t.Context(), throwaway.Options{OVS: true, KernelDatapath: datapath != "netdev", Shared: []string{filepath.Dir(tools), filepath.Dir(self)}})
 	must(t, err)
 	defer n.Close()
-	out, err := n.Run(t.Context(), "env", toolsVariable+"="+tools, self, "-test.v", "-test.run=^"+t.Name()+"$")
+	out, err := n.Run(t.Context(), "env", toolsVariable+"="+tools, outsideVariable+"="+netns, self, "-test.v", "-test.run=^"+t.Name()+"$")
 	if t.Log(strings.ReplaceAll(out, "--- ", "")); err != nil || !strings.Contains(out, "--- PASS: "+t.Name()) {
 		t.Fatalf("within the node: %v", err)
 	}
