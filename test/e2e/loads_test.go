@@ -74,7 +74,7 @@ var (
 	}
 	// limited has a sidecar of each kind, eight threads, a CPU limit, and the guaranteed class.
 	limited = load{
-		name: "limited", title: "8 guaranteed services of 3 s, with limits, sidecars and 8 threads", replicas: 8,
+		name: "limited", title: "8 guaranteed services of 3 s, with limits, sidecars and 8 threads", replicas: 8, targets: [3]float64{1.15, 1.15, 1.15},
 		spec: `"initContainers": [` + container("before", "", `"restartPolicy": "Always"`, limits("10m")) + `], "containers": [` +
 			container("main", `"work", "3s", "8"`, readinessProbe, livenessProbe(30), limits("200m")) + `, ` + container("after", "", limits("10m")) + `]`,
 	}

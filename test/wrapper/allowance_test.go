@@ -61,36 +61,87 @@ func (c *container) staysHeld() {
 	c.isHeld()
 }
 
-// The guest of make test-kernel runs this too, on cgroup v2.
-func TestCgroupQuotaOfTheNodeCounts(t *testing.T) {
+// A quotaNode can limit the CPU time of its cgroups.
+type quotaNode struct {
+	*pacedNode
+	version int
+	quotas  string // the folder of the top cgroup that takes one
+	apart   string // that folder on the machine, where version 1 has a hierarchy for quotas alone
+}
+
+func newQuotaNode(t *testing.T) quotaNode {
 	h, cpu := hierarchies(t, "cpuacct")[0], hierarchies(t, "cpu")[0]
 	if h.version == 2 {
 		h.own = passingDown(t, h, "cpu")
 	}
-	var apart string // where version 1 has a hierarchy for quotas alone
+	n := quotaNode{version: h.version}
 	if !sameDir(h.top, cpu.top) {
-		apart = tempCgroup(t, cpu.own)
+		n.apart = tempCgroup(t, cpu.own)
 	}
-	paced := newPacedNodeIn(t, h)
-	limited, file, tenth := paced.top, "cpu.max", "10000 100000"
-	if h.version == 1 {
-		limited, file, tenth = cgroupMount+"/cpu", "cpu.cfs_quota_us", "10000"
+	n.pacedNode = newPacedNodeIn(t, h)
+	if n.quotas = n.top; h.version == 1 {
+		n.quotas = cgroupMount + "/cpu"
 		// The node's own view of the machine's cgroups is gone by now.
-		tree, err := unix.OpenTree(unix.AT_FDCWD, cmp.Or(apart, paced.machineDir), unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
-		paced.must(err)
-		paced.must(cmp.Or(paced.Do(func() error {
-			return cmp.Or(os.Mkdir(limited, 0o755), unix.MoveMount(tree, "", unix.AT_FDCWD, limited, unix.MOVE_MOUNT_F_EMPTY_PATH))
+		tree, err := unix.OpenTree(unix.AT_FDCWD, cmp.Or(n.apart, n.machineDir), unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+		n.must(err)
+		n.must(cmp.Or(n.Do(func() error {
+			return cmp.Or(os.Mkdir(n.quotas, 0o755), unix.MoveMount(tree, "", unix.AT_FDCWD, n.quotas, unix.MOVE_MOUNT_F_EMPTY_PATH))
 		}), unix.Close(tree)))
 	}
-	paced.must(os.WriteFile(paced.Path(filepath.Join(limited, file)), []byte(tenth), 0))
-	n := startRuntime(paced, newContainerd, nil)
+	return n
+}
+
+// limit gives a cgroup that many hundredths of a CPU.
+func (n quotaNode) limit(cgroup string, percent int) {
+	dir, file := n.Path(n.quotas), "cpu.cfs_quota_us"
+	for name := range strings.FieldsFuncSeq(cgroup, func(r rune) bool { return r == '/' }) {
+		if n.version == 2 {
+			n.must(os.WriteFile(dir+"/cgroup.subtree_control", []byte("+cpu"), 0))
+		}
+		dir = filepath.Join(dir, name)
+	}
+	if n.version == 2 {
+		file = "cpu.max"
+	}
+	n.must(os.MkdirAll(dir, 0o755))
+	n.must(os.WriteFile(filepath.Join(dir, file), fmt.Append(nil, percent*1000), 0))
+}
+
+// The guest of make test-kernel runs these two too, on cgroup v2.
+
+func TestCgroupLimitsLetMorePodsStart(t *testing.T) {
+	paced := newQuotaNode(t)
+	paced.keys = object{"startTimeout": "5m"}
+	n := startRuntime(paced.pacedNode, newContainerd, nil)
+	n.idleAllButCPU0()
+	create := func() *container {
+		p := n.service("shop")
+		paced.limit(strings.TrimPrefix(p.dir, n.top), 50)
+		return n.create(p, func(c *container) { c.spec.Linux.Resources = &api.LinuxResources{Cpu: &api.LinuxCPU{Cpus: "0"}} }) // so there are two places
+	}
+	var calm func()
+	for range 4 {
+		c := create()
+		if calm = c.spins(); c.record().PaceMs != 0 {
+			t.Fatalf("%s was held, though the limits of the pods ahead of it left room", c.pod.id)
+		}
+	}
+	fifth := create().isHeld()
+	calm()
+	fifth.getsItsTurn()
+}
+
+func TestCgroupQuotaOfTheNodeCounts(t *testing.T) {
+	paced := newQuotaNode(t)
+	paced.limit("/", 10)
+	n := startRuntime(paced.pacedNode, newContainerd, nil)
 	n.idleAllButCPU0()
 
 	first := n.create(n.service("shop"))
 	first.awaitHook()
 	line := append(inCgroup(first.pod.dir+"/container"), "sh", "-c", "while :; do :; done")
-	if apart != "" {
-		line = append(inCgroup(limited), line...)
+	if paced.apart != "" {
+		line = append(inCgroup(paced.quotas), line...)
 	}
 	spinner := exec.Command(line[0], line[1:]...)
 	n.must(n.Do(spinner.Start))

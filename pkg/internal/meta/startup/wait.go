@@ -51,8 +51,9 @@ func (t Table) Wait(ctx context.Context, p Pod, overdue func() bool) (admitted b
 				enough = surelySpare
 			}
 			// The extra place is not one of those that the line waits for, or a stream of others could keep it waiting.
-			inLine := len(slices.DeleteFunc(ahead, func(t turn) bool { return t.Extra }))
-			if admitted = mustGo || a.light() || inLine < maxStarting || spare >= enough; admitted {
+			inLine := slices.DeleteFunc(ahead, func(t turn) bool { return t.Extra })
+			hasPlace := len(inLine) < maxStarting || t.MaxStarting == 0 && fitsByLimits(p, inLine, maxStarting)
+			if admitted = mustGo || a.light() || hasPlace || spare >= enough; admitted {
 				v.admit(a, false)
 			}
 			if v.Looked = v.now; waited || !admitted {
@@ -68,6 +69,21 @@ func (t Table) Wait(ctx context.Context, p Pod, overdue func() bool) (admitted b
 		case <-time.After(pollEvery):
 		}
 	}
+}
+
+// leastPlace is what a pod takes however low its limit, which does not bound the runtime's work on it.
+const leastPlace = 0.2
+
+// fitsByLimits reports whether the pod has a place if each takes only as much of one as its CPU limit can use.
+// A pod that waited for such pods would start no faster for it, and would leave the node idle meanwhile.
+func fitsByLimits(p Pod, ahead []turn, places int) bool {
+	taken := max(leastPlace, wants(p.Cgroup))
+	for _, t := range ahead {
+		if taken += max(leastPlace, wants(t.Cgroup)); taken > float64(places) {
+			return false
+		}
+	}
+	return true
 }
 
 // reserved returns the CPUs that pods which are launching will soon use. Were those spare, a whole
