@@ -83,7 +83,6 @@ type Call struct {
 func Take(ctx context.Context, o Options) *Status {
 	s := &Status{V: Version, Subnets: []Subnet{}, Calls: []Call{}}
 	runDir := metaconfig.DefaultRunDir
-	s.checkAgent() // first, since what it cannot do is the cause of what else is missing
 	if list := s.checkConfig(o); list != nil {
 		s.checkPlugins(list, o)
 		s.checkOVS(ctx, list, o.BinDir)
@@ -94,9 +93,14 @@ func Take(ctx context.Context, o Options) *Status {
 			}
 		}
 	}
+	s.checkAgent(ctx)
 	s.checkQueue(runDir)
-	s.Healthy = !slices.ContainsFunc(s.Checks, func(c Check) bool { return c.State == Failed })
+	s.Healthy = !s.failed()
 	return s
+}
+
+func (s *Status) failed() bool {
+	return slices.ContainsFunc(s.Checks, func(c Check) bool { return c.State == Failed })
 }
 
 func (s *Status) addf(name string, state State, format string, args ...any) {
