@@ -12,6 +12,9 @@ import (
 	"k8s.io/client-go/util/exec"
 )
 
+// NodesAtOnce is how many agents a command asks side by side: enough that a few silent ones hold up no others.
+const NodesAtOnce = 32
+
 // maxAnswer is several times what a full timing log of the default size packs into, in bytes.
 const maxAnswer = 64 << 20
 

@@ -12,6 +12,7 @@
 //	events    puts an Event on a pod that is held or whose set-up was slow or failed, and on a policy that cannot be compiled
 //	why       says whether a connection would pass, for sluicectl
 //	drops     gathers the nodes' logs of denied connections, for sluicectl
+//	clusterstatus  gathers the nodes' statuses, for sluicectl
 //	starts    gathers each pod's start from the API server and the nodes, for sluicectl
 //	density   starts a burst of pods on one node and times it, for sluicectl
 //

@@ -23,9 +23,6 @@ import (
 // Version is the version of a [Cluster]'s JSON. Keys may be added within one.
 const Version = 1
 
-// nodesAtOnce is enough that a few silent nodes hold up no others.
-const nodesAtOnce = 32
-
 // A Cluster is all nodes at one moment.
 type Cluster struct {
 	V       int       `json:"v"`
@@ -59,27 +56,32 @@ func Take(ctx context.Context, s *kube.Session) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	nodes := map[string]*corev1.Node{}
+	silent := map[string]bool{} // for every node, whether its kubelet has stopped reporting
 	err = kube.List(ctx, s, kube.Query{Resource: "nodes"}, func(page *corev1.NodeList) {
 		for _, n := range page.Items {
-			nodes[n.Name] = &corev1.Node{Status: corev1.NodeStatus{Conditions: n.Status.Conditions}}
+			silent[n.Name] = slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
+				return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
+			})
 		}
 	})
 	if err != nil {
 		return nil, s.Explain("listing the nodes", err)
 	}
-	names := slices.Sorted(maps.Keys(nodes))
+	names := slices.Sorted(maps.Keys(silent))
 	c := &Cluster{V: Version, Nodes: make([]Node, len(names))}
 	var asking errgroup.Group
-	asking.SetLimit(nodesAtOnce)
+	asking.SetLimit(kube.NodesAtOnce)
 	for i, name := range names {
 		asking.Go(func() error {
-			if agent := agents[name]; agent != nil {
-				c.Nodes[i] = ask(ctx, s, nodes[name], agent)
-			} else if len(agents) < wanted {
+			switch agent := agents[name]; {
+			case agent == nil && len(agents) < wanted:
 				c.Nodes[i] = Node{State: Unknown, Cause: fmt.Sprintf("it has no agent, and the DaemonSet lacks some that it wants: see kubectl -n %s describe daemonset", s.AgentNamespace())}
-			} else {
+			case agent == nil:
 				c.Nodes[i] = Node{State: LeftOut, Cause: "the DaemonSet does not select it"}
+			case silent[name]:
+				c.Nodes[i] = Node{State: Unknown, Cause: "its kubelet has stopped reporting: see whether the node is up"}
+			default:
+				c.Nodes[i] = ask(ctx, s, agent)
 			}
 			c.Nodes[i].Name = name
 			return ctx.Err()
@@ -120,12 +122,7 @@ func findAgents(ctx context.Context, s *kube.Session) (agents map[string]*corev1
 	return agents, wanted, nil
 }
 
-func ask(ctx context.Context, s *kube.Session, node *corev1.Node, agent *corev1.Pod) Node {
-	for _, c := range node.Status.Conditions {
-		if c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown {
-			return Node{State: Unknown, Cause: "its kubelet has stopped reporting: see whether the node is up"}
-		}
-	}
+func ask(ctx context.Context, s *kube.Session, agent *corev1.Pod) Node {
 	if why := whyNotRunning(agent); why != "" {
 		return Node{State: Unhealthy, Cause: fmt.Sprintf("its agent does not run (%s): see kubectl -n %s describe pod %s", why, agent.Namespace, agent.Name)}
 	}

@@ -21,9 +21,6 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/sys/logfile"
 )
 
-// nodesAtOnce is enough that a few silent nodes hold up no others.
-const nodesAtOnce = 32
-
 // A Reader reads with the caller's own rights. It calls its functions one at a time.
 type Reader struct {
 	Session *kube.Session
@@ -76,7 +73,7 @@ func (r *Reader) Read(ctx context.Context) error {
 		}
 	})
 	var nodes errgroup.Group
-	nodes.SetLimit(nodesAtOnce)
+	nodes.SetLimit(kube.NodesAtOnce)
 	for node, agent := range agents {
 		nodes.Go(func() error {
 			answer, err := r.Session.Fetch(ctx, agent, r.args(r.Filter.Since)...)

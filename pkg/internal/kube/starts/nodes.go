@@ -23,8 +23,6 @@ import (
 )
 
 const (
-	// nodesAtOnce is enough that a few silent nodes hold up no others.
-	nodesAtOnce = 32
 	// leastSkew is the smallest difference of clocks that the API server's whole seconds and the way from the node can show.
 	leastSkew = 2 * time.Second
 	// keptADDs is how many of a pod's first are kept, and as many of its latest.
@@ -52,7 +50,7 @@ func (g *gathering) readNodes(ctx context.Context) []timeline.Node {
 	var group errgroup.Group
 	var mu sync.Mutex
 	done := 0
-	group.SetLimit(nodesAtOnce)
+	group.SetLimit(kube.NodesAtOnce)
 	for i, name := range names {
 		group.Go(func() error {
 			n, err := &nodes[i], agentsErr
