@@ -3,6 +3,7 @@ package ovs_test
 import (
 	"net"
 	"testing"
+	"time"
 
 	"github.com/sluice-cni/sluice/test/internal/rig"
 )
@@ -85,9 +86,13 @@ func TestHeldCallHoldsUpNoOther(t *testing.T) {
 	s := newNode(t, 1).unwrapped(nil)
 	others, p, passer := s.bystanders(), s.Pod("shop", "held"), s.Pod("shop", "passer")
 	for _, command := range []string{"ADD", "DEL"} {
-		call := s.begin(command, p)
+		call, hasLocked := s.begin(command, p), false
 		for call.advance(1) {
+			if command == "DEL" && !hasLocked {
+				time.Sleep(1200 * time.Millisecond) // a slow machine must not make it take a free lock for one that a repair holds
+			}
 			if s.tableLocked() {
+				hasLocked = true
 				if call.onSocket {
 					t.Fatalf("%s talks to the kernel or the switch at step %d, while it holds the node's lock", command, call.steps)
 				}

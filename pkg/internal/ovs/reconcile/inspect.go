@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/cluster"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
@@ -54,6 +55,22 @@ func (r reconciler) inspect(ctx context.Context, by func(*site.Site) *site.Site)
 	}
 	second.Differences = slices.DeleteFunc(second.Differences, func(d description.Difference) bool { return !seen[d.Name] })
 	return second, err
+}
+
+// glance wants a repair if the bridge has no flows, as after each start of the switch. Pods have
+// no traffic then, and two readings of the node would only put the repair off.
+func (r reconciler) glance(ctx context.Context) (Inspection, error) {
+	s := r.network.Open(ctx).Within(ctx)
+	defer s.Close()
+	if err := s.OVS.CheckRunning(); err != nil {
+		return Inspection{}, err
+	}
+	table, tableErr := s.Store.PeekTable()
+	shared, err := s.OVS.Flows(pipeline.SharedCookie)
+	if s.OVS.GaveUp() {
+		return Inspection{}, s.OVS.Explain(err)
+	}
+	return Inspection{wantsRepair: tableErr == nil && err == nil && len(shared) == 0, repairs: table.Repairs()}, nil
 }
 
 // repairPatience is how long an inspection waits for a repair or change of policies, whose half-done work it would report.

@@ -59,7 +59,10 @@ func RepairWith(ctx context.Context, n *site.Network, inputs cluster.Update) Out
 func (r reconciler) repairBeyond(ctx context.Context, known []description.Difference) Outcome {
 	ctx, cancel := context.WithTimeout(ctx, site.LockLimit)
 	defer cancel()
-	found, err := r.inspect(ctx, asInForce)
+	found, err := r.glance(ctx)
+	if err == nil && !found.wantsRepair {
+		found, err = r.inspect(ctx, asInForce)
+	}
 	if errors.Is(err, bridge.ErrDown) || errors.Is(err, bridge.ErrHung) {
 		return Outcome{Err: err}
 	}

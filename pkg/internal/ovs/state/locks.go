@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
@@ -54,11 +55,16 @@ func (s *Store) UnlockPod(id model.ID) {
 // LockTable reads the table under its lock. If the state folder has been lost,
 // it takes that lock, and the one of [Store.LockPod], in a new one.
 func (s *Store) LockTable(ctx context.Context) (t *Table, unlock func(), err error) {
+	return s.LockTableOr(ctx, 0, nil)
+}
+
+// LockTableOr is [Store.LockTable], and runs meanwhile in a goroutine once it has had to wait that long.
+func (s *Store) LockTableOr(ctx context.Context, after time.Duration, meanwhile func()) (t *Table, unlock func(), err error) {
 	for {
 		if err := s.open(); err != nil {
 			return nil, nil, err
 		}
-		if err := s.locks.Lock(ctx, tableLock); err != nil {
+		if err := s.awaitTableLock(ctx, after, meanwhile); err != nil {
 			return nil, nil, err
 		}
 		if s.Intact() {
@@ -84,6 +90,16 @@ func (s *Store) LockTable(ctx context.Context) (t *Table, unlock func(), err err
 		t = &Table{store: s}
 	}
 	return t, unlock, nil
+}
+
+func (s *Store) awaitTableLock(ctx context.Context, after time.Duration, meanwhile func()) error {
+	if meanwhile != nil {
+		if locked, err := s.locks.TryLock(tableLock); locked || err != nil {
+			return err
+		}
+		defer time.AfterFunc(after, meanwhile).Stop()
+	}
+	return s.locks.Lock(ctx, tableLock)
 }
 
 // Intact reports whether this Store's locks are still in the state folder, where other calls see them.

@@ -123,9 +123,8 @@ type departure struct {
 
 func (c call) markLeaving(id model.ID) (departure, error) {
 	c.stopwatch.begin(stepAddress)
-	cutOff := time.AfterFunc(cutOffAfter, func() { _ = links.Delete(id.Name()) }) // detach reports a failure
-	table, unlock, err := c.Store.LockTable(c.Ctx)
-	if cutOff.Stop(); err != nil {
+	table, unlock, err := c.Store.LockTableOr(c.Ctx, cutOffAfter, func() { _ = links.Delete(id.Name()) }) // detach reports a failure
+	if err != nil {
 		return departure{}, err
 	}
 	defer unlock()
