@@ -32,14 +32,17 @@ bench: build tools ## compare the ways to connect a burst of pods; pass flags in
 test: build tools released ## run the unit tests with the race detector, then the tests in namespaces
 	@scripts/need.sh gcc ovs-vswitchd ip tc nft iptables
 	CGO_ENABLED=1 go test -race -timeout 45m $(if $(SUDO),-exec $(SUDO)) ./pkg/... ./cmd/... ./plugins/...
-	go test -count=1 -p 1 -timeout 45m $(if $(SUDO),-exec $(SUDO)) ./test/...
+	go test -count=1 -p 1 -timeout 45m $(if $(SUDO),-exec $(SUDO)) $(if $(WITHOUT_HISTORY),-skip $(HISTORY_TESTS)) ./test/...
 
-lint: ## run golangci-lint, go vet and shellcheck
+lint: ## run golangci-lint, go vet, shellcheck and actionlint, and see that the overlays are up to date
 	@scripts/need.sh shellcheck
+	@scripts/conda.sh actionlint
 	CGO_ENABLED=0 go build -C tools/lint -o ../../bin/tools/ tool
 	go vet -tags e2e,dist,cost ./...
 	bin/tools/golangci-lint run ./...
 	shellcheck .ci/run $$(find scripts pkg test deploy -name '*.sh')
+	PATH="$$PATH:bin/conda/bin" actionlint .github/workflows/*.yaml
+	scripts/overlays.sh --check
 
 clean: ## remove what was built
 	rm -rf bin dist

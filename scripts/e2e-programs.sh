@@ -34,11 +34,7 @@ if [ -n "$(absent "${kubernetes[@]}")" ] && command -v micromamba >/dev/null; th
 		kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd runc
 fi
 
-if [ -n "$(absent helm)" ] && command -v micromamba >/dev/null; then
-	echo "Installing Helm from conda-forge into $dir/conda-helm."
-	micromamba create -y -q -p "$dir/conda-helm" --override-channels -c conda-forge kubernetes-helm
-	ln -sf conda-helm/bin/helm "$dir/helm"
-fi
+scripts/conda.sh helm
 
 # build_containerd builds the one that a module of tools pins into a folder.
 build_containerd() {
@@ -79,7 +75,7 @@ install -m 644 "$api/config/crd/experimental/policy.networking.k8s.io_clusternet
 install -m 644 "$api/conformance/base/manifests.yaml" "$dir/conformance-pods.yaml"
 
 status=0
-missing=$(absent "${kubernetes[@]}" helm | xargs)
+missing=$(absent "${kubernetes[@]}" | xargs)
 if [ -n "$missing" ]; then
 	echo "Missing: $missing. Put them on PATH, or put micromamba there and run this again." >&2
 	status=1

@@ -1,4 +1,4 @@
-KERNEL_TESTS ?= ^Test(Connectivity|Tenant|Policy(Verdicts|Holds|Gives|Outlives|Lets|And|Leaves|Cuts|Ends)|ClusterPolicy(Holds|And)|DropsAre|AuditMode|Flush(Opens|Leaves)|FirewallThat(Changes|Stops)|Tunnel|Service|Restart|Reuse|Repair|ADDFinishes|ADDOutwaits|HeldCall|Upgrade|EveryOtherElement|Cgroup)
+KERNEL_TESTS ?= ^Test(Connectivity|Tenant|Policy(Verdicts|Holds|Gives|Outlives|Lets|And|Leaves|Cuts|Ends)|ClusterPolicy(Holds|And)|DropsAre|AuditMode|Flush(Opens|Leaves)|FirewallThat(Changes|Stops)|Tunnel|Service|Restart|Reuse|Repair|ADDFinishes|ADDOutwaits|HeldCall|SwitchPod|Upgrade(Loses|Waits|To)|EveryOtherElement|Cgroup)
 KERNEL_PACKAGES = ./test/ovs ./test/wrapper ./pkg/internal/ovs/reconcile
 
 .PHONY: test-kernel bench-kernel

@@ -7,14 +7,17 @@ PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
 # program       apt                 dnf          zypper       pacman
 table='
 buildah         buildah             buildah      buildah      buildah
+depmod          kmod                kmod         kmod         kmod
 dpkg            dpkg                dpkg         dpkg         dpkg
 gcc             gcc,libc6-dev       gcc          gcc          gcc
 ip              iproute2            iproute      iproute2     iproute2
 iptables        iptables            iptables     iptables     iptables
+mke2fs          e2fsprogs           e2fsprogs    e2fsprogs    e2fsprogs
 nft             nftables            nftables     nftables     nftables
 ovs-vswitchd    openvswitch-switch  openvswitch  openvswitch  openvswitch
 patchelf        patchelf            patchelf     patchelf     patchelf
 podman          podman,containernetworking-plugins,golang-github-containernetworking-plugin-dnsname - - -
+qemu-aarch64    qemu-user           qemu-user    qemu-linux-user qemu-user
 qemu-system-x86_64 qemu-system-x86  qemu-system-x86  qemu-x86  qemu-system-x86
 rpm             rpm                 rpm          rpm          rpm-tools
 shellcheck      shellcheck          ShellCheck   ShellCheck   shellcheck

@@ -3,7 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: kube-system
 resources:
-  - podmonitor.yaml
+  - manifests.yaml
 # Grafana's sidecar loads the ConfigMaps that have this label.
 configMapGenerator:
   - name: sluice-dashboard

@@ -93,6 +93,9 @@ func run(ctx context.Context, o options, listener net.Listener, log *slog.Logger
 		loops.Go(func() error { a.events.Run(ctx); return nil })
 		loops.Go(func() error { a.explainHolds(ctx); return nil })
 	}
+	if o.taint != "" {
+		loops.Go(func() error { a.removeTaint(ctx); return nil })
+	}
 	if o.daemonSet == "" {
 		return loops.Wait()
 	}

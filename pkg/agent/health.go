@@ -24,6 +24,7 @@ const (
 	partOVS      part = "ovs"
 	partPeers    part = "peers"
 	partPolicies part = "policies"
+	partTaint    part = "taint"
 )
 
 var errStarting = errors.New("starting")
@@ -105,6 +106,12 @@ func (h *health) get(p part) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.problems[p]
+}
+
+func (h *health) isReadyBut(p part) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.problems) == 0 || len(h.problems) == 1 && h.problems[p] != nil
 }
 
 // ServeHTTP answers a readiness probe, with a line for each problem.

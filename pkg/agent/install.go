@@ -12,11 +12,15 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/install/upkeep"
 	"github.com/sluice-cni/sluice/pkg/internal/kube"
 	"github.com/sluice-cni/sluice/pkg/internal/kube/nodes"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/dirwatch"
 )
 
 // askLimit is for one request to the API server.
 const askLimit = 5 * time.Second
+
+// switchPullLimit is how long the switch's pod on a new node may take to start, before the agent warns of it.
+const switchPullLimit = time.Minute
 
 func inPod() bool { return os.Getenv("KUBERNETES_SERVICE_HOST") != "" }
 
@@ -24,7 +28,7 @@ func (a *agent) newReconciler() (*upkeep.Reconciler, error) {
 	own, err := install.OwnDir()
 	r := &upkeep.Reconciler{
 		Options:      install.Options{SourceDir: own, ConfDir: a.confDir, BinDir: a.binDir},
-		SettingsFile: a.settings, OVSFile: a.ovsSettings, Log: a.log,
+		SettingsFile: a.settings, OVSFile: a.ovsSettings, PoolsFile: a.pools, Labels: a.nodeLabels, Log: a.log,
 	}
 	if inPod() {
 		r.Options.Pod = &install.Pod{}
@@ -33,6 +37,13 @@ func (a *agent) newReconciler() (*upkeep.Reconciler, error) {
 		r.Subnets = a.nodes.Subnets
 	}
 	return r, err
+}
+
+func (a *agent) nodeLabels(ctx context.Context) (map[string]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, askLimit)
+	defer cancel()
+	node, err := a.kube.Node(ctx, a.nodeName)
+	return node.Labels, err
 }
 
 // keepInstalled installs Sluice, and again after every change, until ctx ends.
@@ -47,7 +58,7 @@ func (a *agent) keepInstalled(ctx context.Context, r *upkeep.Reconciler) {
 		knowsPod := a.learnOwnPod(ctx, r.Options.Pod)
 		a.learnServiceCIDRs(ctx, r)
 		err := r.Sync(ctx)
-		if errors.Is(err, nodes.ErrNotListed) && time.Since(a.started) < 2*askLimit {
+		if up := time.Since(a.started); errors.Is(err, nodes.ErrNotListed) && up < 2*askLimit || errors.Is(err, bridge.ErrDown) && inPod() && up < switchPullLimit {
 			err = fmt.Errorf("%w: %w", errStarting, err)
 		}
 		if ctx.Err() == nil {

@@ -5,6 +5,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,6 +52,7 @@ type options struct {
 	confDir, binDir, metricsAddr    string
 	nodeName, kubeconfig, daemonSet string
 	install, settings, ovsSettings  string
+	pools, taint                    string
 	slow                            time.Duration
 	networkPolicy, repairOnly       bool
 	help, version                   bool
@@ -111,6 +113,8 @@ func (o *options) flags() *pflag.FlagSet {
 	f.StringVar(&o.install, "install", "", "keep Sluice installed; `mode` is wrap (around the node's network) or ovs")
 	f.StringVar(&o.settings, "settings", "", "JSON `file` of keys for the sluice entry that is installed")
 	f.StringVar(&o.ovsSettings, "ovs-settings", "", "JSON `file` of keys for the sluice-ovs entry that is installed")
+	f.StringVar(&o.pools, "pools", "", "JSON `file` of settings for the nodes that have certain labels")
+	f.StringVar(&o.taint, "remove-taint", "", "take the taint with this `key` off the node once Sluice is in force")
 	f.StringVar(&o.daemonSet, "daemonset", "", "on stopping, leave the node fit to do without an agent if the DaemonSet `namespace/name` has left it")
 	f.BoolVar(&o.networkPolicy, "network-policy", false, "enforce NetworkPolicies on the Open vSwitch network")
 	f.BoolVar(&o.repairOnly, "repair-only", false, "only repair the Open vSwitch network, as the agent that sluicectl install starts does")
@@ -145,8 +149,8 @@ func (o *options) check(rest []string) error {
 		return errors.New("--settings needs --install")
 	case o.ovsSettings != "" && o.install != installOVS:
 		return errors.New("--ovs-settings needs --install ovs")
-	case o.daemonSet != "" && (o.install == "" || o.nodeName == ""):
-		return errors.New("--daemonset needs --install and --node-name")
+	case cmp.Or(o.daemonSet, o.pools, o.taint) != "" && (o.install == "" || o.nodeName == ""):
+		return errors.New("--daemonset, --pools and --remove-taint need --install and --node-name")
 	case o.repairOnly && (o.install != "" || o.nodeName != ""):
 		return errors.New("--repair-only goes with neither --install nor --node-name")
 	case o.daemonSet != "" && (namespace == "" || name == ""):

@@ -39,7 +39,8 @@ delete a pod with the config that added it. --purge removes them too, once the
 runtime's cache holds no such pod. The timing log always stays.
 
 With --cluster it does the same on each node, in a privileged pod that it
-deletes again. Remove the DaemonSet first.`,
+deletes again. Remove the agents' DaemonSet first. With --purge it then deletes
+the switches' DaemonSet too.`,
 		Example: `  # Hand the node back to the network that was wrapped
   sudo sluicectl uninstall
 
@@ -124,6 +125,11 @@ func (f *uninstallFlags) runOnCluster(cmd *cobra.Command) error {
 	}
 	if failed > 0 {
 		err = fmt.Errorf("%d of %s still have Sluice: see above, and run this again", failed, console.Count(len(nodes), "node"))
+	} else if f.Purge && !f.DryRun && err == nil {
+		var deleted bool
+		if deleted, err = removal.DeleteSwitches(cmd.Context(), session); deleted && !f.asJSON {
+			out.Linef("Deleted the DaemonSet sluice-switch.")
+		}
 	}
 	return errors.Join(err, out.Err())
 }

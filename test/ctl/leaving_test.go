@@ -136,7 +136,7 @@ func TestNothingOfTheOVSNetworkIsLeft(t *testing.T) {
 	}
 }
 
-func TestWhatTheLastReleasesUninstallLeftIsRemoved(t *testing.T) {
+func TestUpgradeRemovesWhatTheLastReleasesUninstallLeft(t *testing.T) {
 	h := newHost(t, node.Options{OVS: true})
 	h.sh("iptables-legacy -S")
 	before, current := h.traces(), h.sluicectl

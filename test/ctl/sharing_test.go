@@ -273,7 +273,7 @@ func TestMultusIsLeftWithTheSource(t *testing.T) {
 	})
 }
 
-func TestTheLastReleasesInstallIsTakenOverUnderPods(t *testing.T) {
+func TestUpgradeTakesOverAnInstallUnderPods(t *testing.T) {
 	for _, by := range []string{"install", "the agent"} {
 		t.Run(by, func(t *testing.T) {
 			h := bridgeHost(t)

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"regexp"
@@ -15,31 +16,58 @@ import (
 // These need SCTP sockets.
 const sctpCases = "SCTP|Gress|InlineCIDR|PortRange|NodePeers"
 
+var sctpPattern = "TestConformance/" + strings.ReplaceAll(sctpCases, "|", "|TestConformance/")
+
 // TestClusterPolicyConformance is "make cnp-conformance". It runs network-policy-api's own suite, with its experimental features.
 func TestClusterPolicyConformance(t *testing.T) {
+	c, nodes := newOutsideSuiteCluster(t)
+	if _, err := os.Stat("/proc/net/sctp"); err == nil {
+		runConformance(t, c, nodes, 30)
+		return
+	}
+	// The subtests of a case build on each other, so a case with one that needs SCTP is left out whole.
+	t.Logf("this kernel has no SCTP sockets, so the cases that match %s are left to make e2e-kernel", sctpCases)
+	runConformance(t, c, nodes, 18, "-test.skip", sctpPattern)
+}
+
+// newOutsideSuiteCluster has two nodes with the OVS network, and a mode of kube-proxy each.
+func newOutsideSuiteCluster(t *testing.T) (*cluster.Cluster, []*cluster.Node) {
 	c := cluster.Start(t)
 	nodes := []*cluster.Node{c.AddNode(t, "a", cluster.NodeOptions{OVS: true}), c.AddNode(t, "b", cluster.NodeOptions{OVS: true, NFTables: true})}
-	installClusterPolicyCRD(t, c)
 	deployment{base: "overlays/ovs", settings: map[string]string{"sluice-ovs.json": `{"datapath": "netdev"}`}}.apply(t, c)
+	for _, n := range nodes {
+		await(t, n.Name+" to be Ready", n.Ready)
+	}
+	return c, nodes
+}
+
+// runConformance fails unless that many cases pass.
+func runConformance(t *testing.T, c *cluster.Cluster, nodes []*cluster.Node, want int, flags ...string) {
+	installClusterPolicyCRD(t, c)
 	pods, err := os.ReadFile(cluster.Path("bin/e2e/conformance-pods.yaml"))
 	must(t, err)
 	image := regexp.MustCompile(`image: (\S+)`).FindSubmatch(pods)[1]
 	for _, n := range nodes {
 		n.Sh(t, `ctr -n k8s.io images import "$1"; ctr -n k8s.io images tag localhost/conformance:latest "$2"`, cluster.Path("bin/e2e/conformance.tar"), string(image))
-		await(t, n.Name+" to be Ready", n.Ready)
 	}
 
-	cmd, want := exec.Command("cnp-conformance", "-test.v", "-test.run", "^TestConformance$", "-test.timeout", "0", "-all-features", "-cleanup-base-resources=false"), 30
-	if _, err := os.Stat("/proc/net/sctp"); err != nil {
-		// The subtests of a case build on each other, so a case with one that needs SCTP is left out whole.
-		cmd.Args, want = append(cmd.Args, "-test.skip", "TestConformance/"+strings.ReplaceAll(sctpCases, "|", "|TestConformance/")), 18
-		t.Logf("this kernel has no SCTP sockets, so the cases that match %s are left out", sctpCases)
-	}
+	cmd := exec.Command("cnp-conformance", append([]string{"-test.v", "-test.run", "^TestConformance$", "-test.timeout", "0", "-all-features", "-cleanup-base-resources=false"}, flags...)...)
 	cmd.Env = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig())
-	out, err := cmd.CombinedOutput()
-	must(t, os.WriteFile(cluster.Path("bin/e2e/logs/cnp-conformance.log"), out, 0o644))
-	results := regexp.MustCompile(`(?m)^    --- (\w+): TestConformance/.*`).FindAllString(string(out), -1)
+	out, logName, err := runLogged(t, cmd)
+	results := regexp.MustCompile(`(?m)^    --- (\w+): TestConformance/.*`).FindAllString(out, -1)
 	if t.Log("\n" + strings.Join(results, "\n")); err != nil || strings.Count(strings.Join(results, ""), "--- PASS") != want {
-		t.Errorf("%v; want %d cases to pass: see bin/e2e/logs/cnp-conformance.log", err, want)
+		t.Errorf("%v; want %d cases to pass: see %s", err, want, logName)
 	}
+}
+
+// runLogged runs an outside suite, whose output can be followed in a log meanwhile.
+func runLogged(t *testing.T, cmd *exec.Cmd) (output, logName string, err error) {
+	logName = "bin/e2e/logs/" + strings.ReplaceAll(t.Name(), "/", "-") + ".log"
+	log, err := os.Create(cluster.Path(logName))
+	must(t, err)
+	cmd.Stdout, cmd.Stderr = log, log
+	err = cmd.Run()
+	text, readErr := os.ReadFile(log.Name())
+	must(t, errors.Join(readErr, log.Close()))
+	return string(text), logName, err
 }

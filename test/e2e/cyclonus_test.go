@@ -21,56 +21,54 @@ var cyclonusFlags = flag.String("cyclonus", "", "flags for cyclonus generate tha
 // client call itself. Its three cases with these tags therefore find that address by the Service's name.
 const changesPods = "create-pod,create-namespace,set-pod-labels"
 
+const tcpAndUDP = "--server-protocol TCP,UDP --job-timeout-seconds 1 --perturbation-wait-seconds 1"
+
 // Each way has cyclonus's 112 default cases, or its share of them.
 var cyclonusRuns = []cyclonusRun{
-	{"pod-ip", "", 112},
-	{"service-ip", "--exclude multi-peer,upstream-e2e,example,end-port,namespaces-by-default-label," + changesPods, 109},
-	{"service-name", "--include " + changesPods, 3},
+	{"pod-ip", tcpAndUDP, "", 112},
+	{"service-ip", tcpAndUDP, "--exclude multi-peer,upstream-e2e,example,end-port,namespaces-by-default-label," + changesPods, 109},
+	{"service-name", tcpAndUDP, "--include " + changesPods, 3},
 }
 
 type cyclonusRun struct {
-	destination, flags string
-	cases              int
+	destination   string
+	probes, picks string // its flags
+	cases         int
 }
 
 // Run it with "make cyclonus".
 func TestCyclonus(t *testing.T) {
 	for _, r := range cyclonusRuns {
 		t.Run(r.destination, func(t *testing.T) {
-			c := cluster.Start(t)
+			c, nodes := newOutsideSuiteCluster(t)
 			c.ServeDNS(t)
-			nodes := []*cluster.Node{c.AddNode(t, "a", cluster.NodeOptions{OVS: true}), c.AddNode(t, "b", cluster.NodeOptions{OVS: true, NFTables: true})}
-			deployment{base: "overlays/ovs", settings: map[string]string{"sluice-ovs.json": `{"datapath": "netdev"}`}}.apply(t, c)
-			for _, n := range nodes {
-				n.Sh(t, `ctr -n k8s.io images import "$1"`, cluster.Path("bin/e2e/agnhost.tar"))
-				await(t, n.Name+" to be Ready", n.Ready)
-			}
-			createNamespaces(t, c, "x", "y", "z")
-			for _, name := range []string{"x", "y", "z"} {
-				c.Kubectl(t, "label", "namespace", name, "ns="+name)
-			}
-			r.run(t, c)
-			if on := c.Kubectl(t, "get", "pods", "-A", "-l", "pod", "-o", "jsonpath={.items[*].spec.nodeName}"); !strings.Contains(on, "a") || !strings.Contains(on, "b") {
-				t.Errorf("its pods were all on one node: %s", on)
-			}
+			r.run(t, c, nodes)
 		})
 	}
 }
 
 // run reads cyclonus's results, since it exits with 0 whatever they are. Kubernetes
 // leaves open whether a policy applies to a pod's connections to itself.
-func (r cyclonusRun) run(t *testing.T, c *cluster.Cluster) {
-	results, logName := filepath.Join(t.TempDir(), "results.xml"), "bin/e2e/logs/cyclonus-"+r.destination+".log"
-	log, err := os.Create(cluster.Path(logName))
-	must(t, err)
-	defer func() { _ = log.Close() }()
+func (r cyclonusRun) run(t *testing.T, c *cluster.Cluster, nodes []*cluster.Node) {
+	for _, n := range nodes {
+		n.Import(t, "agnhost")
+	}
+	createNamespaces(t, c, "x", "y", "z")
+	for _, name := range []string{"x", "y", "z"} {
+		c.Kubectl(t, "label", "namespace", name, "ns="+name)
+	}
+	results := filepath.Join(t.TempDir(), "results.xml")
 	cmd := exec.Command("cyclonus", append([]string{
-		"generate", "--image-registry", "localhost", "--server-protocol", "TCP,UDP", "--destination-type", r.destination, "--ignore-loopback",
-		"--job-timeout-seconds", "1", "--perturbation-wait-seconds", "1", "--retries", "2", "--pod-creation-timeout-seconds", "240", "--junit-results-file", results,
-	}, strings.Fields(cmp.Or(*cyclonusFlags, r.flags))...)...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig()), log, log
-	if err := cmd.Run(); err != nil {
+		"generate", "--image-registry", "localhost", "--destination-type", r.destination, "--ignore-loopback",
+		"--retries", "2", "--pod-creation-timeout-seconds", "240", "--junit-results-file", results,
+	}, strings.Fields(r.probes+" "+cmp.Or(*cyclonusFlags, r.picks))...)...)
+	cmd.Env = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig())
+	_, logName, err := runLogged(t, cmd)
+	if err != nil {
 		t.Fatalf("cyclonus: %v; see %s", err, logName)
+	}
+	if on := c.Kubectl(t, "get", "pods", "-A", "-l", "pod", "-o", "jsonpath={.items[*].spec.nodeName}"); !strings.Contains(on, "a") || !strings.Contains(on, "b") {
+		t.Errorf("its pods were all on one node: %s", on)
 	}
 
 	data, err := os.ReadFile(results)

@@ -38,13 +38,7 @@ func TestOVSNetwork(t *testing.T) {
 	checkRights(t, c.Cluster, "clusternetworkpolicies.policy.networking.k8s.io [] [] [list watch]", "daemonsets.apps [] [sluice-agent] [get list watch]", "events [] [] [create]", "namespaces [] [] [list watch]", "networkpolicies.networking.k8s.io [] [] [list watch]",
 		"nodes [] [] [get list watch]", "pods [] [] [list watch]", "servicecidrs.networking.k8s.io [] [] [list]")
 
-	createNamespaces(t, c.Cluster, "shop", "shop-test", "bank")
-	c.client = &pod{namespace: "shop", name: "client", node: c.a}
-	c.near = &pod{namespace: "shop", name: "near", node: c.a, container: burstable}
-	c.far = &pod{namespace: "shop-test", name: "far", node: c.b, container: guaranteed}
-	run(t, c.Cluster, c.client, c.near, c.far)
-	c.farService = c.far.expose(t, c.a, c.b)
-
+	c.startPods(t)
 	t.Run("pod to pod", c.podToPod)
 	t.Run("ClusterIP", c.clusterIP)
 	t.Run("hostPort", c.hostPort)
@@ -60,6 +54,15 @@ func TestOVSNetwork(t *testing.T) {
 	t.Run("an agent is deleted by force", c.agentIsForcedOut)
 	t.Run("the overlay is deleted", c.overlayIsDeleted)
 	t.Run("uninstall --cluster", c.uninstall)
+}
+
+func (c *ovsCluster) startPods(t *testing.T) {
+	createNamespaces(t, c.Cluster, "shop", "shop-test", "bank")
+	c.client = &pod{namespace: "shop", name: "client", node: c.a}
+	c.near = &pod{namespace: "shop", name: "near", node: c.a, container: burstable}
+	c.far = &pod{namespace: "shop-test", name: "far", node: c.b, container: guaranteed}
+	run(t, c.Cluster, c.client, c.near, c.far)
+	c.farService = c.far.expose(t, c.a, c.b)
 }
 
 func (c *ovsCluster) podToPod(t *testing.T) {
@@ -115,8 +118,8 @@ func (c *ovsCluster) tenants(t *testing.T) {
 		from *pod
 		addr string
 	}{{c.client, teller.addr()}, {c.client, vault.addr()}, {c.client, tellerService}, {teller, c.farService}} {
-		if got, err := try.from.get(try.addr); err == nil || !strings.Contains(err.Error(), "dial tcp "+try.addr+": i/o timeout") {
-			t.Errorf("%s to another tenant at %s: got %q, %v; want no answer", try.from.name, try.addr, got, err)
+		if err := try.from.isDenied(try.addr); err != nil {
+			t.Error(err)
 		}
 	}
 }

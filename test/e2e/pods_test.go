@@ -102,6 +102,21 @@ func (p *pod) reaches(t *testing.T, addr string, server *pod) {
 	}
 }
 
+// isDenied returns an error unless a connection from the pod gets no answer.
+func (p *pod) isDenied(addr string) error {
+	if got, err := p.get(addr); err == nil || !strings.Contains(err.Error(), "dial tcp "+addr+": i/o timeout") {
+		return fmt.Errorf("%s to %s: got %q, %w; want no answer", p.name, addr, got, err)
+	}
+	return nil
+}
+
+func (p *pod) serviceAddr(t *testing.T) string {
+	t.Helper()
+	service, err := cluster.Get[corev1.Service](p.cluster, "/api/v1/namespaces/"+p.namespace+"/services/"+p.name)
+	must(t, err)
+	return net.JoinHostPort(service.Spec.ClusterIP, "80")
+}
+
 // expose gives the pod a Service, and returns its address once the nodes serve it.
 func (p *pod) expose(t *testing.T, nodes ...*cluster.Node) string {
 	t.Helper()
@@ -112,9 +127,7 @@ func (p *pod) expose(t *testing.T, nodes ...*cluster.Node) string {
 	}
 	must(t, p.cluster.Create(services, fmt.Sprintf(`{"metadata": {"name": %q}, "spec": {"selector": {"name": %[1]q}, "ipFamilies": [%q], "ports": [
 		{"name": "tcp", "port": 80, "targetPort": 8080}, {"name": "udp", "port": 80, "targetPort": 8080, "protocol": "UDP"}]}}`, p.name, family)))
-	service, err := cluster.Get[corev1.Service](p.cluster, services+"/"+p.name)
-	must(t, err)
-	addr := net.JoinHostPort(service.Spec.ClusterIP, "80")
+	addr := p.serviceAddr(t)
 	for _, n := range nodes {
 		await(t, "the Service of "+p.name+" on "+n.Name, func() error {
 			_, err := getFromNode(n, addr)

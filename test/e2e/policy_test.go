@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -30,13 +31,17 @@ items:
   spec: *spec
 `
 
-func (c *ovsCluster) policies(t *testing.T) {
+func (c *ovsCluster) closeToIntruder(t *testing.T) {
 	c.intruder = &pod{namespace: "shop", name: "intruder", node: c.b}
 	run(t, c.Cluster, c.intruder)
 	c.intruder.reaches(t, c.near.addr(), c.near)
 	_, err := c.TryKubectl(keepIntruderOut, "apply", "-f", "-")
 	must(t, err)
-	await(t, "the policies", func() error { return c.policiesHold() })
+	await(t, "the policies", c.policiesHold)
+}
+
+func (c *ovsCluster) policies(t *testing.T) {
+	c.closeToIntruder(t)
 	c.client.reaches(t, c.farService, c.far)
 	must(t, metricExceeds(c.a, `sluice_dropped_packets_total{reason="ingress"}`, 0))
 	must(t, metricExceeds(c.a, "sluice_policy_apply_duration_seconds_count", 0))
@@ -59,12 +64,7 @@ func (c *ovsCluster) policies(t *testing.T) {
 }
 
 func (c *ovsCluster) policiesHold() error {
-	for _, addr := range []string{c.near.addr(), c.farService} {
-		if got, err := c.intruder.get(addr); err == nil || !strings.Contains(err.Error(), "i/o timeout") {
-			return fmt.Errorf("the intruder to %s: got %q, %w; want no answer", addr, got, err)
-		}
-	}
-	return nil
+	return errors.Join(c.intruder.isDenied(c.near.addr()), c.intruder.isDenied(c.farService))
 }
 
 func (c *ovsCluster) wantWhy(t *testing.T, question string, status int, phrases ...string) {

@@ -24,21 +24,24 @@ const ourConfig = "/etc/cni/net.d/00-sluice.conflist"
 
 // A deployment is a user's kustomization on top of a folder of deploy/.
 type deployment struct {
+	checkout string // that has deploy/, if not this one
 	base     string
 	settings map[string]string // files of the ConfigMap
 	tag      string
 }
 
+const tenants = `"tenants": [{"id": 10, "namespaces": ["shop", "shop-*"]}, {"id": 20, "namespaces": ["bank"]}]`
+
 // ovsNetwork is the OVS overlay on the userspace datapath, which needs no kernel module.
 func ovsNetwork() deployment {
 	return deployment{base: "overlays/ovs", settings: map[string]string{
-		"sluice-ovs.json": `{"datapath": "netdev", "tenants": [{"id": 10, "namespaces": ["shop", "shop-*"]}, {"id": 20, "namespaces": ["bank"]}]}`,
+		"sluice-ovs.json": `{"datapath": "netdev", ` + tenants + `}`,
 	}}
 }
 
 // folder returns what to give "kubectl -k": the shipped folder itself, if nothing is changed.
 func (d deployment) folder(t *testing.T) string {
-	shipped := cluster.Path("deploy/" + d.base)
+	shipped := cluster.Path(d.checkout + "deploy/" + d.base)
 	if d.settings == nil && d.tag == "" {
 		return shipped
 	}
@@ -70,7 +73,12 @@ func (d deployment) apply(t *testing.T, c *cluster.Cluster) {
 
 func awaitAgents(t *testing.T, c *cluster.Cluster) {
 	t.Helper()
-	if _, err := c.TryKubectl("", "rollout", "status", "-n", "kube-system", "daemonset/sluice-agent", "--timeout=4m"); err != nil {
+	awaitRollout(t, c, "sluice-agent")
+}
+
+func awaitRollout(t *testing.T, c *cluster.Cluster, daemonSet string) {
+	t.Helper()
+	if _, err := c.TryKubectl("", "rollout", "status", "-n", "kube-system", "daemonset/"+daemonSet, "--timeout=4m"); err != nil {
 		t.Fatalf("%v\n%s", err, c.Kubectl(t, "describe", "pods", "-n", "kube-system"))
 	}
 }
@@ -85,10 +93,8 @@ func checkUpgraded(t *testing.T, n *cluster.Node) {
 // records returns the node's timing records that keep accepts.
 func records(t *testing.T, n *cluster.Node, keep func(timing.Record) bool) []timing.Record {
 	t.Helper()
-	data, err := os.ReadFile(n.File("/var/log/sluice/timing.jsonl"))
-	must(t, err)
 	var all []timing.Record
-	for line := range strings.Lines(string(data)) {
+	for line := range strings.Lines(n.Sh(t, "cat /var/log/sluice/timing.jsonl")) {
 		var r timing.Record
 		must(t, json.Unmarshal([]byte(line), &r))
 		all = append(all, r)

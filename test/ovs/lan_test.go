@@ -32,12 +32,13 @@ func lanAddr(number, family int) netip.Addr {
 // A lan is the outside host, and the network between it and the nodes.
 type lan struct {
 	*rig.Node
-	t *testing.T
+	t       *testing.T
+	newNode func(t *testing.T, number int) *site
 }
 
 func newLAN(t *testing.T) *lan {
 	t.Helper()
-	l := &lan{Node: rig.NewNode(t, node.Options{}), t: t}
+	l := &lan{Node: rig.NewNode(t, node.Options{}), t: t, newNode: newNode}
 	must(t, l.Do(func() error {
 		// With a MAC of its own, the bridge does not take that of each new port.
 		attrs := netlink.LinkAttrs{Name: "lan", MTU: lanMTU, HardwareAddr: net.HardwareAddr{2, 0, 0, 0, 0, outside}}
@@ -71,7 +72,7 @@ func configure(name string, number int) error {
 // uplink in a bridge.
 func (l *lan) join(number int, tunnels bool) *site {
 	l.t.Helper()
-	s := newNode(l.t, number)
+	s := l.newNode(l.t, number)
 	space, err := os.Open(s.NetNS())
 	must(l.t, err)
 	defer func() { _ = space.Close() }()

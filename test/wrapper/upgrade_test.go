@@ -15,7 +15,7 @@ func released(t *testing.T, s sandbox) sandbox {
 	return s
 }
 
-func TestCallsOfTheLastReleaseShareOneQueueWithOurs(t *testing.T) {
+func TestUpgradeKeepsOneQueueForBothReleases(t *testing.T) {
 	t.Parallel()
 	for name, keys := range map[string]object{"a set number of workers": {"workers": 2}, "the default": nil} {
 		t.Run(name, func(t *testing.T) {
@@ -61,7 +61,7 @@ func TestCallsOfTheLastReleaseShareOneQueueWithOurs(t *testing.T) {
 	}
 }
 
-func TestADelOfEitherReleaseWithdrawsTheOthersAdd(t *testing.T) {
+func TestUpgradeLetsADelOfEitherReleaseWithdrawTheOthersAdd(t *testing.T) {
 	t.Parallel()
 	n := newPacedNode(t)
 	n.keys = with(n.keys, object{"workers": 1})

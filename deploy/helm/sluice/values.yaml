@@ -4,7 +4,8 @@ mode: wrap
 
 image:
   repository: localhost/sluice
-  tag: latest
+  tag: "" # the chart's appVersion
+  digest: "" # such as sha256:..., which outranks the tag
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -15,19 +16,55 @@ ovs:
   # Keys of the sluice-ovs entry, such as {isolateNamespaces: true}, but not subnets or ipam.
   settings: {}
   networkPolicy: true
+  # Open vSwitch, for the nodes that do not run their own. No value of the agent's restarts it or takes it off a node.
+  switch:
+    enabled: true
+    image:
+      repository: "" # image.repository, followed by -switch
+      tag: "" # the chart's appVersion
+      digest: ""
+      pullPolicy: IfNotPresent
+    nodeSelector:
+      kubernetes.io/os: linux
+    affinity: {}
+    tolerations:
+      - operator: Exists
+    podLabels: {}
+    podAnnotations: {}
+    # The new pod starts beside the old one, and takes over from it.
+    updateStrategy:
+      rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
+    # With no limits, since the node's new connections wait while it does.
+    resources:
+      requests: {cpu: 200m, memory: 128Mi}
+
+# Settings that differ for the nodes with certain labels, such as
+# {batch: {nodeSelector: {pool: batch}, settings: {pace: "off"}, ovs: {settings: {mtu: 8950}}}}.
+pools: {}
+
+# The key of a taint with which new nodes register. Each agent takes it off its node once Sluice is in force there.
+startupTaint: ""
 
 # The runtime's folders on each node.
 cni:
   confDir: /etc/cni/net.d
   binDir: /opt/cni/bin
 
+# These are for the agent's pods.
 nodeSelector:
   kubernetes.io/os: linux
-
+affinity: {}
+tolerations:
+  - operator: Exists
+priorityClassName: system-node-critical
+podLabels: {}
+podAnnotations: {}
+updateStrategy: {} # a tenth of the nodes at a time
+extraVolumes: []
+extraVolumeMounts: []
 # If empty, the agent asks for 20m of CPU and 64Mi, and may use 256Mi, or 1Gi with mode ovs.
 resources: {}
-
-# More variables for the agent, such as {OTEL_EXPORTER_OTLP_ENDPOINT: "http://192.0.2.50:4318"}.
+# More variables, such as {OTEL_EXPORTER_OTLP_ENDPOINT: "http://192.0.2.50:4318"}.
 env: {}
 
 # The first two need the Prometheus Operator. Give them the labels that your Prometheus selects.

@@ -3,9 +3,11 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: kube-system
 resources:
-  - ../../base
-patches:
-  - target:
-      kind: DaemonSet
-    patch: |
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --install=wrap}
+  - manifests.yaml
+# The ConfigMap's name ends in a hash, so new settings roll out node by node.
+configMapGenerator:
+  - name: sluice
+    files: [sluice.json, pools.json]
+    options:
+      labels:
+        app.kubernetes.io/name: sluice

@@ -108,7 +108,7 @@ func (p *plan) removeTemporaryFiles() {
 		entries, _ := os.ReadDir(dir) // a later step reports a folder that is needed
 		for _, entry := range entries {
 			target, temporary := atomicfile.Target(entry.Name())
-			if ours := append(Plugins(), agentProgram, filepath.Base(nrifiles.Program)); temporary && (slices.Contains(ours, target) || strings.HasSuffix(target, source.NameSuffix)) {
+			if ours := slices.Concat(Plugins(), referencePlugins, []string{agentProgram, filepath.Base(nrifiles.Program)}); temporary && (slices.Contains(ours, target) || strings.HasSuffix(target, source.NameSuffix)) {
 				p.remove(filepath.Join(dir, entry.Name()))
 			}
 		}

@@ -5,7 +5,7 @@
 //	conflist    reads a config folder as runtimes do, and finds mistakes in our entries
 //	containerd  reads how containerd uses that folder
 //	nrifiles    names the files through which a runtime starts sluice-nri
-//	reconcile   installs again whenever the folder or the settings change, for the agent
+//	upkeep      installs again whenever the folder or the settings change, for the agent
 //	status      says whether what is installed works
 //
 // Package meta/source says how our config stands for the rest of the folder, which other programs go on changing.

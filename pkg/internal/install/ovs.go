@@ -87,6 +87,10 @@ func OVS(ctx context.Context, o Options, n Network) (Result, error) {
 		if err := p.probe(ctx, list.Name, config); err != nil {
 			return err
 		}
+		// At once, since the chain is made of the plugins that the node has, and each is asked for its versions.
+		if err := cmp.Or(p.copyReferencePlugins(), p.apply(ctx)); err != nil {
+			return err
+		}
 		chain, err := p.ovsChain(config, kept)
 		if err != nil {
 			return fmt.Errorf("%w: %w", ErrBadSettings, err)

@@ -75,6 +75,7 @@ func Uninstall(ctx context.Context, o Options, r Removal) (Result, error) {
 		for _, name := range Plugins() {
 			p.remove(filepath.Join(p.binDir(), name))
 		}
+		p.removeReferencePlugins()
 		return nil
 	})
 }

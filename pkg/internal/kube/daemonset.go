@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 )
 
 // A DaemonSet is the agent's own. It is safe for concurrent use.
@@ -41,23 +41,23 @@ func (d *DaemonSet) Watch(ctx context.Context) {
 	informer.RunWithContext(ctx)
 }
 
-// Withdrawn reports whether it will put no further pod on a node, because it is deleted or its
-// nodeSelector no longer matches. [IsRefusal] picks out the errors that may mean the same.
+// Withdrawn reports whether it will put no further pod on a node, because it is deleted or its nodeSelector or
+// affinity no longer matches. [IsRefusal] picks out the errors that may mean the same.
 func (d *DaemonSet) Withdrawn(ctx context.Context, nodeName string) (bool, error) {
 	var set appsv1.DaemonSet
-	var node corev1.Node
+	var node *corev1.Node
 	err := d.client.Apps.Get().Namespace(d.namespace).Resource("daemonsets").Name(d.name).Do(ctx).Into(&set)
 	if apierrors.IsNotFound(err) || err != nil && d.deleted.Load() {
 		return true, nil
 	}
 	if err == nil {
-		err = d.client.Core.Get().Resource("nodes").Name(nodeName).Do(ctx).Into(&node)
+		node, err = d.client.Node(ctx, nodeName)
 	}
 	if err != nil {
 		return false, fmt.Errorf("look up DaemonSet %s/%s: %w", d.namespace, d.name, err)
 	}
-	selected := labels.SelectorFromSet(set.Spec.Template.Spec.NodeSelector).Matches(labels.Set(node.Labels))
-	return set.DeletionTimestamp != nil || !selected, nil
+	selected, err := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: set.Spec.Template.Spec}).Match(node)
+	return set.DeletionTimestamp != nil || !selected && err == nil, err
 }
 
 // IsRefusal reports whether the API server has answered, and has denied the caller or what it asked for.

@@ -104,20 +104,23 @@ func (s *Session) Explain(doing string, err error) error {
 	return fmt.Errorf("%s at %s: %w; %s", doing, s.Cluster, err, next)
 }
 
-// AgentLabel selects the agents' pods and their DaemonSets.
-const AgentLabel = "app.kubernetes.io/name=sluice"
+// The labels of our pods and their DaemonSets.
+const (
+	AgentLabel  = "app.kubernetes.io/name=sluice"
+	SwitchLabel = "app.kubernetes.io/name=sluice-switch"
+)
 
-// AgentPods returns an agent's pod for each node that has one, among those that a field selector picks.
-func (s *Session) AgentPods(ctx context.Context, fields string) (map[string]*corev1.Pod, error) {
+// PodsByNode returns a pod with a label for each node that has one, among those that a field selector picks. Of two it takes the newer.
+func (s *Session) PodsByNode(ctx context.Context, label, fields string) (map[string]*corev1.Pod, error) {
 	var pods corev1.PodList
-	err := s.Core.Get().Namespace(s.agentNamespace).Resource("pods").Param("labelSelector", AgentLabel).Param("fieldSelector", fields).Do(ctx).Into(&pods)
-	agents := map[string]*corev1.Pod{}
+	err := s.Core.Get().Namespace(s.agentNamespace).Resource("pods").Param("labelSelector", label).Param("fieldSelector", fields).Do(ctx).Into(&pods)
+	byNode := map[string]*corev1.Pod{}
 	for i, p := range pods.Items {
-		if agents[p.Spec.NodeName] == nil || p.DeletionTimestamp == nil {
-			agents[p.Spec.NodeName] = &pods.Items[i]
+		if other := byNode[p.Spec.NodeName]; other == nil || other.DeletionTimestamp != nil || p.DeletionTimestamp == nil && other.CreationTimestamp.Before(&p.CreationTimestamp) {
+			byNode[p.Spec.NodeName] = &pods.Items[i]
 		}
 	}
-	return agents, err
+	return byNode, err
 }
 
 // Agents returns the names of the running agents' pods by node: of one node, or with "" of all.
@@ -126,7 +129,7 @@ func (s *Session) Agents(ctx context.Context, node string) (map[string]string, e
 	if node != "" {
 		fields += ",spec.nodeName=" + node
 	}
-	pods, err := s.AgentPods(ctx, fields)
+	pods, err := s.PodsByNode(ctx, AgentLabel, fields)
 	names := map[string]string{}
 	for node, p := range pods {
 		names[node] = p.Name

@@ -9,6 +9,8 @@
 //	 node: kubelet, kube-proxy,      node: ...
 //	 containerd, Open vSwitch
 //
+// A node may instead be a QEMU guest on the same network.
+//
 // The sandbox has no link to the machine's network. Everything that a cluster
 // writes is in memory, but for the daemons' logs in bin/e2e/logs.
 package cluster

@@ -25,6 +25,11 @@ const containerdConfig = `version = 2
   disable_apparmor = true
 `
 
+const systemdCgroups = `[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+  options = {SystemdCgroup = true}
+`
+
 // Nothing here lets a daemon change a setting of the machine, or evict pods
 // because of the machine's disk. The API rate lets 100 pods start unthrottled.
 const (
@@ -37,7 +42,8 @@ staticPodPath: /run/manifests
 volumePluginDir: /var/lib/kubelet/volume-plugins
 resolvConf: ""
 clusterDNS: [` + controlPlane + `]
-cgroupDriver: cgroupfs
+clusterDomain: cluster.local
+cgroupDriver: %s
 failCgroupV1: false
 failSwapOn: false
 protectKernelDefaults: true
@@ -66,6 +72,8 @@ type NodeOptions struct {
 	Containerd string // "1.6" or "2.2", in place of the latest
 	CPUs       int    // that it may use, if not all
 	NFTables   bool   // kube-proxy's mode, in place of iptables
+	Bare       bool   // it has no CNI plugin, and it has the switch's images
+	Guest      bool   // it is a virtual machine with systemd, which makes its cgroups
 }
 
 // AddNode makes a node with the reference CNI plugins, the tests' images and no
@@ -83,12 +91,11 @@ func (c *Cluster) AddNode(t *testing.T, name string, options NodeOptions) *Node 
 
 	var files unix.Rlimit
 	Must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &files))
-	mode := "iptables"
-	if options.NFTables {
-		mode = "nftables"
+	driver := "cgroupfs"
+	if n.isGuest {
+		driver = "systemd"
 	}
-	n.WriteFile(t, "/run/kubelet.yaml", fmt.Sprintf(kubeletConfig, files.Max))
-	n.WriteFile(t, "/run/kube-proxy.yaml", fmt.Sprintf(proxyConfig, c.Kubeconfig(), c.ranges.pods, mode))
+	n.WriteFile(t, "/run/kubelet.yaml", fmt.Sprintf(kubeletConfig, driver, min(files.Max, 1<<20)))
 	n.kubelet = []string{"kubelet", "--config", "/run/kubelet.yaml", "--kubeconfig", c.Kubeconfig(), "--node-ip", addresses}
 	n.Daemon("kubelet", n.kubelet...)
 	Await(t, name+" to register", func() error {
@@ -96,20 +103,39 @@ func (c *Cluster) AddNode(t *testing.T, name string, options NodeOptions) *Node 
 		return err
 	})
 	n.confine(t)
-	n.Daemon("kube-proxy", "kube-proxy", "--config", "/run/kube-proxy.yaml")
+	n.startProxy(t, map[bool]string{false: "iptables", true: "nftables"}[options.NFTables])
 	return n
+}
+
+func (n *Node) startProxy(t *testing.T, mode string) {
+	n.WriteFile(t, "/run/kube-proxy.yaml", fmt.Sprintf(proxyConfig, n.cluster.Kubeconfig(), n.cluster.ranges.pods, mode))
+	n.Daemon("kube-proxy-"+mode, "kube-proxy", "--config", "/run/kube-proxy.yaml")
+}
+
+// RestartProxy starts kube-proxy anew in another mode, with none of its old rules.
+func (n *Node) RestartProxy(t *testing.T, mode string) {
+	t.Helper()
+	n.Sh(t, `pkill -x kube-proxy; while pgrep -x kube-proxy; do sleep 0.1; done; kube-proxy --cleanup`)
+	n.startProxy(t, mode)
 }
 
 // AddRuntime makes a host that has all of a node but the kubelet and kube-proxy.
 func (c *Cluster) AddRuntime(t *testing.T, name string, options NodeOptions) *Node {
 	t.Helper()
-	n := c.AddHost(t, name)
+	add := c.AddHost
+	if options.Guest {
+		add = c.addGuest
+	}
+	n := add(t, name)
 	n.cpus = options.CPUs
 	if options.OVS {
 		n.StartOVS(t)
 	}
-	n.Sh(t, `cd "$1"; cp bridge host-local loopback portmap bandwidth /opt/cni/bin`, Path("bin/tools"))
-	n.setUpContainerd(t, options.Containerd)
+	if n.setUpContainerd(t, options.Containerd); options.Bare {
+		n.Import(t, "switch", "switch-next")
+	} else {
+		n.Sh(t, `cd "$1"; cp bridge host-local loopback portmap bandwidth /opt/cni/bin`, Path("bin/tools"))
+	}
 	return n
 }
 
@@ -124,7 +150,11 @@ func (n *Node) setUpContainerd(t *testing.T, older string) {
 	if !strings.Contains(version, " "+want) && !strings.Contains(version, " v"+want) {
 		t.Fatalf(`found %s, and need %sx in %s: run "make e2e"`, version, want, dir)
 	}
-	n.WriteFile(t, "/run/containerd.toml", containerdConfig)
+	config := containerdConfig
+	if n.isGuest {
+		config += systemdCgroups
+	}
+	n.WriteFile(t, "/run/containerd.toml", config)
 	n.startContainerd(t)
 	n.Import(t, "workload", "sluice", "sluice-next")
 }

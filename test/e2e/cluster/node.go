@@ -24,13 +24,14 @@ var nodeScript string
 // joinScript runs a command in the cgroups listed, one a line, in its first argument.
 const joinScript = `printf '%s\n' "$1" | while read -r dir; do echo $$ >"$dir/cgroup.procs"; done; shift; exec "$@"`
 
-// A Node is a host on the cluster's network, with namespaces and cgroups of its own.
+// A Node is a host on the cluster's network, with namespaces and cgroups of its own, or a kernel of its own.
 type Node struct {
 	Name    string
 	Address string
 
 	cluster *Cluster
 	first   *exec.Cmd
+	isGuest bool
 	pid     int
 	cgroups []string
 	daemons []*exec.Cmd
@@ -42,12 +43,21 @@ type Node struct {
 // cgroupSerial keeps the cgroups of one cluster's nodes apart from an earlier one's.
 var cgroupSerial int
 
+func (c *Cluster) newNode(name string) *Node {
+	c.nodes++
+	return &Node{Name: name, Address: fmt.Sprintf("192.0.2.%d", 10+c.nodes), cluster: c}
+}
+
+// unplug is for a dead node, whose namespace can linger, and must not answer for its address.
+func unplug(link string) {
+	_ = exec.Command("sh", "-c", `ip link del "$0"; ip neighbour flush dev lan`, link).Run()
+}
+
 // AddHost makes a node on which nothing runs yet.
 func (c *Cluster) AddHost(t *testing.T, name string) *Node {
 	t.Helper()
-	c.nodes++
 	cgroupSerial++
-	n := &Node{Name: name, Address: fmt.Sprintf("192.0.2.%d", 10+c.nodes), cluster: c}
+	n := c.newNode(name)
 	roots := children(strings.Split(os.Getenv(cgroupsVar), "\n"), fmt.Sprintf("node%d", cgroupSerial))
 	Must(t, makeCgroups(roots))
 
@@ -70,8 +80,7 @@ func (c *Cluster) AddHost(t *testing.T, name string) *Node {
 	link := fmt.Sprintf("node%d", cgroupSerial)
 	_, err = output(exec.Command("ip", "link", "add", link, "master", "lan", "up", "type", "veth", "peer", "eth0", "netns", strconv.Itoa(n.pid)))
 	Must(t, err)
-	// A dead node's namespace can linger, and must not answer for its address.
-	c.t.Cleanup(func() { _ = exec.Command("sh", "-c", `ip link del "$0"; ip neighbour flush dev lan`, link).Run() })
+	c.t.Cleanup(func() { unplug(link) })
 	// The userspace datapath takes frames as they come, so their checksums must be finished.
 	features, err := ethtool.NewEthtool()
 	Must(t, err)
@@ -114,6 +123,9 @@ func (n *Node) Stop() {
 	// would leave zombies that keep the node from ending.
 	kill(n.first)
 	for _, daemon := range n.daemons {
+		if n.isGuest { // which says no goodbye
+			_ = daemon.Process.Kill()
+		}
 		_ = daemon.Wait()
 	}
 }
@@ -158,6 +170,9 @@ func inCgroups(dirs []string, command ...string) *exec.Cmd {
 // Command prepares a command that runs on the node.
 func (n *Node) Command(command ...string) *exec.Cmd {
 	cmd := inCgroups(n.cgroups, append([]string{"nsenter", "--all", "--target", strconv.Itoa(n.pid)}, command...)...)
+	if n.isGuest {
+		cmd = exec.Command(Path("bin/e2e/remote"), append([]string{n.Address}, command...)...)
+	}
 	cmd.Env = []string{"PATH=" + n.runtime + os.Getenv("PATH"), "TMPDIR=/run", "HOME=/run"}
 	return cmd
 }
@@ -189,12 +204,11 @@ func (n *Node) InNetwork(f func() error) error {
 	return ns.WithNetNSPath(fmt.Sprintf("/proc/%d/ns/net", n.pid), func(ns.NetNS) error { return f() })
 }
 
-// File returns the name by which the tests can reach a file of the node.
+// File returns the name by which the tests can reach a file of a node that is no guest.
 func (n *Node) File(name string) string { return fmt.Sprintf("/proc/%d/root%s", n.pid, name) }
 
 // WriteFile puts a file on the node in one step.
 func (n *Node) WriteFile(t *testing.T, name, content string) {
 	t.Helper()
-	Must(t, os.WriteFile(n.File(name+".new"), []byte(content), 0o644))
-	Must(t, os.Rename(n.File(name+".new"), n.File(name)))
+	n.Sh(t, `printf %s "$2" >"$1.new"; mv "$1.new" "$1"`, name, content)
 }

@@ -100,7 +100,7 @@ func prepare() error {
 	if os.Getpid() != 1 {
 		return fmt.Errorf("%s is for the tests' own use: unset it", cgroupsVar)
 	}
-	path := []string{os.Getenv("PATH"), Path("bin/e2e"), Path("bin/e2e/conda/bin"), "/usr/sbin", "/sbin"}
+	path := []string{os.Getenv("PATH"), Path("bin/e2e"), Path("bin/e2e/conda/bin"), Path("bin/conda/bin"), "/usr/sbin", "/sbin"}
 	if err := errors.Join(
 		os.Setenv("PATH", strings.Join(path, ":")), os.Setenv("TMPDIR", "/run"), os.Setenv("HOME", "/run"),
 		os.MkdirAll(Path(logDir), 0o755),

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -41,6 +42,9 @@ func LastReleaseDir(t testing.TB) string { return releaseDir(t, "b90ff58") }
 
 func releaseDir(t testing.TB, commit string) string {
 	t.Helper()
+	if top, _, _ := strings.Cut(t.Name(), "/"); !strings.Contains(top, "Upgrade") {
+		t.Fatal(`put Upgrade in this test's name, by which "make test HISTORY=no" leaves it out`)
+	}
 	dir := filepath.Join(Root(), "bin", "released", commit)
 	if _, err := os.Stat(filepath.Join(dir, "sluice")); err != nil {
 		t.Fatalf("%v; run the tests with make test, which builds it", err)

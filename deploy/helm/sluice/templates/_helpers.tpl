@@ -3,12 +3,34 @@
 app.kubernetes.io/name: sluice
 {{- end }}
 
+{{/* Takes an image's values, and the chart. */}}
+{{- define "sluice.image" -}}
+{{- $tag := toJson (index . 0).tag | trimAll "\"" -}}
+{{- if has $tag (list "" "null") }}{{ $tag = (index . 1).AppVersion }}{{ end -}}
+{{ (index . 0).repository }}:{{ $tag }}{{ with (index . 0).digest }}@{{ . }}{{ end }}
+{{- end }}
+
+{{/* Takes the values of a DaemonSet's pods. "helm upgrade --reuse-values" leaves out those that the old chart lacked. */}}
+{{- define "sluice.placement" -}}
+nodeSelector: {{ toJson .nodeSelector }}
+{{- with .affinity }}
+affinity: {{ toJson . }}
+{{- end }}
+tolerations: {{ toJson (ternary .tolerations (list (dict "operator" "Exists")) (hasKey . "tolerations")) }}
+{{- end }}
+
 {{- define "sluice.settings" -}}
 {{- $settings := deepCopy (.Values.settings | default dict) -}}
 {{- if and (ne .Values.cni.confDir "/etc/cni/net.d") (not (hasKey $settings "confDir")) -}}
 {{- $_ := set $settings "confDir" .Values.cni.confDir -}}
 {{- end -}}
 sluice.json: {{ printf "%s\n" (toJson $settings) | quote }}
+pools.json: {{ printf "%s\n" (toJson (.Values.pools | default dict)) | quote }}
+{{- range $name, $pool := .Values.pools }}
+{{- if and $pool.ovs (ne $.Values.mode "ovs") }}
+{{- fail (printf "pools.%s.ovs would not be used: set mode to ovs, or take it out" $name) }}
+{{- end }}
+{{- end }}
 {{- if eq .Values.mode "ovs" }}
 sluice-ovs.json: {{ printf "%s\n" (toJson (.Values.ovs.settings | default dict)) | quote }}
 {{- else if .Values.ovs.settings }}

@@ -1,5 +1,8 @@
-{{- /* deploy/base and deploy/overlays give the reasons for all of this. A test keeps the two alike. */ -}}
 {{- $ovs := eq .Values.mode "ovs" -}}
+{{- $pods := deepCopy .Values -}}
+{{- if and .Values.startupTaint (hasKey $pods "tolerations") -}}
+{{- $_ := set $pods "tolerations" (append $pods.tolerations (dict "key" .Values.startupTaint "operator" "Exists")) -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -9,31 +12,33 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "sluice.labels" . | nindent 6 }}
+  {{- with .Values.updateStrategy }}
+  updateStrategy: {{ toJson . }}
+  {{- else }}
   updateStrategy:
     rollingUpdate:
       maxUnavailable: 10%
+  {{- end }}
   template:
     metadata:
-      labels: {{- include "sluice.labels" . | nindent 8 }}
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "9650"
+      labels: {{ toJson (merge (include "sluice.labels" . | fromYaml) (.Values.podLabels | default dict)) }}
+      annotations: {{ toJson (merge (deepCopy (.Values.podAnnotations | default dict)) (dict "prometheus.io/scrape" "true" "prometheus.io/port" "9650")) }}
     spec:
       serviceAccountName: sluice-agent
-      priorityClassName: system-node-critical
+      priorityClassName: {{ .Values.priorityClassName | default "system-node-critical" | quote }}
+      # The agent must run before the node has a pod network.
       hostNetwork: true
       {{- if $ovs }}
+      # An ovs-vswitchd that is slow to answer may be busy or hung. Its entry in /proc tells which.
       hostPID: true
       {{- end }}
-      tolerations:
-        - operator: Exists
-      nodeSelector: {{ toJson .Values.nodeSelector }}
+      {{- include "sluice.placement" $pods | nindent 6 }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}
       containers:
         - name: agent
-          image: {{ printf "%s:%s" .Values.image.repository (toJson .Values.image.tag | trimAll "\"") | quote }}
+          image: {{ include "sluice.image" (list .Values.image .Chart) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - --node-name=$(NODE_NAME)
@@ -47,6 +52,11 @@ spec:
             - --network-policy
             {{- end }}
             {{- end }}
+            - --pools=/etc/sluice/pools.json
+            {{- with .Values.startupTaint }}
+            - --remove-taint={{ . }}
+            {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
@@ -57,6 +67,7 @@ spec:
             {{- end }}
           ports:
             - {name: metrics, containerPort: 9650}
+          # A burst of pods can starve a node for a while, so the probes are patient.
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 10
@@ -71,33 +82,44 @@ spec:
           {{- else }}
           resources:
             requests: {cpu: 20m, memory: 64Mi}
+            {{- if $ovs }}
+            # For policies it keeps a little of every pod in the cluster.
+            {{- end }}
             limits: {memory: {{ ternary "1Gi" "256Mi" $ovs }}}
           {{- end }}
           securityContext:
             runAsUser: 0
             readOnlyRootFilesystem: true
             {{- if $ovs }}
+            # Repair sets the node's network sysctls, which only a privileged container may write.
             privileged: true
             {{- else }}
             allowPrivilegeEscalation: false
             seccompProfile: {type: RuntimeDefault}
-            capabilities: {drop: [ALL], add: [DAC_OVERRIDE]}
+            capabilities: {drop: [ALL], add: [DAC_OVERRIDE]} # the CNI folders are not always root's
             {{- end }}
           volumeMounts:
             - {name: settings, mountPath: /etc/sluice, readOnly: true}
             - {name: cni-conf, mountPath: /etc/cni/net.d}
             - {name: cni-bin, mountPath: /opt/cni/bin}
             {{- if $ovs }}
+            # All of /run: Open vSwitch's folder there may be removed and made again when it
+            # restarts, and a mount of that folder alone would keep showing the old one.
             - {name: run, mountPath: /run, mountPropagation: HostToContainer}
             {{- else }}
             - {name: run, mountPath: /run/sluice}
             {{- end }}
             - {name: log, mountPath: /var/log/sluice}
+            # These two tell whether containerd gives each pod more than one config.
             - {name: containerd-conf, mountPath: /etc/containerd, readOnly: true}
             - {name: cni-cache, mountPath: /var/lib/cni, readOnly: true}
+            # These three are for pacing: the runtime's plugin socket, the pods' use of the CPU, and what outlasts a reboot.
             - {name: nri, mountPath: /run/nri, readOnly: true}
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
             - {name: state, mountPath: /var/lib/sluice}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - {name: settings, configMap: {name: {{ include "sluice.configMap" . }}}}
         - {name: cni-conf, hostPath: {path: {{ quote .Values.cni.confDir }}, type: DirectoryOrCreate}}
@@ -113,3 +135,6 @@ spec:
         - {name: nri, hostPath: {path: /run/nri, type: DirectoryOrCreate}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         - {name: state, hostPath: {path: /var/lib/sluice, type: DirectoryOrCreate}}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}

@@ -12,8 +12,13 @@ metadata:
   labels: {{- include "sluice.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  # Pacing goes by the probes and the priority classes of the node's pods.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  # To see which pool the node is in, and whether the DaemonSet still selects it.
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  {{- if .Values.startupTaint }}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  {{- end }}
   {{- if eq .Values.mode "ovs" }}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
@@ -31,6 +36,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sluice-a
 subjects:
   - {kind: ServiceAccount, name: sluice-agent, namespace: {{ .Release.Namespace }}}
 ---
+# An agent that is told to stop looks at its own DaemonSet, to tell an upgrade from a removal.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

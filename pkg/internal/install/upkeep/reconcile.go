@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -29,6 +30,9 @@ type Reconciler struct {
 	// SettingsFile and OVSFile, if named, each hold a JSON object: keys for the
 	// sluice entry and for the sluice-ovs entry.
 	SettingsFile, OVSFile string
+	// PoolsFile, if named, holds pools of nodes by name. Labels gives this node's.
+	PoolsFile string
+	Labels    func(context.Context) (map[string]string, error)
 	// Subnets, if set, asks for the Open vSwitch network and gives this node's
 	// part of it. Otherwise the node's own network is wrapped.
 	Subnets func() ([]netip.Prefix, error)
@@ -42,6 +46,7 @@ type Reconciler struct {
 
 	backoff  backoff
 	warnings []string
+	labels   map[string]string // as they were last known
 }
 
 // Sync brings the node in line with the folder and the settings as they are now.
@@ -81,11 +86,16 @@ func (r *Reconciler) install(ctx context.Context) (install.Result, error) {
 	if err != nil {
 		return install.Result{}, err
 	}
+	own, err := r.ownPool(ctx)
+	if err != nil {
+		return install.Result{}, err
+	}
+	maps.Copy(settings, own.Settings)
 	options.Settings = settings.JSON()
 	if r.Subnets == nil {
 		return install.Wrap(ctx, options)
 	}
-	keys, err := r.ovsKeys()
+	keys, err := r.ovsKeys(own.OVS.Settings)
 	if err != nil {
 		return install.Result{}, err
 	}

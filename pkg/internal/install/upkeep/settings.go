@@ -37,11 +37,12 @@ func readSettings(path string) (cni.Object, error) {
 }
 
 // ovsKeys returns the keys of this node's sluice-ovs entry.
-func (r *Reconciler) ovsKeys() (json.RawMessage, error) {
+func (r *Reconciler) ovsKeys(ofPool cni.Object) (json.RawMessage, error) {
 	keys, err := readSettings(r.OVSFile)
 	if err != nil {
 		return nil, err
 	}
+	maps.Copy(keys, ofPool)
 	subnets, subnetsErr := r.Subnets()
 	ours := cni.Object{}
 	ours["subnets"], _ = json.Marshal(subnets) // prefixes always encode

@@ -67,6 +67,12 @@ func Take(ctx context.Context, s *kube.Session) (*Cluster, error) {
 	if err != nil {
 		return nil, s.Explain("listing the nodes", err)
 	}
+	listing, cancel := context.WithTimeout(ctx, s.Patience())
+	defer cancel()
+	switches, err := s.PodsByNode(listing, kube.SwitchLabel, "")
+	if err != nil {
+		return nil, s.Explain("listing the switches", err)
+	}
 	names := slices.Sorted(maps.Keys(silent))
 	c := &Cluster{V: Version, Nodes: make([]Node, len(names))}
 	var asking errgroup.Group
@@ -81,7 +87,7 @@ func Take(ctx context.Context, s *kube.Session) (*Cluster, error) {
 			case silent[name]:
 				c.Nodes[i] = Node{State: Unknown, Cause: "its kubelet has stopped reporting: see whether the node is up"}
 			default:
-				c.Nodes[i] = ask(ctx, s, agent)
+				c.Nodes[i] = blameSwitch(ask(ctx, s, agent), switches[name])
 			}
 			c.Nodes[i].Name = name
 			return ctx.Err()
@@ -112,7 +118,7 @@ func findAgents(ctx context.Context, s *kube.Session) (agents map[string]*corev1
 	for _, set := range sets.Items {
 		wanted += int(set.Status.DesiredNumberScheduled)
 	}
-	if agents, err = s.AgentPods(ctx, ""); err != nil {
+	if agents, err = s.PodsByNode(ctx, kube.AgentLabel, ""); err != nil {
 		return nil, 0, s.Explain("listing the agents", err)
 	}
 	delete(agents, "") // one that the scheduler has not placed
@@ -137,17 +143,32 @@ func ask(ctx context.Context, s *kube.Session, agent *corev1.Pod) Node {
 	return Node{State: Unhealthy, Cause: first(&own, status.Failed), Status: &own}
 }
 
-func whyNotRunning(agent *corev1.Pod) string {
-	for _, c := range agent.Status.ContainerStatuses {
-		switch state := c.State; {
-		case state.Waiting != nil:
-			return strings.TrimSuffix(state.Waiting.Reason+": "+state.Waiting.Message, ": ")
-		case state.Terminated != nil:
-			return state.Terminated.Reason
+// blameSwitch names the deeper cause, if a node is unhealthy and its switch's pod does not run.
+func blameSwitch(n Node, pod *corev1.Pod) Node {
+	if pod != nil && n.State == Unhealthy && n.Status != nil && whyNotRunning(pod) != "" {
+		n.Cause = fmt.Sprintf("its switch does not run (%s): see kubectl -n %s describe pod %s", whyNotRunning(pod), pod.Namespace, pod.Name)
+	}
+	return n
+}
+
+func whyNotRunning(pod *corev1.Pod) string {
+	for _, c := range pod.Status.ContainerStatuses {
+		if c.State.Running != nil {
+			continue
+		}
+		// The kubelet keeps the end of its log, whose last line says why it has stopped.
+		if ended := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated); ended != nil {
+			said := strings.TrimSpace(ended.Message)
+			if ended.Reason != "Error" || said == "" {
+				return ended.Reason // such as OOMKilled
+			}
+			return said[strings.LastIndex(said, "\n")+1:]
+		} else if waiting := c.State.Waiting; waiting != nil {
+			return strings.TrimSuffix(waiting.Reason+": "+waiting.Message, ": ")
 		}
 	}
-	if agent.Status.Phase != corev1.PodRunning {
-		return string(agent.Status.Phase)
+	if pod.Status.Phase != corev1.PodRunning {
+		return string(pod.Status.Phase)
 	}
 	return ""
 }

@@ -58,7 +58,7 @@ func (m *mirror) fail(err error) {
 }
 
 func (m *mirror) inform(ctx context.Context, client rest.Interface, resource string, example runtime.Object, failed func(error)) cache.SharedInformer {
-	informer := cache.NewSharedInformer(cache.NewListWatchFromClient(client, resource, "", fields.Everything()), example, 0)
+	informer := cache.NewSharedInformer(inPages(cache.NewListWatchFromClient(client, resource, "", fields.Everything())), example, 0)
 	// These fail only once the informer runs.
 	_ = informer.SetTransform(trim)
 	_ = informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, r *cache.Reflector, err error) {

@@ -67,6 +67,15 @@ func Run(ctx context.Context, s *kube.Session, plan Plan) ([]Node, error) {
 	return done, group.Wait()
 }
 
+// DeleteSwitches is for when no node has the network any more. The chart leaves their DaemonSet, since pods need it. It reports whether there was one.
+func DeleteSwitches(ctx context.Context, s *kube.Session) (bool, error) {
+	err := s.Apps.Delete().Namespace(s.AgentNamespace()).Resource("daemonsets").Name("sluice-switch").Do(ctx).Error()
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil, s.Explain("deleting the DaemonSet sluice-switch", err)
+}
+
 func awaitNoAgents(ctx context.Context, s *kube.Session) error {
 	var set appsv1.DaemonSet
 	err := s.Apps.Get().Namespace(s.AgentNamespace()).Resource("daemonsets").Name("sluice-agent").Do(ctx).Into(&set)

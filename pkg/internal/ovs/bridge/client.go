@@ -68,7 +68,7 @@ var ErrDown = errors.New("is not running")
 const dbDaemon, switchDaemon = "ovsdb-server", "ovs-vswitchd"
 
 func down(daemon, runDir string) error {
-	return cni.Errorf(types.ErrTryAgainLater, "Open vSwitch's %s %w in %s: start it (systemctl start openvswitch-switch, or openvswitch), or set ovsRunDir",
+	return cni.Errorf(types.ErrTryAgainLater, "Open vSwitch's %s %w in %s: start it (systemctl start openvswitch-switch, or openvswitch), look at the node's sluice-switch pod, or set ovsRunDir",
 		daemon, ErrDown, runDir)
 }
 

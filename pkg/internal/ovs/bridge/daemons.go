@@ -170,6 +170,19 @@ func (c *Client) Datapaths() ([]string, error) {
 	return r.Row(0).Strings("datapath_types"), err
 }
 
+// restoreWait has a switch that starts leave the datapath's cache as it is, and handle no packet, until the key is taken out.
+const restoreWait = "flow-restore-wait"
+
+// SetRestoreWait sets that key, or takes it out.
+func (c *Client) SetRestoreWait(wait bool) error {
+	ops := setKeys("Open_vSwitch", everyRow, "other_config", map[string]string{restoreWait: "true"})
+	if !wait {
+		ops = ops[:1] // which deletes it
+	}
+	_, err := c.transact(ops...)
+	return err
+}
+
 func (c *Client) transact(ops ...ovsdb.Op) (ovsdb.Results, error) {
 	if err := c.DialDB(); err != nil {
 		return nil, err

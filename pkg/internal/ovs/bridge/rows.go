@@ -67,6 +67,7 @@ type Rows struct {
 	Ports     map[string]Port // of all bridges, by name
 	Listeners []string        // the targets of its controllers
 	Timeouts  []Timeouts
+	Waits     bool // the switch has been told to wait for its flows
 
 	root, qos bool
 	datapath  datapathRow
@@ -86,7 +87,7 @@ const noQoSType = "linux-noop"
 // Read returns the bridge's rows. Given the names of some ports, it leaves out the others.
 func (c *Client) Read(only ...string) (Rows, error) {
 	ops := []ovsdb.Op{
-		ovsdb.Select("Open_vSwitch", everyRow, "datapaths"),
+		ovsdb.Select("Open_vSwitch", everyRow, "datapaths", "other_config"),
 		ovsdb.Select("Bridge", ovsdb.Named(c.name), "external_ids", "datapath_type", "fail_mode", "protocols", "other_config", "ports", "controller"),
 		ovsdb.Select("QoS", c.noQoS().Where(), "type"),
 		ovsdb.Select("Controller", everyRow, "_uuid", "target"),
@@ -108,7 +109,7 @@ func (c *Client) Read(only ...string) (Rows, error) {
 	}
 
 	row := r.Row(1)
-	rows := Rows{Ports: map[string]Port{}, root: r.Row(0) != nil, qos: r.Row(2) != nil}
+	rows := Rows{Ports: map[string]Port{}, root: r.Row(0) != nil, qos: r.Row(2) != nil, Waits: strings.EqualFold(r.Row(0).Map("other_config")[restoreWait], "true")}
 	if row != nil {
 		ids, other := row.Map("external_ids"), row.Map("other_config")
 		network, suffix, _ := strings.Cut(ids[networkKey], "@")

@@ -14,9 +14,10 @@ import (
 // Type is the delegate's name in a config.
 const Type = "sluice-ovs"
 
-// The defaults of "bridge" and "stateDir".
+// The defaults of "bridge", "ovsRunDir" and "stateDir".
 const (
 	DefaultBridge   = "sluice0"
+	DefaultRunDir   = "/run/openvswitch"
 	DefaultStateDir = "/run/sluice-ovs"
 )
 
@@ -124,7 +125,7 @@ func ForDel(o cni.Object) *Config {
 
 func defaults() *Config {
 	return &Config{
-		Bridge: DefaultBridge, Datapath: Kernel, OVSRunDir: "/run/openvswitch", StateDir: DefaultStateDir,
+		Bridge: DefaultBridge, Datapath: Kernel, OVSRunDir: DefaultRunDir, StateDir: DefaultStateDir,
 		Masquerade: true, AllowForwarding: true, LogDrops: true, VXLANPort: 4789,
 	}
 }

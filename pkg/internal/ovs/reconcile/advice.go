@@ -30,6 +30,12 @@ func (s node) advise(v snapshot, i *Inspection) {
 			Problem: "is gone, damaged or outdated, so only sluice-agent can repair them: look in its log",
 		})
 	}
+	if v.rows.Waits {
+		i.Differences = append(i.Differences, description.Difference{
+			Kind: description.KindBridge, Name: "the switch's flow-restore-wait",
+			Problem: "is set, which stops all new connections: if it stays so, run ovs-vsctl remove Open_vSwitch . other_config flow-restore-wait",
+		})
+	}
 	if v.peersLost {
 		i.Advice = append(i.Advice, "the state folder's list of other nodes is gone or damaged, so their tunnels cannot be repaired: sluice-agent restores it from Kubernetes")
 	}

@@ -1,7 +1,10 @@
+# Made from the chart by "make overlays". Do not edit.
+---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: sluice-agent
+  namespace: kube-system
 spec:
   selector:
     matchLabels:
@@ -9,6 +12,4 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       relabelings:
-        - action: replace
-          sourceLabels: [__meta_kubernetes_pod_node_name]
-          targetLabel: node
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}

@@ -1,0 +1,108 @@
+package vswitch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
+)
+
+type supervisor struct {
+	options
+	log    *slog.Logger
+	output io.Writer // for the daemons' own logs
+}
+
+// A switch that fails this often, each time soon after its start, is left to the kubelet, which shows it and backs off.
+const (
+	maxFailures = 5
+	soon        = 10 * time.Second
+)
+
+var errAsked = errors.New("another sluice-switch asks to take over")
+
+func (s supervisor) run(ctx context.Context) error {
+	locks, err := lockfile.Open(lockPath)
+	if err != nil {
+		return err
+	}
+	defer locks.Release()
+	if err := askForTurn(ctx, locks); err != nil {
+		return err
+	}
+	if sign := s.signOfOwnSwitch(); sign != "" {
+		s.log.Info("this node has its own Open vSwitch, so none is started", "found", sign)
+		locks.Unlock(running)
+		err = locks.Share(started(s.id))
+		<-ctx.Done()
+		s.tidy(locks)
+		return err
+	}
+	if s.datapath == ovsconfig.Kernel && !links.HasKernelDatapath() {
+		return errors.New(`this node's kernel has no openvswitch module: install the package that has it, such as linux-modules-extra, or set "datapath": "netdev" for the slower userspace one`)
+	}
+	return s.keepRunning(ctx, locks)
+}
+
+// signOfOwnSwitch also knows one that is down for the moment, by the datapath that it has left.
+func (s supervisor) signOfOwnSwitch() string {
+	if _, err := os.Stat(database); err == nil {
+		return "" // all of these are ours
+	}
+	socket := filepath.Join(s.runDir, "db.sock")
+	if _, err := os.Stat(socket); err == nil {
+		return socket
+	}
+	for _, name := range []string{"ovs-" + ovsconfig.Kernel, "ovs-" + ovsconfig.Userspace} {
+		if !links.IsGone(name) {
+			return "the interface " + name
+		}
+	}
+	return ""
+}
+
+func (s supervisor) keepRunning(ctx context.Context, locks lockfile.File) error {
+	for failures := 0; ; {
+		began := time.Now()
+		idle, err := s.runOnce(ctx, locks)
+		switch {
+		case ctx.Err() != nil:
+			if idle && !isHeld(locks, present) {
+				_ = os.Remove(database) // one that stays is used again
+				s.tidy(locks)
+			}
+			return nil
+		case errors.Is(err, errAsked):
+			s.log.Info("handed the switch over, and standing by")
+			if err := cmp.Or(standBy(ctx, locks), ctx.Err()); err != nil {
+				return err
+			}
+			s.log.Warn("taking the switch back, since its successor has ended")
+		default:
+			if failures++; time.Since(began) > soon {
+				failures = 1
+			}
+			if failures == maxFailures {
+				return fmt.Errorf("%w; the daemons' own words are above", err)
+			}
+			s.log.Warn("starting the switch again", "because", err)
+			pause(ctx, time.Duration(failures-1)*100*time.Millisecond)
+		}
+	}
+}
+
+// tidy is for the last to leave a node that has no database of ours.
+func (s supervisor) tidy(locks lockfile.File) {
+	if _, err := os.Stat(database); err != nil && !isHeld(locks, present) {
+		_ = os.RemoveAll(stateDir) // it goes with the next boot at the latest
+	}
+}
