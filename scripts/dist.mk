@@ -1,6 +1,7 @@
 PREFIX ?= /usr/local
 DESTDIR ?=
 ARCHES ?= amd64 arm64
+REPOSITORY ?= localhost/sluice
 
 # The scripts read these from the environment, where no character in them is special.
 install uninstall: export PREFIX := $(PREFIX)
@@ -15,11 +16,15 @@ install: $(if $(shell command -v go),build) ## install the programs under PREFIX
 uninstall: ## remove what make install installed
 	scripts/layout.sh uninstall
 
-dist: ## build tarballs, debs, rpms, the Helm chart and checksums into dist/, for ARCHES (amd64 arm64)
+dist: ## build a release into dist/: archives, packages, images, the chart, an SBOM and checksums; takes ARCHES and REPOSITORY
+	@scripts/need.sh buildah
+	@scripts/conda.sh syft
 	CGO_ENABLED=0 go build -C tools/dist -o ../../bin/dist/ tool
-	for arch in $(ARCHES); do GOOS=linux GOARCH=$$arch $(GOBUILD) -o bin/dist/$$arch/ ./plugins/... ./cmd/... || exit; done
-	scripts/dist.sh '$(VERSION)' $(ARCHES)
+	umask 022 && for arch in $(ARCHES); do export GOOS=linux GOARCH=$$arch && \
+		$(GOBUILD) -o bin/dist/$$arch/ ./plugins/... ./cmd/... && $(call BUILD_REFERENCE,bin/dist/$$arch) && \
+		scripts/switch-root.sh $$arch bin/dist/$$arch/switch || exit; done
+	scripts/dist.sh '$(VERSION)' '$(REPOSITORY)' $(ARCHES)
 
-test-dist: build tools dist ## install the packages, and a clone, in scratch folders and use them
-	@scripts/need.sh ovs-vswitchd ip iptables dpkg rpm
-	go test -count=1 -timeout 30m -tags dist -run Dist $(if $(SUDO),-exec '$(SUDO) env "PATH=$(PATH)"') ./test/ctl
+test-dist: build tools dist ## use each part of a release, and see that a clone builds the same bytes
+	@scripts/need.sh ovs-vswitchd ip iptables dpkg rpm qemu-aarch64
+	go test -count=1 -timeout 45m -tags dist -run Dist $(if $(SUDO),-exec '$(SUDO) env "PATH=$(PATH)"') ./test/ctl

@@ -1,4 +1,4 @@
-.PHONY: e2e e2e-images e2e-neighbours e2e-next cluster tomcats cyclonus cyclonus-programs cnp-conformance cnp-programs agnhost e2e-kernel
+.PHONY: e2e e2e-images e2e-neighbours e2e-next cluster tomcats cyclonus cyclonus-programs cnp-conformance cnp-programs agnhost e2e-kernel k8s-programs k8s-conformance
 
 # What the tests upgrade to: the same code under another version.
 e2e-next: override VERSION = next
@@ -67,3 +67,10 @@ e2e-kernel: e2e-images cyclonus-programs cnp-programs ## run a cluster of two QE
 	@scripts/kernel/node.sh
 	$(GOBUILD) -tags e2e -o bin/e2e/ ./test/e2e/remote
 	$(E2E_TEST) -timeout 3h -run Guests $(E2E)
+
+k8s-programs: agnhost
+	CGO_ENABLED=0 go test -C tools/agnhost -c -vet=off -ldflags '-s -w' -o ../../bin/e2e/k8s-e2e k8s.io/kubernetes/test/e2e
+	@scripts/k8s-test-images.sh
+
+k8s-conformance: e2e-images k8s-programs ## run Kubernetes' own network conformance and NetworkPolicy tests on a two-node cluster
+	$(E2E_TEST) -timeout 4h -run KubernetesConformance $(E2E)

@@ -2,9 +2,11 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/cluster"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
@@ -70,7 +72,8 @@ func (r reconciler) glance(ctx context.Context) (Inspection, error) {
 	if s.OVS.GaveUp() {
 		return Inspection{}, s.OVS.Explain(err)
 	}
-	return Inspection{wantsRepair: tableErr == nil && err == nil && len(shared) == 0, repairs: table.Repairs()}, nil
+	bare := err == nil && len(shared) == 0 || errors.Is(err, bridge.ErrDown) // the switch answers a moment before it has the bridge
+	return Inspection{wantsRepair: tableErr == nil && bare, repairs: table.Repairs()}, nil
 }
 
 // repairPatience is how long an inspection waits for a repair or change of policies, whose half-done work it would report.
