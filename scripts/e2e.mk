@@ -45,7 +45,7 @@ tomcats: e2e-images ## start 16 Tomcats at once on a throwaway node of two cores
 	@cd test/e2e && $(if $(SUDO),$(SUDO) env "PATH=$$PATH") ../../bin/e2e/e2e.test -test.run '^TestTomcats$$'
 
 agnhost:
-	CGO_ENABLED=0 go build -C tools/agnhost -ldflags '-s -w' -o ../../bin/e2e/agnhost/ tool
+	CGO_ENABLED=0 go build -C tools/agnhost -ldflags '-s -w' -o ../../bin/e2e/agnhost/ k8s.io/kubernetes/test/images/agnhost
 
 cyclonus-programs: agnhost
 	CGO_ENABLED=0 go build -C tools/cyclonus -ldflags '-s -w' -o ../../bin/e2e/ tool
@@ -70,6 +70,7 @@ e2e-kernel: e2e-images cyclonus-programs cnp-programs ## run a cluster of two QE
 
 k8s-programs: agnhost
 	CGO_ENABLED=0 go test -C tools/agnhost -c -vet=off -ldflags '-s -w' -o ../../bin/e2e/k8s-e2e k8s.io/kubernetes/test/e2e
+	CGO_ENABLED=0 go build -C tools/agnhost -ldflags '-s -w' -o ../../bin/e2e/ github.com/onsi/ginkgo/v2/ginkgo
 	@scripts/k8s-test-images.sh
 
 k8s-conformance: e2e-images k8s-programs ## run Kubernetes' own network conformance and NetworkPolicy tests on a two-node cluster

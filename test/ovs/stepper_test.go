@@ -179,6 +179,9 @@ func (c *stepper) isStep(thread int) bool {
 	case unix.SYS_WRITE:
 		// The switch would drop a connection that is held before its greeting, on a slow machine.
 		const helloSize = 8
+		if c.onSocket && isPing(thread, info.args[1], info.args[2]) {
+			return false
+		}
 		return !strings.Contains(target, "eventfd") && (!c.onSocket || info.args[2] != helloSize) // an eventfd is the Go runtime's own
 	case unix.SYS_FCNTL:
 		return info.args[1] == unix.F_OFD_SETLK
@@ -186,6 +189,13 @@ func (c *stepper) isStep(thread int) bool {
 		return true
 	}
 	return false
+}
+
+// isPing knows the writes of the watchdog, which come whenever a call has taken two seconds, and which it does not wait for.
+func isPing(thread int, address, size uint64) bool {
+	data := make([]byte, min(size, 64))
+	_, _ = unix.PtracePeekData(thread, uintptr(address), data)
+	return strings.Contains(string(data), `"method":"echo"`) || strings.Contains(string(data), `"method":"version"`)
 }
 
 // tableLocked reports whether some call holds the one lock that is the whole node's.

@@ -107,7 +107,7 @@ func TestSwitchPodRestartsLoseNoPacket(t *testing.T) {
 	sites := l.cluster(2, v4, keys{"tenants": tenants, "clusterCIDRs": clusterCIDRs}, bandwidth)
 	s := sites[0]
 	agent := s.startAgent()
-	members := []member{s.member("shop", "shop"), s.member("shop-a", "shop"), sites[1].member("shop", "shop"), s.member("bank", "bank")}
+	members := []member{s.member("shop", "shop"), s.member("shop-a", "shop"), sites[1].member("shop", "shop"), s.member("bank", "bank"), sites[1].member("default", global)}
 	client, near, far, slow := members[0], members[1], members[2], s.add(limited(s.Pod("shop", "slow")))
 	resolve(t, sites)
 	s.expose(near.Pod, far.Pod)

@@ -59,27 +59,28 @@ func ping(ctx context.Context, runDir, daemon, method string, dial func(context.
 	hung := cni.Timeoutf("Open vSwitch's %s %w, and is not at work: see whether it is stopped or stuck, and restart it", daemon, ErrHung)
 	samples := time.NewTicker(sampleEvery)
 	defer samples.Stop()
-	for lastSign := time.Now(); ; {
+	// Silence is counted in samples, since this process may itself be stopped, or starved of CPU, before it has asked.
+	for silence := time.Duration(0); ; {
 		select {
 		case err := <-answer:
 			return err
 		case peer := <-pids:
 			pid = cmp.Or(peer, pid)
 		case <-ctx.Done():
-			if worked && time.Since(lastSign) < stillLimit {
+			if worked && silence < stillLimit {
 				return nil
 			}
 			return hung
 		case <-samples.C:
 			now := activityOf(pid, daemon)
-			if now.state == 'R' || (seen.state != 0 && now.switches != seen.switches) {
-				lastSign, worked = time.Now(), true
+			if silence += sampleEvery; now.state == 'R' || (seen.state != 0 && now.switches != seen.switches) {
+				silence, worked = 0, true
 			}
 			limit := stillLimit
 			if seen = now; now.state == 0 || now.state == 'D' {
 				limit = unseenLimit
 			}
-			if time.Since(lastSign) > limit {
+			if silence > limit {
 				return hung
 			}
 		}

@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -10,6 +11,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"github.com/google/nftables/userdata"
+	"github.com/mdlayher/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
@@ -25,8 +27,23 @@ func Read(name string) (Table, error) {
 	return t, nil
 }
 
+// askForLargeParts reads one answer into the largest buffer that the kernel heeds, which from then on sends a list in parts of
+// that size. It walks a chain from its start for each part, so with the library's 4 kB thousands of rules take long.
+func askForLargeParts(conn *netlink.Conn) error {
+	header := netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_GETGEN, Flags: netlink.Request}
+	_, sendErr := conn.Send(netlink.Message{Header: header, Data: make([]byte, nl.SizeofNfgenmsg)})
+	raw, err := conn.SyscallConn()
+	if err = cmp.Or(sendErr, err); err != nil {
+		return err
+	}
+	return raw.Read(func(fd uintptr) bool {
+		_, err := unix.Read(int(fd), make([]byte, 32<<10))
+		return !errors.Is(err, unix.EAGAIN)
+	})
+}
+
 func read(table *nftables.Table) (t Table, err error) {
-	conn, err := nftables.New(nftables.AsLasting())
+	conn, err := nftables.New(nftables.AsLasting(), nftables.WithSockOptions(askForLargeParts))
 	if err != nil {
 		return t, err
 	}
