@@ -7,6 +7,7 @@ KERNEL_PACKAGES = ./test/ovs ./test/wrapper ./pkg/internal/ovs/reconcile
 test-kernel: build tools released ## run the tests that need the kernel datapath or cgroup v2, in QEMU; pick them with KERNEL_TESTS and KERNEL_SKIP
 	@scripts/kernel/fetch.sh
 	@scripts/need.sh qemu-system-x86_64 ovs-vswitchd ip tc nft iptables
+	@scripts/newest-ovs.sh trixie
 	CGO_ENABLED=0 go test -c -o bin/kernel/ $(KERNEL_PACKAGES)
 	@exec setpriv --pdeathsig KILL scripts/kernel/boot.sh scripts/kernel/test.sh '$(value KERNEL_TESTS)' '$(value KERNEL_SKIP)' $(KERNEL_PACKAGES)
 

@@ -181,7 +181,7 @@ func (s supervisor) awaitHang(ctx context.Context) error {
 }
 
 func (s supervisor) hasNoBridge(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second) // of the pod's 30
 	defer cancel()
 	names, err := s.tool(ctx, "ovs-vsctl", "list-br")
 	return err == nil && names == ""
