@@ -10,16 +10,21 @@ suite=$1 arch=$2 dir=$(realpath -m "$3")
 shift 3
 [ ! -d "$dir/root" ] || exit 0
 
-# shellcheck disable=SC2016 # apt expands this
-mirror=${DEBIAN_MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 2>/dev/null | sed -n 1p || true)}
+# known prints where this machine's apt gets the archive with a label.
+known() {
+	# shellcheck disable=SC2016 # apt expands this
+	apt-get indextargets --format '$(REPO_URI)' "Label: $1" 2>/dev/null | sed -n 1p || true
+}
+mirror=$(known Debian) security=$(known Debian-Security)
 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
-if [ -z "$mirror" ] || [ ! -e $keyring ]; then
-	echo "Cannot get $1 from Debian $suite. On Debian, run apt-get update. Elsewhere, install apt and debian-archive-keyring, and set DEBIAN_MIRROR." >&2
+if [ -z "$mirror" ] || [ -z "$security" ]; then
+	echo "Cannot get $1 from Debian $suite: apt knows no mirror of Debian and of its security updates. Run apt-get update, on Debian or in a container of it." >&2
 	exit 1
 fi
 rm -rf "$dir"/{apt,packages,new}
 mkdir -p "$dir"/{apt/lists,packages}/partial "$dir/new"
 echo "deb [signed-by=$keyring] $mirror $suite main" >"$dir/apt/sources.list"
+[ "$suite" = sid ] || echo "deb [signed-by=$keyring] $security $suite-security main" >>"$dir/apt/sources.list"
 apt=(apt-get -qq -o "Dir::Etc::SourceList=$dir/apt/sources.list" -o Dir::Etc::SourceParts=/nonexistent -o "Dir::State::Lists=$dir/apt/lists"
 	-o Dir::State::status=/dev/null -o "Dir::Cache=$dir/apt" -o "Dir::Cache::Archives=$dir/packages" -o APT::Sandbox::User=root -o Debug::NoLocking=true
 	-o "APT::Architecture=$arch" -o "APT::Architectures=$arch" -o Acquire::Languages=none -o APT::Update::Error-Mode=any)

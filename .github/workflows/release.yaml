@@ -44,4 +44,8 @@ jobs:
       - name: Publish the files
         env:
           GH_TOKEN: ${{ github.token }}
-        run: gh release create "$GITHUB_REF_NAME" --notes-file CHANGELOG.md dist/*
+        run: |
+          early=false
+          [[ $GITHUB_REF_NAME != *-* ]] || early=true
+          awk '/^## / { section++ } section == 1' CHANGELOG.md |
+            gh release create "$GITHUB_REF_NAME" --prerelease=$early --notes-file - dist/*

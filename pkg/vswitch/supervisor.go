@@ -13,6 +13,7 @@ import (
 
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
 )
 
@@ -28,7 +29,10 @@ const (
 	soon        = 10 * time.Second
 )
 
-var errAsked = errors.New("another sluice-switch asks to take over")
+var (
+	errAsked   = errors.New("another sluice-switch asks to take over")
+	errNoFlows = errors.New("the new switch has got no flows, so the old one takes over again: look in the log of sluice-agent")
+)
 
 func (s supervisor) run(ctx context.Context) error {
 	locks, err := lockfile.Open(lockPath)
@@ -36,6 +40,10 @@ func (s supervisor) run(ctx context.Context) error {
 		return err
 	}
 	defer locks.Release()
+	takesOver := isHeld(locks, running)
+	if takesOver {
+		s.awaitAgent(ctx)
+	}
 	if err := askForTurn(ctx, locks); err != nil {
 		return err
 	}
@@ -48,9 +56,26 @@ func (s supervisor) run(ctx context.Context) error {
 		return err
 	}
 	if s.datapath == ovsconfig.Kernel && !links.HasKernelDatapath() {
-		return errors.New(`this node's kernel has no openvswitch module: install the package that has it, such as linux-modules-extra, or set "datapath": "netdev" for the slower userspace one`)
+		return errors.New(`this node's kernel has no openvswitch module: install the package that has it, such as linux-modules-extra, or ask for the slower userspace datapath with ovs.settings.datapath=netdev`)
 	}
-	return s.keepRunning(ctx, locks)
+	return s.keepRunning(ctx, locks, takesOver)
+}
+
+// awaitAgent leaves a working switch alone while nothing would put its flows back, as while the agent is upgraded too.
+func (s supervisor) awaitAgent(ctx context.Context) {
+	asking, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	bridges, _ := s.ourBridges(asking) // one that does not answer has no flows to lose
+	for _, b := range bridges {
+		agent := state.OpenReservations(s.runDir, b.Name)
+		if !agent.AgentRuns() {
+			s.log.Info("waiting for sluice-agent, without which a new switch would get no flows", "bridge", b.Name)
+		}
+		for !agent.AgentRuns() && ctx.Err() == nil {
+			pause(ctx, 10*pollEvery)
+		}
+		agent.Close()
+	}
 }
 
 // signOfOwnSwitch also knows one that is down for the moment, by the datapath that it has left.
@@ -70,10 +95,10 @@ func (s supervisor) signOfOwnSwitch() string {
 	return ""
 }
 
-func (s supervisor) keepRunning(ctx context.Context, locks lockfile.File) error {
-	for failures := 0; ; {
+func (s supervisor) keepRunning(ctx context.Context, locks lockfile.File, takesOver bool) error {
+	for failures := 0; ; takesOver = false {
 		began := time.Now()
-		idle, err := s.runOnce(ctx, locks)
+		idle, err := s.runOnce(ctx, locks, takesOver)
 		switch {
 		case ctx.Err() != nil:
 			if idle && !isHeld(locks, present) {
@@ -81,6 +106,8 @@ func (s supervisor) keepRunning(ctx context.Context, locks lockfile.File) error 
 				s.tidy(locks)
 			}
 			return nil
+		case errors.Is(err, errNoFlows):
+			return err
 		case errors.Is(err, errAsked):
 			s.log.Info("handed the switch over, and standing by")
 			if err := cmp.Or(standBy(ctx, locks), ctx.Err()); err != nil {

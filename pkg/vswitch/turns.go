@@ -48,7 +48,7 @@ func isHeld(locks lockfile.File, k lockfile.Key) bool {
 
 // askForTurn returns once any other has stopped its daemons.
 func askForTurn(ctx context.Context, locks lockfile.File) error {
-	if err := errors.Join(locks.Share(present), locks.Lock(ctx, asking)); err != nil {
+	if err := errors.Join(locks.Share(present), locks.Lock(ctx, asking), ctx.Err()); err != nil {
 		return err
 	}
 	defer locks.Unlock(asking)

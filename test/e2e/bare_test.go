@@ -25,7 +25,7 @@ func TestBareNode(t *testing.T) {
 	taints := func() string { return c.Kubectl(t, "get", "node", "a", "-o", "jsonpath={.spec.taints[*].key}") }
 	if _, err := os.Stat("/sys/module/openvswitch"); err != nil { // where there is the module, there is nothing to say
 		install("")
-		awaitStatus(t, c, 1, "a +unhealthy.*its switch does not run .*has no openvswitch module")
+		awaitStatus(t, c, 1, "a +unhealthy.*its switch's pod does not run .*has no openvswitch module")
 		wantWords(t, taints(), startupTaint)
 	}
 

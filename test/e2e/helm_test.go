@@ -103,7 +103,7 @@ func TestChartTakesTheUsualValuesInACopy(t *testing.T) {
 		must(t, err)
 		return string(data)
 	}
-	wantWords(t, text("DaemonSet/sluice-agent"), `"example/sluice:1@`+digest, `{"key":"pool"`, `"tolerations":[{"key":"gpu","operator":"Exists"},{"key":"example.com/new"`,
+	wantWords(t, text("DaemonSet/sluice-agent"), `"example/sluice:1@`+digest, `{"key":"pool"`, `"tolerations":[{"key":"gpu","operator":"Exists"},{"key":"node.kubernetes.io/not-ready","operator":"Exists"},{"key":"example.com/new"`,
 		`"team":"net"`, `"prometheus.io/scrape":"false"`, `"updateStrategy":{"type":"OnDelete"}`, `"priorityClassName":"high"`, `{"emptyDir":{},"name":"more"}`, `"/more"`)
 	wantWords(t, text("PrometheusRule/sluice"), "SluiceAddsFailing")
 

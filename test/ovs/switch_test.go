@@ -132,6 +132,7 @@ func TestSwitchPodRestartsLoseNoPacket(t *testing.T) {
 		cause func()
 	}{
 		{"an upgrade", func() {
+			agent.awaitMetric("sluice_ovs_healthy 1")
 			old := pod
 			pod = s.startSwitch("second")
 			must(t, old.end(unix.SIGTERM))
@@ -170,6 +171,35 @@ func TestSwitchPodRestartsLoseNoPacket(t *testing.T) {
 	agent.wantStatus(true)
 }
 
+// shortTimeout must still outlast a start of the daemons, which is slow in the guest.
+var shortTimeout = map[bool]string{true: "5s", false: "30s"}[userspace]
+
+func TestSwitchPodGivesWayOnlyToOneThatGetsItsFlows(t *testing.T) {
+	t.Parallel()
+	s := newBareNode(t, 1).wrapped(keys{})
+	old := s.startSwitch("first")
+	a := s.MustAdd("shop", "a")
+	next := s.launchSwitch("second", s.switchCommand("second", "--datapath", "netdev", "--timeout", shortTimeout))
+	next.awaitLog("waiting for sluice-agent", 1)
+	must(t, s.Ping(rig.Context(t), a.Addr(v4)))
+
+	// An agent that is there, and does nothing.
+	must(t, next.cmd.Process.Signal(unix.SIGSTOP))
+	agent := s.startAgent()
+	agent.awaitMetric("sluice_ovs_healthy 1")
+	agent.signal(unix.SIGSTOP)
+	must(t, next.cmd.Process.Signal(unix.SIGCONT))
+	wantError(t, errors.Join(next.wait(), errors.New(next.said())), 0, "exit status 1", "has got no flows")
+	agent.signal(unix.SIGCONT)
+	old.awaitLog(switchRuns, 2)
+	s.awaitAgent(a)
+
+	// The bridge keeps its datapath.
+	s.launchSwitch("third", s.switchCommand("third", "--datapath", "netdev")).awaitLog(switchRuns, 1)
+	awaitPing(t, s, a.Addr(v4))
+	s.wantNoRestoreWait()
+}
+
 func TestSwitchPodNeverWaitsForGood(t *testing.T) {
 	t.Parallel()
 	s := newBareNode(t, 1).wrapped(keys{})
@@ -180,13 +210,16 @@ func TestSwitchPodNeverWaitsForGood(t *testing.T) {
 	s.Must("ovs-vsctl", "set", "Open_vSwitch", ".", "other_config:flow-restore-wait=true")
 	s.newAgent().wantStatus(false, "flow-restore-wait is set")
 	_ = pod.end(unix.SIGKILL)
-	pod = s.startSwitch("first", "--timeout", "1s")
+	pod = s.startSwitch("first", "--timeout", shortTimeout)
 	s.wantNoRestoreWait()
 	must(t, s.MustAdd("shop", "b").Ping(rig.Context(t), a.Addr(v4)))
 
+	s.sh("rm /run/openvswitch/db.sock")
+	pod.awaitLog("is not running", 1)
+	pod.awaitLog(switchRuns, 2)
 	s.signal(node.VSwitchd, "STOP")
 	pod.awaitLog("does not answer", 1)
-	pod.awaitLog(switchRuns, 2)
+	pod.awaitLog(switchRuns, 3)
 
 	must(t, pod.end(unix.SIGTERM))
 	must(t, os.WriteFile(s.Path("/run/sluice-switch/conf.db"), []byte("damaged"), 0o600))

@@ -16,7 +16,7 @@ ovs:
   # Keys of the sluice-ovs entry, such as {isolateNamespaces: true}, but not subnets or ipam.
   settings: {}
   networkPolicy: true
-  # Open vSwitch, for the nodes that do not run their own. No value of the agent's restarts it or takes it off a node.
+  # Open vSwitch, for the nodes that do not run their own.
   switch:
     enabled: true
     image:
@@ -31,12 +31,8 @@ ovs:
       - operator: Exists
     podLabels: {}
     podAnnotations: {}
-    # The new pod starts beside the old one, and takes over from it.
-    updateStrategy:
-      rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
-    # With no limits, since the node's new connections wait while it does.
-    resources:
-      requests: {cpu: 200m, memory: 128Mi}
+    updateStrategy: {} # a tenth of the nodes at a time, each new pod beside its old one
+    resources: {} # asks for 200m of CPU and 128Mi, with no limits
 
 # Settings that differ for the nodes with certain labels, such as
 # {batch: {nodeSelector: {pool: batch}, settings: {pace: "off"}, ovs: {settings: {mtu: 8950}}}}.

@@ -12,7 +12,9 @@ metadata:
 spec:
   selector:
     matchLabels: {"app.kubernetes.io/name":"sluice-switch"}
+  # The new pod starts beside the old one and takes over from it. The old one stands by for a while.
   updateStrategy: {"rollingUpdate":{"maxSurge":"10%","maxUnavailable":0}}
+  minReadySeconds: 10
   template:
     metadata:
       labels: {"app.kubernetes.io/name":"sluice-switch"}
@@ -40,6 +42,7 @@ spec:
             timeoutSeconds: 10
             periodSeconds: 2
             failureThreshold: 90
+          # With no limits, since the node's new connections wait while it does.
           resources: {"requests":{"cpu":"200m","memory":"128Mi"}}
           securityContext:
             runAsUser: 0
@@ -47,5 +50,7 @@ spec:
             privileged: true
           volumeMounts:
             - {name: run, mountPath: /run, mountPropagation: HostToContainer}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: run, hostPath: {path: /run, type: Directory}}
+        - {name: tmp, emptyDir: {medium: Memory}}

@@ -14,6 +14,7 @@
 //	drops     gathers the nodes' logs of denied connections, for sluicectl
 //	clusterstatus  gathers the nodes' statuses, for sluicectl
 //	starts    gathers each pod's start from the API server and the nodes, for sluicectl
+//	removal   runs an uninstall on every node, for sluicectl
 //	density   starts a burst of pods on one node and times it, for sluicectl
 //
 // # Locks

@@ -25,7 +25,8 @@
 // Each package imports only those below it, but for policy, which none of them does.
 //
 // A new flow goes in pipeline, and raises description.Revision. A new input from Kubernetes is
-// watched in the group kube, and comes in through cluster. A new step of ADD goes in verbs.
+// watched in the group kube, and comes in through cluster. A new step of this network's ADD goes in verbs;
+// one for every wrapped network goes in pkg/wrapper.
 //
 // # Lock order
 //

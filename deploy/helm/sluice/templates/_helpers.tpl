@@ -10,13 +10,22 @@ app.kubernetes.io/name: sluice
 {{ (index . 0).repository }}:{{ $tag }}{{ with (index . 0).digest }}@{{ . }}{{ end }}
 {{- end }}
 
-{{/* Takes the values of a DaemonSet's pods. "helm upgrade --reuse-values" leaves out those that the old chart lacked. */}}
+{{/* Takes the values of a DaemonSet's pods, and the start-up taint. "helm upgrade --reuse-values" leaves out those that the old chart lacked. */}}
 {{- define "sluice.placement" -}}
-nodeSelector: {{ toJson .nodeSelector }}
-{{- with .affinity }}
+{{- $pods := index . 0 -}}
+{{- $all := dict "operator" "Exists" -}}
+{{- $tolerations := ternary $pods.tolerations (list $all) (hasKey $pods "tolerations") -}}
+{{- if not (has $all $tolerations) -}}
+{{- /* A new node keeps these taints until our pods have run there. */ -}}
+{{- range compact (list "node.kubernetes.io/not-ready" (index . 1)) -}}
+{{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") -}}
+{{- end -}}
+{{- end -}}
+nodeSelector: {{ toJson ($pods.nodeSelector | default (dict "kubernetes.io/os" "linux")) }}
+{{- with $pods.affinity }}
 affinity: {{ toJson . }}
 {{- end }}
-tolerations: {{ toJson (ternary .tolerations (list (dict "operator" "Exists")) (hasKey . "tolerations")) }}
+tolerations: {{ toJson $tolerations }}
 {{- end }}
 
 {{- define "sluice.settings" -}}

@@ -1,8 +1,4 @@
 {{- $ovs := eq .Values.mode "ovs" -}}
-{{- $pods := deepCopy .Values -}}
-{{- if and .Values.startupTaint (hasKey $pods "tolerations") -}}
-{{- $_ := set $pods "tolerations" (append $pods.tolerations (dict "key" .Values.startupTaint "operator" "Exists")) -}}
-{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -32,7 +28,7 @@ spec:
       # An ovs-vswitchd that is slow to answer may be busy or hung. Its entry in /proc tells which.
       hostPID: true
       {{- end }}
-      {{- include "sluice.placement" $pods | nindent 6 }}
+      {{- include "sluice.placement" (list .Values .Values.startupTaint) | nindent 6 }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}

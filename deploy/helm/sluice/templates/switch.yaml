@@ -15,9 +15,9 @@ metadata:
 spec:
   selector:
     matchLabels: {{ toJson $labels }}
-  {{- with $switch.updateStrategy }}
-  updateStrategy: {{ toJson . }}
-  {{- end }}
+  # The new pod starts beside the old one and takes over from it. The old one stands by for a while.
+  updateStrategy: {{ toJson ($switch.updateStrategy | default (dict "rollingUpdate" (dict "maxSurge" "10%" "maxUnavailable" 0))) }}
+  minReadySeconds: 10
   template:
     metadata:
       labels: {{ toJson (merge (deepCopy $labels) ($switch.podLabels | default dict)) }}
@@ -30,7 +30,7 @@ spec:
       hostNetwork: true
       # The plugins on the node look its daemons up by their process IDs.
       hostPID: true
-      {{- include "sluice.placement" $switch | nindent 6 }}
+      {{- include "sluice.placement" (list $switch .Values.startupTaint) | nindent 6 }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}
@@ -53,13 +53,16 @@ spec:
             timeoutSeconds: 10
             periodSeconds: 2
             failureThreshold: 90
-          resources: {{ toJson ($switch.resources | default dict) }}
+          # With no limits, since the node's new connections wait while it does.
+          resources: {{ toJson ($switch.resources | default (dict "requests" (dict "cpu" "200m" "memory" "128Mi"))) }}
           securityContext:
             runAsUser: 0
             readOnlyRootFilesystem: true
             privileged: true
           volumeMounts:
             - {name: run, mountPath: /run, mountPropagation: HostToContainer}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: run, hostPath: {path: /run, type: Directory}}
+        - {name: tmp, emptyDir: {medium: Memory}}
 {{- end }}

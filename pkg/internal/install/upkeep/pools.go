@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
+	"github.com/sluice-cni/sluice/pkg/internal/cni/configkey"
 )
 
 // A pool is some nodes, and the settings in which they differ from the rest.
@@ -38,6 +39,11 @@ func parsePool(text json.RawMessage) (p pool, err error) {
 	for _, key := range slices.Sorted(maps.Keys(p.OVS.Settings)) {
 		if !slices.Contains(poolKeys, key) {
 			return p, fmt.Errorf("the OVS network's %.80q must be the same on every node: a pool can set only %q", key, poolKeys)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.Settings)) {
+		if _, misplaced := configkey.BelongsToOVS(name, p.Settings[name]); misplaced {
+			return p, fmt.Errorf(`%.80q is the OVS network's: of those a pool can set only %q, under "ovs"`, name, poolKeys)
 		}
 	}
 	return p, nil

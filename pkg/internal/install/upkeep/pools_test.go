@@ -55,6 +55,7 @@ func TestWrongPoolsAreRefusedByName(t *testing.T) {
 	for pool, want := range map[string]string{
 		`{"settings": {}}`: `no "nodeSelector"`,
 		`{"nodeSelector": {"a": "b"}, "setings": {}}`:                                     `"setings"`,
+		`{"nodeSelector": {"a": "b"}, "settings": {"tenants": []}}`:                       `"tenants" is the OVS network's`,
 		`{"nodeSelector": {"a": true}}`:                                                   "nodeSelector",
 		`{"nodeSelector": {"a": "b"}, "ovs": {"settings": {"isolateNamespaces": false}}}`: `"isolateNamespaces" must be the same on every node`,
 	} {

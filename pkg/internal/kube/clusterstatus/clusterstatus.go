@@ -87,7 +87,7 @@ func Take(ctx context.Context, s *kube.Session) (*Cluster, error) {
 			case silent[name]:
 				c.Nodes[i] = Node{State: Unknown, Cause: "its kubelet has stopped reporting: see whether the node is up"}
 			default:
-				c.Nodes[i] = blameSwitch(ask(ctx, s, agent), switches[name])
+				c.Nodes[i] = noteSwitch(ask(ctx, s, agent), switches[name])
 			}
 			c.Nodes[i].Name = name
 			return ctx.Err()
@@ -143,10 +143,10 @@ func ask(ctx context.Context, s *kube.Session, agent *corev1.Pod) Node {
 	return Node{State: Unhealthy, Cause: first(&own, status.Failed), Status: &own}
 }
 
-// blameSwitch names the deeper cause, if a node is unhealthy and its switch's pod does not run.
-func blameSwitch(n Node, pod *corev1.Pod) Node {
+// noteSwitch adds what may be the deeper cause, if a node is unhealthy and its switch's pod does not run.
+func noteSwitch(n Node, pod *corev1.Pod) Node {
 	if pod != nil && n.State == Unhealthy && n.Status != nil && whyNotRunning(pod) != "" {
-		n.Cause = fmt.Sprintf("its switch does not run (%s): see kubectl -n %s describe pod %s", whyNotRunning(pod), pod.Namespace, pod.Name)
+		n.Cause += fmt.Sprintf("; its switch's pod does not run (%s): see kubectl -n %s describe pod %s", whyNotRunning(pod), pod.Namespace, pod.Name)
 	}
 	return n
 }

@@ -17,7 +17,7 @@ import (
 func inPages(source *cache.ListWatch) *cache.ListWatch {
 	list := source.ListWithContextFunc
 	source.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		if options.ResourceVersion == "0" { // for which the API server ignores the limit, and may give old objects
+		if options.Limit > 0 { // which the API server ignores for version 0, and with any other takes to ask for that very version
 			options.ResourceVersion = ""
 		}
 		page, err := list(ctx, options)
