@@ -27,6 +27,8 @@ done
 ln -sfn /run "$root/var/run"
 echo root:x:0:0::/root:/bin/sh >"$root/etc/passwd"
 echo root:x:0: >"$root/etc/group"
+echo 127.0.0.1 localhost >"$root/etc/hosts"
+touch "$root/etc/resolv.conf"
 mkdir -p "$root"/{etc/cni/net.d,opt/cni/bin}
 cat >"$root/etc/systemd/system/remote.service" <<'UNIT'
 [Unit]

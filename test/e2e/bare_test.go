@@ -82,7 +82,7 @@ func agentMayOnlyRemoveItsTaint(t *testing.T, c *cluster.Cluster) {
 	for want, changes := range map[string][][]string{
 		"only its own Node": {{"taint", "node", "other", startupTaint + "-"}},
 		"only remove the start-up taint": {
-			{"taint", "node", "a", "example.com/other-"}, {"taint", "node", "a", startupTaint + ":NoExecute"}, {"label", "node", "a", "pool-"}, {"annotate", "node", "a", "k=v"}, {"cordon", "a"},
+			{"taint", "node", "a", "example.com/other-"}, {"taint", "node", "a", startupTaint + ":NoExecute"}, {"label", "node", "a", "pool-"}, {"annotate", "node", "a", "k=v"}, {"patch", "node", "a", "-p", `{"spec": {"unschedulable": true}}`},
 		},
 	} {
 		for _, change := range changes {

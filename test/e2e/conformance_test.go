@@ -48,7 +48,8 @@ func runConformance(t *testing.T, c *cluster.Cluster, nodes []*cluster.Node, wan
 	must(t, err)
 	image := regexp.MustCompile(`image: (\S+)`).FindSubmatch(pods)[1]
 	for _, n := range nodes {
-		n.Sh(t, `ctr -n k8s.io images import "$1"; ctr -n k8s.io images tag localhost/conformance:latest "$2"`, cluster.Path("bin/e2e/conformance.tar"), string(image))
+		n.Import(t, "conformance")
+		n.Sh(t, `ctr -n k8s.io images tag localhost/conformance:latest "$1"`, string(image))
 	}
 
 	cmd := exec.Command("cnp-conformance", append([]string{"-test.v", "-test.run", "^TestConformance$", "-test.timeout", "0", "-all-features", "-cleanup-base-resources=false"}, flags...)...)

@@ -62,10 +62,9 @@ func TestAgentSeesARestartDuringAnInspection(t *testing.T) {
 	start := time.Now()
 	agent.wantStatus(true)
 	inspection := time.Since(start)
-	for sixths := range 5 {
-		time.Sleep(3 * inspection) // for the last round's to end; if they have not, this round only tests another moment
-		s.sh("nft add table ip other%d; nft add chain ip other%[1]d forward", sixths)
-		time.Sleep(inspection * time.Duration(sixths+1) / 6)
+	// Each repair ends with an inspection, which begins about when the traffic is back.
+	for sixths := range 7 {
+		time.Sleep(inspection * time.Duration(sixths) / 6)
 		agent.signal(unix.SIGSTOP)
 		s.restart(node.VSwitchd)
 		agent.signal(unix.SIGCONT)

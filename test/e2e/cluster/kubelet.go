@@ -168,9 +168,17 @@ func (n *Node) startContainerd(t *testing.T) {
 	})
 }
 
-// Import gives the node images from bin/e2e.
+func (n *Node) stopContainerd(t *testing.T) {
+	t.Helper()
+	n.Sh(t, `pid=$(pgrep -x containerd); kill "$pid"; while [ -e "/proc/$pid" ]; do sleep 0.05; done`)
+}
+
+// Import gives the node images from bin/e2e. A guest has them already.
 func (n *Node) Import(t *testing.T, images ...string) {
 	t.Helper()
+	if n.isGuest {
+		return
+	}
 	for _, image := range images {
 		n.Sh(t, `ctr -n k8s.io images import "$1"`, Path("bin/e2e/"+image+".tar"))
 	}
@@ -179,7 +187,7 @@ func (n *Node) Import(t *testing.T, images ...string) {
 // RestartContainerd stops it as a service manager would, which leaves the pods running, and starts it with more config.
 func (n *Node) RestartContainerd(t *testing.T, config string) {
 	t.Helper()
-	n.Sh(t, `pid=$(pgrep -x containerd); kill "$pid"; while [ -e "/proc/$pid" ]; do sleep 0.05; done`)
+	n.stopContainerd(t)
 	n.WriteFile(t, "/run/containerd.toml", containerdConfig+config)
 	n.startContainerd(t)
 }
