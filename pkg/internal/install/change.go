@@ -158,11 +158,6 @@ func (c *Change) make() error {
 	case Rename:
 		return atomicfile.Rename(c.Path, c.To)
 	default:
-		if c.was != nil {
-			if now, _ := os.ReadFile(c.Path); !bytes.Equal(now, c.was) {
-				return ErrChanged
-			}
-		}
 		if err := os.MkdirAll(filepath.Dir(c.Path), 0o755); err != nil {
 			return err
 		}
@@ -170,8 +165,19 @@ func (c *Change) make() error {
 			// containerd does not start if it finds an executable there with a name like a temporary file's.
 			return cmp.Or(atomicfile.Write(c.Path, c.data, 0o644), os.Chmod(c.Path, c.mode))
 		}
-		return atomicfile.Write(c.Path, c.data, c.mode)
+		return atomicfile.WriteIf(c.Path, c.data, c.mode, c.checkUnchanged)
 	}
+}
+
+// checkUnchanged keeps us from writing back a plugin that its owner has just taken out of a config.
+func (c *Change) checkUnchanged() error {
+	if c.was == nil {
+		return nil
+	}
+	if now, _ := os.ReadFile(c.Path); !bytes.Equal(now, c.was) {
+		return ErrChanged
+	}
+	return nil
 }
 
 // secret matches the keys under which networks keep credentials, such as

@@ -3,6 +3,7 @@
 package atomicfile
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -15,12 +16,20 @@ import (
 // Write puts data at path by a rename within its folder, with exactly the
 // given mode. When it returns, the rename is on disk too.
 func Write(path string, data []byte, mode fs.FileMode) error {
+	return WriteIf(path, data, mode, func() error { return nil })
+}
+
+// WriteIf is [Write], unless check fails. That comes just before the rename, since the disk may take long until then.
+func WriteIf(path string, data []byte, mode fs.FileMode, check func() error) error {
 	f, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(mode))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = f.Cleanup() }()
 	if _, err := f.Write(data); err != nil {
+		return err
+	}
+	if err := cmp.Or(f.Sync(), check()); err != nil {
 		return err
 	}
 	if err := f.CloseAtomicallyReplace(); err != nil {

@@ -1,6 +1,8 @@
 package atomicfile
 
 import (
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -49,5 +51,20 @@ func TestTarget(t *testing.T) {
 		if got, ok := Target(name); ok != (want != "") || ok && got != want {
 			t.Errorf("Target(%q) = %q, %v; want %q", name, got, ok, want)
 		}
+	}
+}
+
+func TestWriteIfChecksWhenOnlyTheRenameIsLeft(t *testing.T) {
+	dir := t.TempDir()
+	err := WriteIf(filepath.Join(dir, "a.conflist"), []byte("new"), 0o600, func() error {
+		temporary, _ := filepath.Glob(dir + "/.a.conflist*")
+		if len(temporary) != 1 {
+			return fmt.Errorf("it has the temporary files %q", temporary)
+		}
+		data, _ := os.ReadFile(temporary[0])
+		return errors.New(string(data))
+	})
+	if left, _ := os.ReadDir(dir); err == nil || err.Error() != "new" || len(left) > 0 {
+		t.Errorf("got %v, and the files %v", err, left)
 	}
 }
