@@ -26,5 +26,6 @@ dist: ## build a release into dist/: archives, packages, images, the chart, an S
 	scripts/dist.sh '$(VERSION)' '$(REPOSITORY)' $(ARCHES)
 
 test-dist: build tools dist ## use each part of a release, and see that a clone builds the same bytes
-	@scripts/need.sh ovs-vswitchd ip iptables dpkg rpm qemu-aarch64
+	@scripts/need.sh ovs-vswitchd ip iptables dpkg rpm
+	@scripts/debian.sh trixie $(shell go env GOHOSTARCH) bin/debian/qemu qemu-user
 	go test -count=1 -timeout 45m -tags dist -run Dist $(if $(SUDO),-exec '$(SUDO) env "PATH=$(PATH)"') ./test/ctl

@@ -42,6 +42,7 @@ for arch in "$@"; do
 	stage=$work/$arch
 	DESTDIR=$stage PREFIX=/usr scripts/layout.sh install "bin/dist/$arch"
 	cp scripts/package/*.sh "$stage/"
+	find "$stage" -exec touch -h -d "@$SOURCE_DATE_EPOCH" {} +
 	for format in deb rpm; do
 		(cd "$stage" && PACKAGE_ARCH=$arch "$checkout/bin/dist/nfpm" package --config "$checkout/scripts/package/nfpm.yaml" --packager $format --target "$work/out/" >/dev/null)
 	done
@@ -70,7 +71,7 @@ for arch in "$@"; do
 	cp -al "bin/dist/$arch" "$work/all/"
 done
 PATH=$PATH:$checkout/bin/conda/bin SYFT_CHECK_FOR_APP_UPDATE=false SYFT_FORMAT_PRETTY=true SYFT_FILE_METADATA_SELECTION=none \
-	syft scan --quiet "dir:$work/all" --source-name sluice --source-version "$version" --output cyclonedx-json |
+	env -C "$work/all" syft scan --quiet dir:. --source-name sluice --source-version "$version" --output cyclonedx-json |
 	sed -E '/^ *"(serialNumber|timestamp)": /d' >"$work/out/sluice_$version.cdx.json"
 
 (cd "$work/out" && LC_ALL=C && sha256sum sluice* >SHA256SUMS)

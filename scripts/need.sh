@@ -17,7 +17,6 @@ nft             nftables            nftables     nftables     nftables
 ovs-vswitchd    openvswitch-switch  openvswitch  openvswitch  openvswitch
 patchelf        patchelf            patchelf     patchelf     patchelf
 podman          podman,containernetworking-plugins,golang-github-containernetworking-plugin-dnsname - - -
-qemu-aarch64    qemu-user           qemu-user    qemu-linux-user qemu-user
 qemu-system-x86_64 qemu-system-x86  qemu-system-x86  qemu-x86  qemu-system-x86
 rpm             rpm                 rpm          rpm          rpm-tools
 shellcheck      shellcheck          ShellCheck   ShellCheck   shellcheck

@@ -35,7 +35,7 @@ ln -s usr/lib "$new/lib"
 loader=$(patchelf --print-interpreter "$new/usr/bin/ovs-vswitchd")
 found=(usr/lib/*-linux-gnu/"${loader##*/}")
 mkdir -p "$new/${loader%/*}"
-ln -s "/${found[0]}" "$new/$loader"
+ln -sr "$new/${found[0]}" "$new/$loader"
 install -D -m 644 -t "$new/usr/share/openvswitch" usr/share/openvswitch/vswitch.ovsschema
 
 for package in "$from"/packages/*.deb; do

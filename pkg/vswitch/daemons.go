@@ -36,7 +36,8 @@ func (s supervisor) runOnce(parent context.Context, locks lockfile.File, takesOv
 	})
 	tasks.Go(func() { end(s.awaitHang(ctx)) })
 
-	if err := s.start(ctx, launch, takesOver); err != nil {
+	oldStandsBy := func() bool { return takesOver && isHeld(locks, present) }
+	if err := s.start(ctx, launch, oldStandsBy); err != nil {
 		end(err)
 	} else if err := locks.Share(started(s.id)); err != nil {
 		end(err)
@@ -48,8 +49,8 @@ func (s supervisor) runOnce(parent context.Context, locks lockfile.File, takesOv
 // quietFlows leaves out the line that the switch would log for each change of flows.
 const quietFlows = "-vconnmgr:warn"
 
-// start returns once the switch forwards. One that takes over from another must have its flows by then.
-func (s supervisor) start(ctx context.Context, launch func(program string, args ...string), takesOver bool) error {
+// start returns once the switch forwards. While an old one stands by, it fails unless it has its flows by then.
+func (s supervisor) start(ctx context.Context, launch func(program string, args ...string), oldStandsBy func() bool) error {
 	if err := cmp.Or(os.MkdirAll(s.runDir, 0o755), raiseFileLimit(), s.prepareDatabase(ctx)); err != nil {
 		return err
 	}
@@ -73,8 +74,8 @@ func (s supervisor) start(ctx context.Context, launch func(program string, args 
 	} else {
 		launch("ovs-vswitchd", quietFlows, "--disable-system")
 	}
-	if (wait || takesOver) && !s.awaitFlows(ctx, bridges) && ctx.Err() == nil {
-		if takesOver {
+	if (wait || oldStandsBy()) && !s.awaitFlows(ctx, bridges) && ctx.Err() == nil {
+		if oldStandsBy() {
 			return errNoFlows
 		}
 		s.log.Warn("nothing has put the flows back, so pods have no traffic until sluice-agent runs or a pod is added")

@@ -42,7 +42,7 @@ func (s supervisor) run(ctx context.Context) error {
 	defer locks.Release()
 	takesOver := isHeld(locks, running)
 	if takesOver {
-		s.awaitAgent(ctx)
+		s.awaitAgent(ctx, locks)
 	}
 	if err := askForTurn(ctx, locks); err != nil {
 		return err
@@ -62,7 +62,7 @@ func (s supervisor) run(ctx context.Context) error {
 }
 
 // awaitAgent leaves a working switch alone while nothing would put its flows back, as while the agent is upgraded too.
-func (s supervisor) awaitAgent(ctx context.Context) {
+func (s supervisor) awaitAgent(ctx context.Context, locks lockfile.File) {
 	asking, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	bridges, _ := s.ourBridges(asking) // one that does not answer has no flows to lose
@@ -71,7 +71,7 @@ func (s supervisor) awaitAgent(ctx context.Context) {
 		if !agent.AgentRuns() {
 			s.log.Info("waiting for sluice-agent, without which a new switch would get no flows", "bridge", b.Name)
 		}
-		for !agent.AgentRuns() && ctx.Err() == nil {
+		for !agent.AgentRuns() && isHeld(locks, running) && ctx.Err() == nil {
 			pause(ctx, 10*pollEvery)
 		}
 		agent.Close()

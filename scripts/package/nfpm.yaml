@@ -20,6 +20,8 @@ contents:
 scripts:
   postinstall: postinstall.sh
   preremove: preremove.sh
+rpm:
+  buildhost: sluice
 overrides:
   deb:
     recommends: [openvswitch-switch]

@@ -4,8 +4,8 @@ package ctl_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -51,14 +51,18 @@ func unpackImage(t *testing.T, archive string) (name string, roots map[string]st
 	return top.Annotations["org.opencontainers.image.ref.name"], roots
 }
 
+// emulator is Debian 13's, since that of Debian 12 gives no pidfd for a child.
+func emulator(arch string) string {
+	return rig.Root() + "/bin/debian/qemu/root/usr/bin/qemu-" + map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[arch]
+}
+
 // inImage runs a program with only an image's files, under emulation if it is for another machine.
 func inImage(t *testing.T, root, arch string, command ...string) string {
 	t.Helper()
 	if arch == runtime.GOARCH {
 		return outside(t, "/", "chroot", append([]string{root}, command...)...)
 	}
-	emulator := map[string]string{"amd64": "qemu-x86_64", "arm64": "qemu-aarch64"}[arch]
-	return outside(t, "/", emulator, append([]string{"-L", root, root + command[0]}, command[1:]...)...)
+	return outside(t, "/", emulator(arch), append([]string{"-L", root, root + command[0]}, command[1:]...)...)
 }
 
 // Each of the two is built in a folder of its own, with another umask.
@@ -94,15 +98,13 @@ func TestDistOfATagHasItsVersionAndTheSameBytes(t *testing.T) {
 	}
 }
 
-// The plugin that the other architecture's sluicectl installs is run through the emulator too.
+// The plugin that the arm64 sluicectl installs is run through the emulator too.
 func TestDistARM64(t *testing.T) {
 	dir := t.TempDir()
 	outside(t, dir, "tar", "--strip-components=1", "-xf", only(t, distDir+"/*_arm64.tar.gz"))
-	emulator, err := exec.LookPath("qemu-aarch64")
 	h := bridgeHost(t)
-	h.must(err)
 	emulate := func(script, program string) {
-		h.must(os.WriteFile(script, []byte("#!/bin/sh\nexec "+emulator+" "+program+` "$@"`), 0o755))
+		h.must(os.WriteFile(script, fmt.Appendf(nil, "#!/bin/sh\nexec %q %q \"$@\"", emulator("arm64"), program), 0o755))
 	}
 	h.sluicectl = filepath.Join(t.TempDir(), "sluicectl")
 	emulate(h.sluicectl, dir+"/sluicectl")

@@ -172,7 +172,7 @@ func TestSwitchPodRestartsLoseNoPacket(t *testing.T) {
 }
 
 // shortTimeout must still outlast a start of the daemons, which is slow in the guest.
-var shortTimeout = map[bool]string{true: "5s", false: "30s"}[userspace]
+var shortTimeout = map[bool]string{true: "10s", false: "30s"}[userspace]
 
 func TestSwitchPodGivesWayOnlyToOneThatGetsItsFlows(t *testing.T) {
 	t.Parallel()
@@ -198,6 +198,18 @@ func TestSwitchPodGivesWayOnlyToOneThatGetsItsFlows(t *testing.T) {
 	s.launchSwitch("third", s.switchCommand("third", "--datapath", "netdev")).awaitLog(switchRuns, 1)
 	awaitPing(t, s, a.Addr(v4))
 	s.wantNoRestoreWait()
+}
+
+func TestSwitchPodWaitsForNoAgentOnceTheOldOneHasGone(t *testing.T) {
+	t.Parallel()
+	s := newBareNode(t, 1).wrapped(keys{})
+	old := s.startSwitch("first")
+	a := s.MustAdd("shop", "a")
+	next := s.launchSwitch("second", s.switchCommand("second", "--datapath", datapath, "--timeout", shortTimeout))
+	next.awaitLog("waiting for sluice-agent", 1)
+	must(t, old.end(unix.SIGTERM))
+	next.awaitLog(switchRuns, 1)
+	must(t, s.MustAdd("shop", "b").Ping(rig.Context(t), a.Addr(v4)))
 }
 
 func TestSwitchPodNeverWaitsForGood(t *testing.T) {
