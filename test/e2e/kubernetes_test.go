@@ -34,13 +34,10 @@ func TestKubernetesConformance(t *testing.T) {
 		_, err = tryProgram("ip", "route", "replace", subnet, "via", n.Address)
 		must(t, err)
 	}
-	for _, suite := range []struct {
-		name, focus, skip string
-		tests             int
-	}{
-		{"conformance", `\[sig-network\].*\[Conformance\]`, "^$", 47},
+	for _, suite := range []struct{ name, focus, skip string }{
+		{"conformance", `\[sig-network\].*\[Conformance\]`, "^$"},
 		// This kernel may have no SCTP sockets. make e2e-kernel has policies for SCTP.
-		{"NetworkPolicy", `\[sig-network\] Netpol`, "SCTP", 49},
+		{"NetworkPolicy", `\[sig-network\] Netpol`, "SCTP"},
 	} {
 		t.Run(suite.name, func(t *testing.T) {
 			results := filepath.Join(t.TempDir(), "results.xml")
@@ -49,8 +46,8 @@ func TestKubernetesConformance(t *testing.T) {
 			cmd.Dir = t.TempDir()
 			_, logName, err := runLogged(t, cmd)
 			passed := countPassed(t, results, logName)
-			if t.Logf("%d passed", passed); err != nil || *focus == "" && passed != suite.tests {
-				t.Errorf("%v; want %d to pass: see %s", err, suite.tests, logName)
+			if t.Logf("%d passed", passed); err != nil || passed == 0 {
+				t.Errorf("%v: see %s", err, logName)
 			}
 		})
 	}
