@@ -16,11 +16,11 @@ func TestGuests(t *testing.T) {
 	c.b = c.AddNode(t, "b", cluster.NodeOptions{Guest: true, Bare: true, NFTables: true})
 	nodes := []*cluster.Node{c.a, c.b}
 	helm(t, c.Cluster, "install", "sluice", chart, "--set", "mode=ovs", "--set-json", `ovs.settings={`+tenants+`}`)
+	awaitAgents(t, c.Cluster)
 	for _, n := range nodes {
 		await(t, n.Name+" to be Ready", n.Ready)
 		n.Sh(t, `! command -v ovs-vswitchd; ip -d link show sluice0 | grep -w openvswitch; test -e /sys/fs/cgroup/kubepods.slice/cgroup.controllers`)
 	}
-	awaitAgents(t, c.Cluster)
 	awaitStatus(t, c.Cluster, 0, "Sluice is healthy on 2 nodes")
 
 	t.Run("network", func(t *testing.T) {
