@@ -24,7 +24,8 @@ ln -s mawk "$root/usr/bin/awk"
 for command in ip{,6}tables{,-save,-restore}; do
 	ln -s xtables-nft-multi "$root/usr/sbin/$command"
 done
-ln -sfn /run "$root/var/run"
+rm -rf "$root/var/run"
+ln -s /run "$root/var/run"
 echo root:x:0:0::/root:/bin/sh >"$root/etc/passwd"
 echo root:x:0: >"$root/etc/group"
 echo 127.0.0.1 localhost >"$root/etc/hosts"
