@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 dir=$PWD/bin/conda
-declare -A packages=([actionlint]=actionlint=1.7 [helm]=kubernetes-helm=4 [syft]=syft=1.44)
+declare -A packages=([actionlint]=actionlint=1.7 [coredns]=coredns [helm]=kubernetes-helm=4 [syft]=syft=1.44)
 
 for program in "$@"; do
 	! PATH=$PATH:$dir/bin command -v "$program" >/dev/null || continue

@@ -34,7 +34,7 @@ if [ -n "$(absent "${kubernetes[@]}")" ] && command -v micromamba >/dev/null; th
 		kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd runc
 fi
 
-scripts/conda.sh helm
+scripts/conda.sh coredns helm
 
 # build_containerd builds the one that a module of tools pins into a folder.
 build_containerd() {

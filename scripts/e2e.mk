@@ -1,4 +1,4 @@
-.PHONY: e2e e2e-images e2e-neighbours e2e-next cluster tomcats cyclonus cyclonus-programs cnp-conformance cnp-programs agnhost e2e-kernel
+.PHONY: e2e e2e-images e2e-neighbours e2e-next cluster tomcats cyclonus cyclonus-programs cnp-conformance cnp-programs agnhost e2e-kernel k8s-programs k8s-conformance
 
 # What the tests upgrade to: the same code under another version.
 e2e-next: override VERSION = next
@@ -45,7 +45,7 @@ tomcats: e2e-images ## start 16 Tomcats at once on a throwaway node of two cores
 	@cd test/e2e && $(if $(SUDO),$(SUDO) env "PATH=$$PATH") ../../bin/e2e/e2e.test -test.run '^TestTomcats$$'
 
 agnhost:
-	CGO_ENABLED=0 go build -C tools/agnhost -ldflags '-s -w' -o ../../bin/e2e/agnhost/ tool
+	CGO_ENABLED=0 go build -C tools/agnhost -ldflags '-s -w' -o ../../bin/e2e/agnhost/ k8s.io/kubernetes/test/images/agnhost
 
 cyclonus-programs: agnhost
 	CGO_ENABLED=0 go build -C tools/cyclonus -ldflags '-s -w' -o ../../bin/e2e/ tool
@@ -67,3 +67,11 @@ e2e-kernel: e2e-images cyclonus-programs cnp-programs ## run a cluster of two QE
 	@scripts/kernel/node.sh
 	$(GOBUILD) -tags e2e -o bin/e2e/ ./test/e2e/remote
 	$(E2E_TEST) -timeout 3h -run Guests $(E2E)
+
+k8s-programs: agnhost
+	CGO_ENABLED=0 go test -C tools/agnhost -c -vet=off -ldflags '-s -w' -o ../../bin/e2e/k8s-e2e k8s.io/kubernetes/test/e2e
+	CGO_ENABLED=0 go build -C tools/agnhost -ldflags '-s -w' -o ../../bin/e2e/ github.com/onsi/ginkgo/v2/ginkgo
+	@scripts/k8s-test-images.sh
+
+k8s-conformance: e2e-images k8s-programs ## run Kubernetes' own network conformance and NetworkPolicy tests on a two-node cluster
+	$(E2E_TEST) -timeout 4h -run KubernetesConformance $(E2E)

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"cmp"
-	"encoding/xml"
 	"flag"
 	"os"
 	"os/exec"
@@ -71,21 +70,8 @@ func (r cyclonusRun) run(t *testing.T, c *cluster.Cluster, nodes []*cluster.Node
 		t.Errorf("its pods were all on one node: %s", on)
 	}
 
-	data, err := os.ReadFile(results)
-	must(t, err)
-	var suite struct {
-		Cases []struct {
-			Name    string    `xml:"name,attr"`
-			Failure *struct{} `xml:"failure"`
-		} `xml:"testcase"`
-	}
-	must(t, xml.Unmarshal(data, &suite))
-	for _, c := range suite.Cases {
-		if c.Failure != nil {
-			t.Errorf("the case %q failed; see %s", c.Name, logName)
-		}
-	}
-	if t.Logf("%d cases ran", len(suite.Cases)); len(suite.Cases) == 0 || (*cyclonusFlags == "" && len(suite.Cases) != r.cases) {
+	passed := countPassed(t, results, logName)
+	if t.Logf("%d cases passed", passed); passed == 0 || (*cyclonusFlags == "" && passed != r.cases) {
 		t.Errorf("want %d", r.cases)
 	}
 }

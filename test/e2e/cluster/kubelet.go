@@ -42,6 +42,7 @@ staticPodPath: /run/manifests
 volumePluginDir: /var/lib/kubelet/volume-plugins
 resolvConf: ""
 clusterDNS: [` + controlPlane + `]
+clusterDomain: cluster.local
 cgroupDriver: %s
 failCgroupV1: false
 failSwapOn: false

@@ -1,0 +1,5 @@
+FROM scratch
+COPY . /
+ENV PATH=/usr/sbin:/usr/bin:/
+ENTRYPOINT ["/agnhost"]
+CMD ["pause"]
