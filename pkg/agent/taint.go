@@ -5,16 +5,13 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/sluice-cni/sluice/pkg/internal/sys/pause"
 )
 
 // removeTaint lets pods come to a new node once the agent is ready. It does so once, so that a person can taint the node again.
 func (a *agent) removeTaint(ctx context.Context) {
-	for rest := time.Duration(0); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(rest):
-		}
+	for rest := time.Duration(0); ctx.Err() == nil; pause.For(ctx, rest) {
 		if rest = 200 * time.Millisecond; !a.health.isReadyBut(partTaint) {
 			continue
 		}

@@ -13,6 +13,7 @@ import (
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/pause"
 )
 
 // runOnce runs the daemons until one fails, a newcomer asks for its turn, or parent ends, and returns that
@@ -28,7 +29,7 @@ func (s supervisor) runOnce(parent context.Context, locks lockfile.File, takesOv
 		tasks.Go(func() { end(s.daemon(alive, locks, program, args)) })
 	}
 	tasks.Go(func() {
-		for ; ctx.Err() == nil; pause(ctx, 10*pollEvery) {
+		for ; ctx.Err() == nil; pause.For(ctx, 10*pollEvery) {
 			if isHeld(locks, asking) {
 				end(errAsked)
 			}
@@ -104,7 +105,7 @@ func (s supervisor) ourBridges(ctx context.Context) (bridges []bridge.Settings, 
 
 func whileDown(ctx context.Context, try func() error) (err error) {
 	for err = try(); errors.Is(err, bridge.ErrDown) && ctx.Err() == nil; err = try() {
-		pause(ctx, pollEvery)
+		pause.For(ctx, pollEvery)
 	}
 	return err
 }
@@ -116,7 +117,7 @@ func (s supervisor) awaitFlows(ctx context.Context, bridges []bridge.Settings) b
 	defer cancel()
 	for _, b := range bridges {
 		ovs := bridge.NewClient(ctx, s.runDir, b.Name)
-		for ; ctx.Err() == nil; pause(ctx, pollEvery) {
+		for ; ctx.Err() == nil; pause.For(ctx, pollEvery) {
 			if flows, err := ovs.Flows(pipeline.SharedCookie); err != nil {
 				ovs.Disconnect()
 			} else if len(flows) > 0 {
@@ -130,7 +131,7 @@ func (s supervisor) awaitFlows(ctx context.Context, bridges []bridge.Settings) b
 
 // awaitHang returns once a daemon has neither answered nor worked for the whole time-out, as when its socket is removed, or ctx ends.
 func (s supervisor) awaitHang(ctx context.Context) error {
-	for well := time.Now(); ctx.Err() == nil; pause(ctx, min(5*time.Second, s.timeout)) {
+	for well := time.Now(); ctx.Err() == nil; pause.For(ctx, min(5*time.Second, s.timeout)) {
 		if err := errors.Join(bridge.PingDB(ctx, s.runDir), bridge.PingSwitch(ctx, s.runDir)); err == nil {
 			well = time.Now()
 		} else if time.Since(well) > s.timeout {

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/pause"
 )
 
 type supervisor struct {
@@ -72,7 +73,7 @@ func (s supervisor) awaitAgent(ctx context.Context, locks lockfile.File) {
 			s.log.Info("waiting for sluice-agent, without which a new switch would get no flows", "bridge", b.Name)
 		}
 		for !agent.AgentRuns() && isHeld(locks, running) && ctx.Err() == nil {
-			pause(ctx, 10*pollEvery)
+			pause.For(ctx, 10*pollEvery)
 		}
 		agent.Close()
 	}
@@ -122,7 +123,7 @@ func (s supervisor) keepRunning(ctx context.Context, locks lockfile.File, takesO
 				return fmt.Errorf("%w; the daemons' own words are above", err)
 			}
 			s.log.Warn("starting the switch again", "because", err)
-			pause(ctx, time.Duration(failures-1)*100*time.Millisecond)
+			pause.For(ctx, time.Duration(failures-1)*100*time.Millisecond)
 		}
 	}
 }

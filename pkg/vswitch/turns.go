@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/lockfile"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/pause"
 )
 
 // In an upgrade a node has two pods for a while. The new one starts first, so that no time goes on
@@ -58,16 +59,9 @@ func askForTurn(ctx context.Context, locks lockfile.File) error {
 // standBy hands the turn to a newcomer, and returns when that has ended.
 func standBy(ctx context.Context, locks lockfile.File) error {
 	for locks.Unlock(running); isHeld(locks, asking) && ctx.Err() == nil; {
-		pause(ctx, pollEvery)
+		pause.For(ctx, pollEvery)
 	}
 	return locks.Lock(ctx, running)
 }
 
 const pollEvery = 20 * time.Millisecond
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-}

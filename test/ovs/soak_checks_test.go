@@ -33,11 +33,9 @@ func (k *soak) step(p *soakPod, next plan, u upset) error {
 		}
 		p.Runtime.ContainerID = fmt.Sprintf("%s-%d", filepath.Base(p.NetNS()), p.lives)
 		k.checkHeard(p)
-		_ = p.wire.Close()
 		k.count("ADDs")
 		if err = s.Add(ctx, p.Pod); err == nil {
-			p.running, p.wire = true, packetSocket(k.t, p)
-			p.sinceADD = newEar(k.t, p.wire)
+			p.running = true
 			return errors.Join(k.own(p.Pod), k.checkFirstPackets(p, u))
 		}
 	}
@@ -141,7 +139,7 @@ func (k *soak) checkAll() {
 }
 
 func (k *soak) checkHeard(p *soakPod) {
-	if p.socket.count(p.othersLabel()) > 0 || p.sinceADD != nil && p.sinceADD.count(p.othersLabel()) > 0 {
-		k.t.Errorf("%s has had a packet from the other tenant", p.Runtime.ContainerID)
+	if p.ear.count(p.othersLabel()) > 0 {
+		k.t.Errorf("%s has had a frame from the other tenant, perhaps before its ADD returned", p.Runtime.ContainerID)
 	}
 }

@@ -47,10 +47,6 @@ type soak struct {
 
 type soakPod struct {
 	member
-	// wire hears from when its ADD has returned until its next begins. The member's ear hears
-	// every frame all along, and socket every packet that is for the pod's own addresses.
-	wire               *os.File
-	sinceADD, socket   *ear
 	tenantIndex, lives int
 	running            bool
 }
@@ -78,9 +74,6 @@ func TestSoak(t *testing.T) {
 		must(t, k.remove(k.site, p, true))
 	}
 	k.checkAll()
-	for _, p := range k.pods {
-		k.counts["frames for another pod that reached an interface before its ADD returned"] += p.ear.count(p.othersLabel())
-	}
 	t.Logf("seed %d: %d calls in %v", *soakSeed, k.calls, time.Since(start).Round(time.Second))
 	for _, what := range slices.Sorted(maps.Keys(k.counts)) {
 		t.Logf("%7d %s", k.counts[what], what)
@@ -106,7 +99,7 @@ func newSoak(t *testing.T) *soak {
 	k.base = len(k.traces())
 	for i := range soakPods {
 		p := k.Pod(soakTenants[i%2], fmt.Sprint("pod", i))
-		k.pods = append(k.pods, &soakPod{member: member{p, soakTenants[i%2], overhear(t, p)}, socket: listen(t, p, probePort), tenantIndex: i % 2})
+		k.pods = append(k.pods, &soakPod{member: member{p, soakTenants[i%2], overhear(t, p)}, tenantIndex: i % 2})
 	}
 	for _, anchor := range k.anchors {
 		k.sweep(anchor)

@@ -118,11 +118,7 @@ func (p *plan) removeTemporaryFiles() {
 // copyPlugins plans to put our programs in the plugin folder.
 func (p *plan) copyPlugins() error {
 	for _, name := range Plugins() {
-		data, err := os.ReadFile(filepath.Join(p.SourceDir, name))
-		if err != nil {
-			return fmt.Errorf("reading the plugin to install: %w: keep all of Sluice's programs in one folder, as a release and \"make build\" do", err)
-		}
-		if err := p.write(filepath.Join(p.binDir(), name), data, 0o755); err != nil {
+		if err := p.copyPlugin(name); err != nil {
 			return err
 		}
 	}
@@ -131,6 +127,14 @@ func (p *plan) copyPlugins() error {
 		p.warnf("%s leads by a symbolic link to %s. If the link moves, as it does when k3s is upgraded, no pod starts until you install again.", given, actual)
 	}
 	return nil
+}
+
+func (p *plan) copyPlugin(name string) error {
+	data, err := os.ReadFile(filepath.Join(p.SourceDir, name))
+	if err != nil {
+		return fmt.Errorf("reading the plugin to install: %w: keep all of Sluice's programs in one folder, as a release and \"make build\" do", err)
+	}
+	return p.write(filepath.Join(p.binDir(), name), data, 0o755)
 }
 
 // apply makes the changes that are planned and not yet made.

@@ -2,7 +2,6 @@ package install
 
 import (
 	"debug/buildinfo"
-	"os"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
@@ -26,11 +25,7 @@ func (p *plan) copyReferencePlugins() error {
 		if !isOurBuild(from) || p.hasPlugin(name) && !isOurBuild(to) {
 			continue
 		}
-		program, err := os.ReadFile(from)
-		if err == nil {
-			err = p.write(to, program, 0o755)
-		}
-		if err != nil {
+		if err := p.copyPlugin(name); err != nil {
 			return err
 		}
 	}

@@ -7,6 +7,7 @@
 //	dirwatch    calls a function when a folder changes
 //	lockfile    many locks in one file, and a futex to wake another process
 //	logfile     a log that is rotated by size, and a reader that follows it
+//	pause       sleeps until a context ends
 //	sysmon      cuts the Go runtime's cost in a short-lived process
 //	version     the release that was built
 //

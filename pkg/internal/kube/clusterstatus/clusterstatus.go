@@ -145,8 +145,11 @@ func ask(ctx context.Context, s *kube.Session, agent *corev1.Pod) Node {
 
 // noteSwitch adds what may be the deeper cause, if a node is unhealthy and its switch's pod does not run.
 func noteSwitch(n Node, pod *corev1.Pod) Node {
-	if pod != nil && n.State == Unhealthy && n.Status != nil && whyNotRunning(pod) != "" {
-		n.Cause += fmt.Sprintf("; its switch's pod does not run (%s): see kubectl -n %s describe pod %s", whyNotRunning(pod), pod.Namespace, pod.Name)
+	if pod == nil || n.State != Unhealthy || n.Status == nil {
+		return n
+	}
+	if why := whyNotRunning(pod); why != "" {
+		n.Cause += fmt.Sprintf("; its switch's pod does not run (%s): see kubectl -n %s describe pod %s", why, pod.Namespace, pod.Name)
 	}
 	return n
 }

@@ -12,6 +12,7 @@ import (
 	policyv1beta1 "sigs.k8s.io/network-policy-api/apis/v1beta1"
 
 	"github.com/sluice-cni/sluice/pkg/internal/kube"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/pause"
 )
 
 // lookEvery is how often it asks for the CRD of ClusterNetworkPolicy while the cluster has none.
@@ -28,13 +29,13 @@ func (m *mirror) followClusterWide(ctx context.Context, client *kube.Client) {
 		switch cancel(); {
 		case err != nil:
 			m.fail(fmt.Errorf("no policy is updated until the API server answers: %w", err))
-			pause(ctx, time.Second)
+			pause.For(ctx, time.Second)
 		case served == nil:
 			m.setClusterWide(clusterWide{})
-			pause(ctx, lookEvery)
+			pause.For(ctx, lookEvery)
 		default:
 			m.followServed(ctx, client.Core, served)
-			pause(ctx, time.Second)
+			pause.For(ctx, time.Second)
 		}
 	}
 }

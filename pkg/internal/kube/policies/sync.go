@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/kube"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/policy"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/pause"
 )
 
 // checkEvery is for a right that has been taken away, or given back.
@@ -67,7 +68,7 @@ func (s *Syncer) run(ctx context.Context, m *mirror, compile func(policy.Cluster
 	go m.followClusterWide(ctx, s.Client)
 	for ready, err := m.ready(); !ready && ctx.Err() == nil; ready, err = m.ready() {
 		s.Report(err)
-		pause(ctx, 20*time.Millisecond)
+		pause.For(ctx, 20*time.Millisecond)
 	}
 	var result policy.Result
 	var refused bool
@@ -114,11 +115,4 @@ func (s *Syncer) hand(r policy.Result, seen time.Time) {
 	}
 	s.warnings, s.failed = r.Warnings, failed
 	s.Set(r.Policies, seen)
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }

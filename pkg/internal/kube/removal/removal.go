@@ -25,8 +25,7 @@ const DefaultImage = "localhost/sluice:latest"
 const Root = "/node"
 
 const (
-	nodesAtOnce = 32
-	nodeLimit   = 5 * time.Minute // which includes pulling the image
+	nodeLimit = 5 * time.Minute // which includes pulling the image
 )
 
 // A Plan says what to run.
@@ -54,7 +53,7 @@ func Run(ctx context.Context, s *kube.Session, plan Plan) ([]Node, error) {
 	}
 	done := make([]Node, len(nodes.Items))
 	var group errgroup.Group
-	group.SetLimit(nodesAtOnce)
+	group.SetLimit(kube.NodesAtOnce)
 	for i, node := range nodes.Items {
 		group.Go(func() error {
 			output, err := onNode(ctx, s, plan, node.Name)

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/socket"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/pause"
 )
 
 // Each daemon has one thread for all requests, so in a burst an answer can take
@@ -123,10 +124,7 @@ func Watchdog(parent context.Context, runDir string) (context.Context, context.C
 			if err := ping(ctx, runDir); errors.Is(err, ErrHung) && ctx.Err() == nil {
 				cancel(err)
 			}
-			select {
-			case <-ctx.Done():
-			case <-time.After(pingEvery):
-			}
+			pause.For(ctx, pingEvery)
 		}
 	}
 	timer := time.AfterFunc(pingEvery, func() {

@@ -1,12 +1,10 @@
 package bridge
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
 )
 
@@ -91,35 +89,16 @@ func (c *Client) SendPort(p Port) (await func() error) {
 	}
 }
 
-// SendRemoval deletes a pod's port and the flows with its cookie, side by side
-// and as many as it can, and does not wait. await gives the port's record.
-func (c *Client) SendRemoval(name string, cookie uint64) (await func() (record string, err error)) {
-	// Without its database the switch accepts a connection, but never answers.
-	if err := c.DialDB(); err != nil {
-		return func() (string, error) { return "", err }
-	}
-	var flows openflow.Pending
-	flowsErr := c.DialFlows()
-	if flowsErr == nil {
-		flows = c.flows.Begin(openflow.Delete(cookie))
-	}
-	port := c.db.Begin(
+// RemovePort deletes a pod's port from OVSDB, and returns its record.
+func (c *Client) RemovePort(name string) (record string, hasBridge bool, err error) {
+	r, err := c.transact(
 		ovsdb.Select("Bridge", ovsdb.Named(c.name), "name"),
 		ovsdb.Select("Port", ovsdb.Named(name), "_uuid", "external_ids"),
 		removePort(uuid("Port", name)))
-	return func() (string, error) {
-		if flowsErr == nil {
-			_, flowsErr = flows.Wait()
-		}
-		r, err := port.Wait()
-		if actual := r.Row(1).UUID("_uuid"); actual != "" && actual != uuid("Port", name) { // put back by hand
-			_, err = c.db.Transact(removePort(actual))
-		}
-		if err == nil && r.Row(0) == nil && errors.Is(flowsErr, ErrDown) {
-			flowsErr = nil // no bridge, no flows
-		}
-		return r.Row(1).Map("external_ids")[podKey], cmp.Or(err, flowsErr)
+	if actual := r.Row(1).UUID("_uuid"); actual != "" && actual != uuid("Port", name) { // put back by hand
+		_, err = c.transact(removePort(actual))
 	}
+	return r.Row(1).Map("external_ids")[podKey], r.Row(0) != nil, err
 }
 
 // SameRow reports whether two ports differ only in what the switch has made of them.

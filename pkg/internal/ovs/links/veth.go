@@ -126,6 +126,11 @@ func Delete(name string) error {
 	return nil
 }
 
+// SetDown stops a link's traffic. Unlike [Delete], it leaves a veth its port in the datapath.
+func SetDown(name string) error {
+	return netlink.LinkSetDown(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: name}})
+}
+
 // Fix gives a link of the node the settings of l. One that has just gone is no error.
 func (l Link) Fix() error {
 	link, err := netlink.LinkByName(l.Name)

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/pause"
 )
 
 // An Inspection is how the node differs from its description.
@@ -121,7 +122,7 @@ func (r reconciler) inspectOnce(ctx context.Context, by func(*site.Site) *site.S
 }
 
 func (s node) tableAfterRepair() (*state.Table, error) {
-	for giveUp := time.Now().Add(repairPatience); ; pause(s.Ctx, 10*time.Millisecond) {
+	for giveUp := time.Now().Add(repairPatience); ; pause.For(s.Ctx, 10*time.Millisecond) {
 		table, err := s.Store.PeekTable()
 		underWay := (table.WantsRepair() && s.Store.TableIsLocked()) || s.Reservations.RepairIsLocked()
 		if err != nil || !underWay || time.Now().After(giveUp) || s.Ctx.Err() != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/pause"
 )
 
 const (
@@ -112,7 +113,7 @@ func (l *loop) run(ctx context.Context) {
 			failures, next = failures+1, min(backoff, inspectEvery)
 		}
 		due.Reset(next)
-		pause(ctx, min(backoff, longestRest))
+		pause.For(ctx, min(backoff, longestRest))
 	}
 }
 
@@ -148,12 +149,5 @@ func (l *loop) announce(ctx context.Context) {
 		_ = next.AnnounceAgent() // a repair needs the same file, and says what is wrong with it
 		l.announced.Close()
 		l.announced = next
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/pause"
 )
 
 // An upgrade is one repair. It finds the bridge at a lower revision, and writes its flows and records anew, as it
@@ -58,7 +59,7 @@ func awaitADDs(s *site.Site, table *state.Table) error {
 	rows, err := s.OVS.Read()
 	for _, id := range table.Leases() {
 		for rows.Ports[id.Name()].Number <= 0 && s.Store.IsBusy(id) && !s.Store.IsLeaving(id) && ctx.Err() == nil {
-			pause(ctx, 10*time.Millisecond)
+			pause.For(ctx, 10*time.Millisecond)
 		}
 	}
 	return err
@@ -76,6 +77,6 @@ func (l *loop) awaitTracking(ctx context.Context) {
 	}
 	if table, _ := store.PeekTable(); len(table.Leases()) > 0 {
 		l.repairBeyond(ctx, nil) // the update reports whatever stops it
-		pause(ctx, longestRoundTrip)
+		pause.For(ctx, longestRoundTrip)
 	}
 }

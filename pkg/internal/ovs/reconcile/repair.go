@@ -123,9 +123,8 @@ func (r *repair) begin(v snapshot) (needed bool, err error) {
 // markDepartures is for pods whose departure was never noted, or was noted in a lost
 // folder. One mark keeps any flush from counting until the repair has removed them all.
 func (r *repair) markDepartures(v snapshot) (unmark func()) {
-	if i := slices.IndexFunc(v.members, member.vanished); i >= 0 {
-		_, unmark = r.Store.MarkLeaving(v.members[i].id, false)
-		return unmark
+	if slices.ContainsFunc(v.members, member.vanished) {
+		return r.Store.LeaveFlush()
 	}
 	if !r.table.Sound() && v.hadPodsBefore() {
 		r.Store.NoteDeparture()

@@ -13,40 +13,35 @@ func TestEachDepartureIsFlushedOnce(t *testing.T) {
 			t.Errorf("%s: %+v, want a recent departure with Flushed = %t", when, d, flushed)
 		}
 	}
-	leave := func(pod int, wantFlushes bool) (*Store, func()) {
+	leave := func(pod int) (*Store, func()) {
 		t.Helper()
 		s := add.another(t)
 		must(t, s.LockPod(t.Context(), idOf(pod)))
-		flushes, unmark := s.MarkLeaving(idOf(pod), true)
-		if flushes != wantFlushes {
-			t.Errorf("pod %d: flushes = %t", pod, flushes)
-		}
-		return s, unmark
+		return s, s.MarkLeaving(idOf(pod))
 	}
 	flushEarlier := func() {
 		add.NoteFlush(add.Departures())
 		want("after an ADD's flush", true)
 	}
 
-	_, unmark := leave(0, true)
+	_, unmark := leave(0)
 	want("during a DEL that flushes", true)
 	unmark()
 	want("after it", true)
 
 	flushEarlier()
-	slow, unmark := leave(1, true)
-	slow.LeaveFlush(idOf(1))
+	slow, unmark := leave(1)
+	freed := slow.LeaveFlush()
 	add.NoteFlush(add.Departures())
 	want("during a DEL that gave up", false)
-	_, unmarkNext := leave(2, false)
-	unmarkNext()
+	freed()
 	unmark()
-	want("after both", false)
+	want("after that DEL", false)
 
 	flushEarlier()
 	add.NoteDeparture()
 	want("after a pod that vanished", false)
-	_, unmark = leave(3, true)
+	_, unmark = leave(3)
 	want("during a later DEL", false)
 	unmark()
 
@@ -54,10 +49,4 @@ func TestEachDepartureIsFlushedOnce(t *testing.T) {
 	add.NoteDeparture()
 	add.NoteFlush(before)
 	want("after a flush that began too early", false)
-
-	flushEarlier()
-	for pod := range burstOfDELs + 1 {
-		leave(10+pod, pod < burstOfDELs)
-	}
-	want("in a burst", false)
 }

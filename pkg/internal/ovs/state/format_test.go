@@ -118,7 +118,7 @@ func TestVersion1Locks(t *testing.T) {
 	defer s.Close()
 	_, _, err := s.LockTable(t.Context())
 	must(t, errors.Join(err, s.LockPod(t.Context(), podID)))
-	_, unmark := s.MarkLeaving(podID, false)
+	unmark := s.MarkLeaving(podID)
 	defer unmark()
 
 	f, err := lockfile.OpenToRead(filepath.Join(s.dir, "locks.v1"))

@@ -17,6 +17,7 @@ const (
 	tableLock     = lockfile.Key(0)
 	firstDeletion = lockfile.Key(1 << 55) // above every ID
 	lastDeletion  = 2 * firstDeletion
+	unflushedLock = lastDeletion + 1 // see [Store.LeaveFlush]
 )
 
 // podLock is held by the ADD or DEL that is at work on a pod.
@@ -24,9 +25,6 @@ func podLock(id model.ID) lockfile.Key { return lockfile.Key(id) }
 
 // deletionLock is held as well from the moment that a pod may no longer be put back.
 func deletionLock(id model.ID) lockfile.Key { return firstDeletion + lockfile.Key(id) }
-
-// flushLock is held as well by a DEL that keeps the pod's port until the datapath has dropped what it cached for the pod.
-func flushLock(id model.ID) lockfile.Key { return lastDeletion + lockfile.Key(id) }
 
 // LockPod keeps other calls and repair from removing a pod, until the Store is closed.
 func (s *Store) LockPod(ctx context.Context, id model.ID) error {

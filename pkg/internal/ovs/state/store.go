@@ -44,7 +44,6 @@ type Store struct {
 	folder   *os.Root
 	pod      model.ID // whose lock is held by LockPod
 	reopened int
-	flushing bool          // for the pod that it last marked as leaving
 	probe    lockfile.File // locks, opened only to look
 }
 

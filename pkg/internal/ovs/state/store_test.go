@@ -55,7 +55,7 @@ func TestDeparturesAreSeenByOthers(t *testing.T) {
 	for _, killed := range []bool{false, true} {
 		s := watcher.another(t)
 		must(t, s.LockPod(t.Context(), idOf(0)))
-		_, unmark := s.MarkLeaving(idOf(0), false)
+		unmark := s.MarkLeaving(idOf(0))
 		check("during a DEL", true, true)
 		if !killed {
 			unmark()

@@ -1,10 +1,8 @@
 package verbs
 
 import (
-	"context"
 	"time"
 
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
@@ -14,23 +12,15 @@ import (
 
 // These keep what the datapath has cached for one pod from applying to the next. See state.Departures.
 
-// flushLimit is how long a DEL lets a slow switch keep it from cutting its pod off.
-const flushLimit = 100 * time.Millisecond
-
-// flush keeps the datapath from sending anything more to a pod, while its port is still its own.
-func (c call) flush(id model.ID) {
-	c.stopwatch.begin(stepRevalidation)
-	ctx, cancel := context.WithTimeout(c.Ctx, flushLimit)
-	defer cancel()
-	ovs := bridge.NewClient(ctx, c.Config.OVSRunDir, c.Config.Bridge)
-	defer ovs.Close()
-	earlier := c.Store.Departures()
-	// The kernel's datapath has freed the port of a veth that is gone.
-	if links.IsGone(id.Name()) || ovs.DeleteFlows(pipeline.PodCookie(id)) != nil || ovs.Revalidate() != nil || links.IsGone(id.Name()) {
-		c.Store.LeaveFlush(id) // the rest of the DEL reports a switch that is more than slow
-		return
+// flush removes a pod's flows, and keeps the datapath from sending anything more to its port, while that is still its own.
+// It reports false for a veth that is gone, whose port the datapath has freed already.
+func (c call) flush(id model.ID) (flushed bool, err error) {
+	c.stopwatch.begin(stepSwitch)
+	if err := c.OVS.DeleteFlows(pipeline.PodCookie(id)); err != nil || links.IsGone(id.Name()) {
+		return false, err
 	}
-	c.Store.NoteFlush(earlier)
+	err = c.revalidate(c.Store.Departures())
+	return err == nil && !links.IsGone(id.Name()), err
 }
 
 // forgetLastOwner comes before the pod has a port, so that it gets nothing that was meant for a pod which has left.
@@ -81,11 +71,11 @@ func (l lease) outwaitCache(cachedDrops bool) error {
 	return nil
 }
 
-func (l lease) revalidate(left state.Departures) error {
-	l.stopwatch.begin(stepRevalidation)
-	err := l.OVS.Revalidate()
+func (c call) revalidate(left state.Departures) error {
+	c.stopwatch.begin(stepRevalidation)
+	err := c.OVS.Revalidate()
 	if err == nil {
-		l.Store.NoteFlush(left)
+		c.Store.NoteFlush(left)
 	}
 	return err
 }

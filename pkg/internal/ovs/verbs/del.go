@@ -13,11 +13,10 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
-// cutOffAfter is how long a DEL waits for a repair before it deletes the veth regardless.
+// cutOffAfter is how long a DEL waits for a repair before it takes the veth down.
 const cutOffAfter = time.Second
 
 // A reach is how far a pod may have got.
@@ -47,7 +46,7 @@ func (c call) del() error {
 
 // cutOff is a DEL with no usable state folder. It is all there is to do, unless the pod has a lease.
 func (c call) cutOff(lockErr error) error {
-	if _, err := c.detach(c.id, false); err != nil {
+	if _, err := c.detach(departure{id: c.id}, onSwitch); err != nil {
 		return err
 	}
 	if table, err := c.Store.PeekTable(); err != nil || table.Holds(c.id) {
@@ -98,10 +97,7 @@ func (c call) remove(id model.ID, got reach, finish func(model.Pod) error) error
 		return cmp.Or(links.Delete(id.Name()), err)
 	}
 	defer d.unmark()
-	if d.flushes {
-		c.flush(id)
-	}
-	pod, err := c.detach(id, d.leased && got == onSwitch)
+	pod, err := c.detach(d, got)
 	c.stopwatch.begin(stepAddress)
 	if err == nil {
 		err = finish(pod)
@@ -114,23 +110,23 @@ func (c call) remove(id model.ID, got reach, finish func(model.Pod) error) error
 
 // A departure is a pod that repair will not put back.
 type departure struct {
-	id      model.ID
-	leased  bool
-	flushes bool // this call is to flush the datapath's cache
-	folder  int  // see state.Store.Reopened
-	unmark  func()
+	id     model.ID
+	leased bool
+	marked bool // it may have had a port
+	folder int  // see state.Store.Reopened
+	unmark func()
 }
 
 func (c call) markLeaving(id model.ID) (departure, error) {
 	c.stopwatch.begin(stepAddress)
-	table, unlock, err := c.Store.LockTableOr(c.Ctx, cutOffAfter, func() { _ = links.Delete(id.Name()) }) // detach reports a failure
+	table, unlock, err := c.Store.LockTableOr(c.Ctx, cutOffAfter, func() { _ = links.SetDown(id.Name()) }) // detach deletes it, and reports a failure
 	if err != nil {
 		return departure{}, err
 	}
 	defer unlock()
 	d := departure{id: id, leased: table.Holds(id), folder: c.Store.Reopened(), unmark: func() {}}
 	if d.leased || !table.Sound() || !links.IsGone(id.Name()) {
-		d.flushes, d.unmark = c.Store.MarkLeaving(id, d.leased)
+		d.marked, d.unmark = true, c.Store.MarkLeaving(id)
 	}
 	return d, nil
 }
@@ -159,15 +155,34 @@ func (c call) release(d departure, pod model.Pod, failure error) error {
 	return cmp.Or(c.Store.RemovePod(d.id), table.Release(d.id))
 }
 
-// detach removes the veth, port and flows side by side, and as many as it can. It returns the pod's record.
-func (c call) detach(id model.ID, leased bool) (model.Pod, error) {
+// unplug takes a pod off the switch, as far as that answers, and then deletes its veth. It returns the record that was on its port.
+func (c call) unplug(d departure) (record string, switchErr, vethErr error) {
+	flushed := false
+	// Without its database the switch accepts a connection, but never answers.
+	if switchErr = c.OVS.DialDB(); switchErr == nil {
+		flushed, switchErr = c.flush(d.id)
+	}
+	if d.marked && !flushed {
+		defer c.Store.LeaveFlush()()
+	}
 	c.stopwatch.begin(stepSwitch)
-	await := c.OVS.SendRemoval(id.Name(), pipeline.PodCookie(id))
+	record, hasBridge, err := c.OVS.RemovePort(d.id.Name())
+	if err == nil && !hasBridge && errors.Is(switchErr, bridge.ErrDown) {
+		switchErr = nil // no bridge, no flows
+	}
+	// A switch that still has the port asks about the veth, and for one that is gone the kernel runs modprobe.
+	if err == nil && flushed {
+		err = c.OVS.Sync()
+	}
 	c.stopwatch.begin(stepVeth)
-	vethErr := links.Delete(id.Name())
-	c.stopwatch.begin(stepSwitch)
+	return record, cmp.Or(err, switchErr), links.Delete(d.id.Name())
+}
+
+// detach removes the pod's flows, port and veth, and as many as it can. It returns the pod's record.
+func (c call) detach(d departure, got reach) (model.Pod, error) {
+	id, leased := d.id, d.leased && got == onSwitch
+	inOVSDB, err, vethErr := c.unplug(d)
 	inFolder, readErr := c.Store.PodText(id)
-	inOVSDB, err := await()
 	if vethErr != nil {
 		return model.Pod{}, cni.Errorf(types.ErrTryAgainLater, "the pod may still have its network: %w", vethErr)
 	}
