@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/install/conflist"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/dirwatch"
 )
@@ -41,6 +42,9 @@ func (a *agent) followConfig(ctx context.Context) {
 				a.health.starting(partOVS)
 				if a.nodes != nil {
 					a.health.starting(partPeers)
+				}
+				if a.nodes != nil && c.ovs.Encryption != model.Unencrypted {
+					a.health.starting(partKey)
 				}
 				if a.enforcesPolicies(c) {
 					a.health.starting(partPolicies)

@@ -20,6 +20,7 @@ type part string
 const (
 	partConfig   part = "config"
 	partInstall  part = "install"
+	partKey      part = "key"
 	partLog      part = "log"
 	partOVS      part = "ovs"
 	partPeers    part = "peers"

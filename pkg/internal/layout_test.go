@@ -34,7 +34,7 @@ var plainData = []string{in + "ovs/model", in + "ovs/wire", in + "sys"}
 
 var belowSite = []string{
 	in + "ovs/bridge", in + "ovs/config", in + "ovs/description", in + "ovs/firewall", in + "ovs/hostfirewall", in + "ovs/ipam",
-	in + "ovs/links", in + "ovs/model", in + "ovs/pipeline", in + "ovs/state", in + "ovs/wire",
+	in + "ovs/links", in + "ovs/model", in + "ovs/pipeline", in + "ovs/state", in + "ovs/wire", in + "ovs/wireguard",
 }
 
 var rules = []rule{
@@ -44,6 +44,7 @@ var rules = []rule{
 	{from: in + "ovs", to: in + "meta", why: "only pkg/wrapper joins the meta-plugin and the network"},
 	{from: in + "ovs/links", to: "pkg", exceptTo: plainData, why: "it takes plain data, and knows no store, request or config"},
 	{from: in + "ovs/firewall", to: "pkg", exceptTo: plainData, why: "it takes plain data, and knows no store, request or config"},
+	{from: in + "ovs/wireguard", to: "pkg", exceptTo: append(plainData, in+"ovs/links"), why: "it takes plain data, and knows no store, request or config"},
 	{from: in + "ovs/hostfirewall", to: "pkg", why: "it takes plain data, and knows no store, request or config"},
 	{from: in + "ovs/pipeline", to: "pkg", exceptTo: plainData, why: "it takes plain data, and knows no store, request or config"},
 	{from: in + "ovs/policy", to: "pkg", exceptTo: []string{in + "ovs/model", in + "sys"}, why: "the compiler knows neither the API server nor OpenFlow"},

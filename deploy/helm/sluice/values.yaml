@@ -13,7 +13,7 @@ imagePullSecrets: []
 settings: {}
 
 ovs:
-  # Keys of the sluice-ovs entry, such as {isolateNamespaces: true}, but not subnets or ipam.
+  # Keys of the sluice-ovs entry, such as {encryption: wireguard}, but not subnets or ipam.
   settings: {}
   networkPolicy: true
   # Open vSwitch, for the nodes that do not run their own.

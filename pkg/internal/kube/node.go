@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -32,4 +33,13 @@ func (c *Client) RemoveTaint(ctx context.Context, nodeName, key string) (had boo
 		return true, fmt.Errorf("removing the taint %s: %w", key, err)
 	}
 	return true, nil
+}
+
+// Annotate sets one annotation of a node.
+func (c *Client) Annotate(ctx context.Context, nodeName, key, value string) error {
+	patch, _ := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {Annotations: map[string]string{key: value}}}) // nothing in it can fail
+	if err := c.Core.Patch(types.MergePatchType).Resource("nodes").Name(nodeName).Body(patch).Do(ctx).Error(); err != nil {
+		return fmt.Errorf("annotating the Node %s: %w", nodeName, err)
+	}
+	return nil
 }

@@ -13,6 +13,7 @@
 //	pipeline     flows                         ┐
 //	firewall     the nftables tables           │ plain data in; they know
 //	hostfirewall other programs' chains        │
+//	wireguard    encryption's device and key   │
 //	links        links, addresses and routes   │ no store, request or config
 //	bridge       rows in OVSDB, the daemons    ┘
 //	policy       Kubernetes' policies to plain data; only the agent and sluicectl link it

@@ -28,6 +28,11 @@ affinity: {{ toJson . }}
 tolerations: {{ toJson $tolerations }}
 {{- end }}
 
+{{/* Is empty unless the agents have WireGuard keys, which they put on their Nodes. */}}
+{{- define "sluice.hasKeys" -}}
+{{- if ne (dig "encryption" "" (.Values.ovs.settings | default dict) | default "off") "off" }}true{{ end -}}
+{{- end }}
+
 {{- define "sluice.settings" -}}
 {{- $settings := deepCopy (.Values.settings | default dict) -}}
 {{- if and (ne .Values.cni.confDir "/etc/cni/net.d") (not (hasKey $settings "confDir")) -}}

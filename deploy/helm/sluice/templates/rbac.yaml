@@ -16,7 +16,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   # To see which pool the node is in, and whether the DaemonSet still selects it.
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
-  {{- if .Values.startupTaint }}
+  {{- if or .Values.startupTaint (include "sluice.hasKeys" .) }}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   {{- end }}
   {{- if eq .Values.mode "ovs" }}

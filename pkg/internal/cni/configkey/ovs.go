@@ -28,6 +28,8 @@ var OVS = Schema{
 	{Name: "networkPolicy", Kind: Bool, Isolates: true},
 	{Name: "logDrops", Kind: Bool},
 	{Name: "vxlanPort", Kind: Number},
+	{Name: "encryption", Kind: Text, Isolates: true},
+	{Name: "wireguardPort", Kind: Number},
 	{Name: "peers", Kind: List},
 }
 

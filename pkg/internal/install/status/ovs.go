@@ -74,6 +74,7 @@ func (s *Status) inspectOVS(ctx context.Context, pods *site.Network, config *ovs
 	for _, advice := range found.Advice {
 		s.addf("ovs", Warning, "%s", advice)
 	}
+	s.checkEncryption(found.Encryption, config.WireGuardPort)
 	for _, hint := range found.Hints {
 		s.addf("speed", OK, "%s", hint)
 	}

@@ -26,20 +26,21 @@ type Options struct {
 
 // A Status is a node at one moment.
 type Status struct {
-	V           int       `json:"v"`
-	Time        time.Time `json:"time"`
-	Healthy     bool      `json:"healthy"` // no check failed
-	Network     string    `json:"network,omitempty"`
-	Config      string    `json:"config,omitempty"`
-	Checks      []Check   `json:"checks"`
-	Subnets     []Subnet  `json:"subnets"`
-	Workers     int       `json:"workers,omitempty"`     // that the pool has now
-	AutoWorkers bool      `json:"autoWorkers,omitempty"` // the pool sizes itself
-	MaxStarting int       `json:"maxStarting,omitempty"` // absent if pacing is off
-	Running     int       `json:"running"`
-	Waiting     int       `json:"waiting"`
-	Pacing      int       `json:"pacing"` // those of the waiting calls that are held while other pods start
-	Calls       []Call    `json:"calls"`  // the running ones first, then the oldest
+	V           int         `json:"v"`
+	Time        time.Time   `json:"time"`
+	Healthy     bool        `json:"healthy"` // no check failed
+	Network     string      `json:"network,omitempty"`
+	Config      string      `json:"config,omitempty"`
+	Checks      []Check     `json:"checks"`
+	Subnets     []Subnet    `json:"subnets"`
+	Encryption  *Encryption `json:"encryption,omitempty"`
+	Workers     int         `json:"workers,omitempty"`     // that the pool has now
+	AutoWorkers bool        `json:"autoWorkers,omitempty"` // the pool sizes itself
+	MaxStarting int         `json:"maxStarting,omitempty"` // absent if pacing is off
+	Running     int         `json:"running"`
+	Waiting     int         `json:"waiting"`
+	Pacing      int         `json:"pacing"` // those of the waiting calls that are held while other pods start
+	Calls       []Call      `json:"calls"`  // the running ones first, then the oldest
 }
 
 // A State is how a check came out.

@@ -16,6 +16,8 @@ func (s *Status) Write(out *console.Writer, maxCalls int) {
 		out.Linef("Sluice is %s, but %s.\n", out.Paint(console.Green, "healthy"), out.Paint(console.Yellow, "see the warning about NetworkPolicies"))
 	case slices.ContainsFunc(s.Checks, func(c Check) bool { return c.Name == firewallCheck }):
 		out.Linef("Sluice is %s, but %s.\n", out.Paint(console.Green, "healthy"), out.Paint(console.Yellow, "the node's firewall stops some of the pods' traffic"))
+	case slices.ContainsFunc(s.Checks, func(c Check) bool { return c.Name == encryptionCheck && c.State != OK }):
+		out.Linef("Sluice is %s, but %s.\n", out.Paint(console.Green, "healthy"), out.Paint(console.Yellow, "WireGuard does not reach every other node"))
 	default:
 		out.Linef("Sluice is %s.\n", out.Paint(console.Green, "healthy"))
 	}

@@ -16,6 +16,9 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
+// KeyAnnotation has a node's public key for WireGuard.
+const KeyAnnotation = "sluice-cni.github.io/wireguard-key"
+
 // A Watcher mirrors the little that the network needs of each Node. It is safe
 // for concurrent use.
 type Watcher struct {
@@ -82,7 +85,7 @@ func trim(object any) (any, error) {
 		return object, nil
 	}
 	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: node.Name, ResourceVersion: node.ResourceVersion},
+		ObjectMeta: metav1.ObjectMeta{Name: node.Name, ResourceVersion: node.ResourceVersion, Annotations: map[string]string{KeyAnnotation: node.Annotations[KeyAnnotation]}},
 		Spec:       corev1.NodeSpec{PodCIDRs: node.Spec.PodCIDRs},
 		Status:     corev1.NodeStatus{Addresses: node.Status.Addresses},
 	}, nil
@@ -103,6 +106,7 @@ func (w *Watcher) put(object any) {
 			peer.Subnets = append(peer.Subnets, subnet.Masked())
 		}
 	}
+	_ = peer.PublicKey.UnmarshalText([]byte(node.Annotations[KeyAnnotation])) // a wrong one counts as none, until that node's agent has put it right
 	w.set(node.Name, peer)
 }
 
@@ -141,6 +145,13 @@ func (w *Watcher) Subnets() ([]netip.Prefix, error) {
 	default:
 		return nil, ErrNotListed
 	}
+}
+
+// OwnKey returns the one that this node's Node has.
+func (w *Watcher) OwnKey() model.PublicKey {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.nodes[w.self].PublicKey
 }
 
 // SubnetsChanged receives when [Watcher.Subnets] may have a new answer.

@@ -4,6 +4,7 @@ package config
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
@@ -56,6 +57,10 @@ type Config struct {
 	MTU        int // 0 to take it from the uplink
 	Masquerade bool
 	VXLANPort  int
+
+	Encryption    model.Encryption
+	WireGuardPort int
+
 	// IsolateNamespaces makes each namespace that no tenant lists a tenant of its own.
 	IsolateNamespaces bool
 	// NetworkPolicy keeps pods closed until the agent has stored the cluster's policies.
@@ -100,6 +105,7 @@ func FromObject(o cni.Object) (*Config, error) {
 		cni.Get(o, "networkPolicy", &c.NetworkPolicy),
 		cni.Get(o, "logDrops", &c.LogDrops),
 		cni.GetInt(o, "vxlanPort", &c.VXLANPort, 1, 65535),
+		c.getEncryption(),
 		c.checkMTU(),
 	)
 	if err = cmp.Or(keysErr, c.Typos.Explain(err)); err != nil {
@@ -126,7 +132,7 @@ func ForDel(o cni.Object) *Config {
 func defaults() *Config {
 	return &Config{
 		Bridge: DefaultBridge, Datapath: Kernel, OVSRunDir: DefaultRunDir, StateDir: DefaultStateDir,
-		Masquerade: true, AllowForwarding: true, LogDrops: true, VXLANPort: 4789,
+		Masquerade: true, AllowForwarding: true, LogDrops: true, VXLANPort: 4789, WireGuardPort: 51892,
 	}
 }
 
@@ -174,6 +180,23 @@ func checkDatapath(name string) error {
 func checkRunDir(path string) error {
 	if len(path) > 80 {
 		return cni.BadKey("ovsRunDir", "is too long for a socket's address: use a path of at most 80 bytes")
+	}
+	return nil
+}
+
+func (c *Config) getEncryption() error {
+	name := model.Unencrypted.String()
+	if err := cmp.Or(cni.Get(c.Keys, "encryption", &name), cni.GetInt(c.Keys, "wireguardPort", &c.WireGuardPort, 1, 65535)); err != nil {
+		return err
+	}
+	i := slices.Index(model.EncryptionNames, strings.ToLower(strings.TrimSpace(name)))
+	switch c.Encryption = model.Encryption(max(i, 0)); {
+	case i < 0:
+		return cni.BadKey("encryption", `is %.40q: use "wireguard" or "off", or on the way between them "allow" and "prefer"`, name)
+	case c.Encryption != model.Unencrypted && c.Datapath == Userspace:
+		return cni.BadKey("encryption", `needs the kernel's datapath, since the tunnels of %q do not pass through the kernel: take one of the two out`, Userspace)
+	case c.Encryption != model.Unencrypted && c.WireGuardPort == c.VXLANPort:
+		return cni.BadKey("wireguardPort", "is the same as vxlanPort: choose another")
 	}
 	return nil
 }

@@ -14,13 +14,14 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
-var peerKeys = configkey.Schema{{Name: "address", Kind: configkey.Text}, {Name: "subnets", Kind: configkey.List}}
+var peerKeys = configkey.Schema{{Name: "address", Kind: configkey.Text}, {Name: "subnets", Kind: configkey.List}, {Name: "publicKey", Kind: configkey.Text}}
 
 // A peerEntry is a peer as it is written.
 type peerEntry struct {
-	Name    json.RawMessage // people label their peers
-	Address string
-	Subnets []string
+	Name      json.RawMessage // people label their peers
+	Address   string
+	Subnets   []string
+	PublicKey string
 }
 
 func peerKey(i int) string { return fmt.Sprintf("peers[%d]", i) }
@@ -38,6 +39,9 @@ func (c *Config) getPeers() error {
 		}
 		if peer.Subnets, err = parsePrefixes(entry.Subnets); err != nil {
 			return cni.BadKey(peerKey(i)+".subnets", "%v", err)
+		}
+		if err := peer.PublicKey.UnmarshalText([]byte(entry.PublicKey)); err != nil {
+			return cni.BadKey(peerKey(i)+".publicKey", "is wrong: %v", err)
 		}
 		// Every node may be given the same list, with itself in it.
 		if slices.ContainsFunc(peer.Subnets, func(p netip.Prefix) bool { return slices.Contains(c.Subnets, p) }) {
@@ -88,6 +92,7 @@ func (c *Config) decodePeers() ([]peerEntry, error) {
 			err,
 			cni.Get(only(o, prefix, "address"), prefix+"address", &entries[i].Address),
 			cni.Get(only(o, prefix, "subnets"), prefix+"subnets", &entries[i].Subnets),
+			cni.Get(only(o, prefix, "publicKey"), prefix+"publicKey", &entries[i].PublicKey),
 		); err != nil {
 			return nil, err
 		}

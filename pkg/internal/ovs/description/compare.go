@@ -2,6 +2,7 @@ package description
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/wireguard"
 )
 
 // A Difference is one element that is not as described.
@@ -46,7 +48,7 @@ func Summary(differences []Difference) string {
 }
 
 // A Change is how the elements of one type differ.
-type Change[T element] struct {
+type Change[T Element] struct {
 	Set    []T // as they should be: those that are missing or altered
 	Was    []T // the altered ones as they are
 	Remove []T // the strays
@@ -90,6 +92,7 @@ type Delta struct {
 	Redirects                Change[links.Redirect]
 	Firewall, PolicyFirewall TableChange
 	Openings                 Change[hostfirewall.Opening]
+	WireGuard                WireGuardChange
 	Leases                   Change[Lease]
 	Records                  Change[Record]
 }
@@ -112,6 +115,7 @@ func Compare(want, have Node) Delta {
 		Routes:       routes.compare(want.Routes, have.Routes, &all),
 		Redirects:    redirects.compare(want.Redirects, have.Redirects, &all),
 		Firewall:     compareTables(want.Firewall, have.Firewall, &all),
+		WireGuard:    compareWireGuard(want.WireGuard, have.WireGuard, &all),
 		Leases:       leases.compare(want.Leases, have.Leases, &all),
 		Records:      records.compare(want.Records, have.Records, &all),
 	}
@@ -129,14 +133,16 @@ func Compare(want, have Node) Delta {
 	return d
 }
 
-type element interface {
+// An Element is one thing that a node has.
+type Element interface {
 	bridge.Settings | bridge.Port | string | bridge.Timeouts | openflow.Flow | bridge.TunnelRoute |
 		links.Link | links.SoftLink | links.Sysctl | links.Address | links.Neighbour | links.Route | links.Redirect |
-		firewall.Chain | firewall.Rule | firewall.Set | firewall.Element | hostfirewall.Opening | Lease | Record
+		firewall.Chain | firewall.Rule | firewall.Set | firewall.Element | hostfirewall.Opening | Lease | Record |
+		wireguard.Device | netip.Addr | wireguard.Peer | wireguard.Route | wireguard.Rule
 }
 
 // A kind says how to compare elements of one type.
-type kind[T element] struct {
+type kind[T Element] struct {
 	name string
 	// key is equal for two elements that the node can have only one of.
 	key func(T) string

@@ -26,10 +26,11 @@ const (
 	KindQdisc     = "qdisc"
 	KindNftables  = "nftables"
 	KindRecord    = "record"
+	KindWireGuard = "wireguard"
 )
 
 // Kinds lists them.
-var Kinds = []string{KindBridge, KindPort, KindFlow, KindLink, KindSysctl, KindAddress, KindNeighbour, KindRoute, KindQdisc, KindNftables, KindRecord}
+var Kinds = []string{KindBridge, KindPort, KindFlow, KindLink, KindSysctl, KindAddress, KindNeighbour, KindRoute, KindQdisc, KindNftables, KindRecord, KindWireGuard}
 
 // podNamed returns the pod that has a veth or port of that name, or 0.
 func podNamed(name string) model.ID {

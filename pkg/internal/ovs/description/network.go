@@ -37,6 +37,7 @@ func (n Network) Shared(gateways []model.Gateway) model.Network {
 	c := n.Config
 	shared := model.Network{
 		Bridge: c.Bridge, Userspace: c.Datapath == ovsconfig.Userspace, Masquerade: c.Masquerade, LogDrops: c.LogDrops, VXLANPort: c.VXLANPort,
+		Encryption: c.Encryption, WireGuardPort: c.WireGuardPort,
 		Flat: c.Flat(), ClusterCIDRs: c.ClusterCIDRs, ServiceCIDRs: c.ServiceCIDRs, Gateways: append(ipam.Subnets(c.Subnets).Gateways(), gateways...),
 	}
 	// The widest subnet of a gateway comes first. The rest are those of pods from before it grew.

@@ -20,6 +20,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/wireguard"
 )
 
 // A Node is what a node has of one bridge, or should have, or a part of that.
@@ -45,6 +46,7 @@ type Node struct {
 	Firewall       firewall.Table
 	PolicyFirewall firewall.Table
 	Openings       []hostfirewall.Opening
+	WireGuard      wireguard.Setup
 
 	// In the state folder.
 	Leases  []Lease
@@ -69,6 +71,9 @@ func (n *Node) Add(part Node) {
 	n.Links, n.Sysctls = append(n.Links, part.Links...), append(n.Sysctls, part.Sysctls...)
 	n.Neighbours, n.Routes = append(n.Neighbours, part.Neighbours...), append(n.Routes, part.Routes...)
 	n.Firewall.Elements, n.Records = append(n.Firewall.Elements, part.Firewall.Elements...), append(n.Records, part.Records...)
+	w, more := &n.WireGuard, part.WireGuard
+	w.Addresses, w.Peers = append(w.Addresses, more.Addresses...), append(w.Peers, more.Peers...)
+	w.Routes, w.Rules = append(w.Routes, more.Routes...), append(w.Rules, more.Rules...)
 	if len(part.PolicyFirewall.Chains) > 0 {
 		n.PolicyFirewall = part.PolicyFirewall
 	}
@@ -90,6 +95,7 @@ type Inputs struct {
 	Peers       map[string]model.Peer
 	NodeAddress netip.Addr // by which the peers know this node, if that is known
 	Uplinks     links.Uplinks
+	PrivateKey  wireguard.PrivateKey // the node's, with encryption
 	// IgnoresIPv6Source is true of a switch that needs a bridge.TunnelRoute for each IPv6 peer.
 	IgnoresIPv6Source bool
 
@@ -144,6 +150,9 @@ func Of(in Inputs) Node {
 		n.Ports = append(n.Ports, tunnelPort(shared))
 	}
 	n.SoftLinks = SoftLinks(shared.Bridge, in.TSO, in.Pods)
+	if shared.Encryption != model.Unencrypted {
+		tunnels.OwnKey, n.WireGuard.Devices = in.PrivateKey.Public(), []wireguard.Device{deviceOf(shared, in.PrivateKey, tunnels, mtu)}
+	}
 	n.Add(OfPeers(shared, tunnels, mtu))
 	if in.IgnoresIPv6Source {
 		n.TunnelRoutes = tunnels.ipv6Routes(in.Uplinks)
@@ -193,7 +202,7 @@ func (in Inputs) leases() []Lease {
 
 // distinct keeps the first of several that the node can have only one of, such
 // as the flows of two peers at one address.
-func distinct[T element](all []T, key func(T) string) []T {
+func distinct[T Element](all []T, key func(T) string) []T {
 	seen := make(map[string]bool, len(all))
 	return slices.DeleteFunc(all, func(e T) bool {
 		k := key(e)

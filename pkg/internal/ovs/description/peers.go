@@ -19,6 +19,7 @@ import (
 type Tunnels struct {
 	Peers   map[string]model.Peer     // but for any that is the node itself
 	Self    netip.Addr                // the node's address in the list, if it is there
+	OwnKey  model.PublicKey           // the node's, with encryption
 	Sources map[netip.Addr]netip.Addr // by the peer's address
 	// Remembered are the sources that were routing's choice, for next time.
 	Remembered []netip.Addr
@@ -101,6 +102,9 @@ func OfPeers(shared model.Network, t Tunnels, mtu MTU) (n Node) {
 	}
 	n.Firewall.Elements = firewall.OfPeers(shared, slices.SortedFunc(maps.Keys(addrs), netip.Addr.Compare))
 	n.Flows = distinct(n.Flows, flows.key)
+	if shared.Encryption != model.Unencrypted {
+		n.addEncryption(shared, t)
+	}
 	return n
 }
 
@@ -111,13 +115,18 @@ func WithoutUnknownPeers(have, want Node) Node {
 	have.Ports = withoutStrays(ports, have.Ports, want.Ports, func(p bridge.Port) bool { return p.Number == model.TunnelPort })
 	have.Routes = withoutStrays(routes, have.Routes, want.Routes, func(r links.Route) bool { return !r.Foreign })
 	have.Firewall.Elements = withoutStrays(elements, have.Firewall.Elements, want.Firewall.Elements, firewall.Element.IsPeer)
+	if h, w := &have.WireGuard, want.WireGuard; len(w.Devices) > 0 {
+		h.Addresses, h.Peers = withoutStrays(deviceAddresses, h.Addresses, w.Addresses, nil), withoutStrays(devicePeers, h.Peers, w.Peers, nil)
+		h.Routes, h.Rules = withoutStrays(encryptedRoutes, h.Routes, w.Routes, nil), withoutStrays(routingRules, h.Rules, w.Rules, nil)
+	}
 	return have
 }
 
-func withoutStrays[T element](k kind[T], have, want []T, picks func(T) bool) []T {
+// withoutStrays takes out those that are picked, or with no picks all.
+func withoutStrays[T Element](k kind[T], have, want []T, picks func(T) bool) []T {
 	wanted := make(map[string]bool, len(want))
 	for _, e := range want {
 		wanted[k.key(e)] = true
 	}
-	return slices.DeleteFunc(slices.Clone(have), func(e T) bool { return picks(e) && !wanted[k.key(e)] })
+	return slices.DeleteFunc(slices.Clone(have), func(e T) bool { return (picks == nil || picks(e)) && !wanted[k.key(e)] })
 }

@@ -56,15 +56,18 @@ func route(subnet netip.Prefix, from model.Gateway, mtu MTU) links.Route {
 
 // Sysctls returns the node's settings that the gateways need.
 func Sysctls(shared model.Network) (all []links.Sysctl) {
+	const loose = "2"
 	set := func(path, value string) { all = append(all, links.Sysctl{Path: path, Value: value}) }
 	if slices.ContainsFunc(shared.Gateways, func(g model.Gateway) bool { return g.Addr.Is4() }) {
 		set("net/ipv4/ip_forward", "1")
 		set("net/ipv4/conf/"+shared.Bridge+"/forwarding", "1")
 		set("net/ipv4/conf/"+shared.Bridge+"/drop_unicast_in_l2_multicast", "1") // see model.HeldMAC
 		if !shared.Masquerade {
-			const loose = "2" // replies from other nodes' own addresses arrive through the bridge
-			set("net/ipv4/conf/"+shared.Bridge+"/rp_filter", loose)
+			set("net/ipv4/conf/"+shared.Bridge+"/rp_filter", loose) // replies from other nodes' own addresses arrive through the bridge
 		}
+	}
+	if shared.Encryption != model.Unencrypted {
+		set("net/ipv4/conf/"+model.WireGuardName(shared.Bridge)+"/rp_filter", loose) // the main table leads to peers by the uplink
 	}
 	if slices.ContainsFunc(shared.Gateways, func(g model.Gateway) bool { return g.Addr.Is6() }) {
 		set("net/ipv6/conf/all/forwarding", "1")

@@ -76,8 +76,10 @@ func (e Element) String() string {
 	return net.HardwareAddr(e.MAC[:]).String()
 }
 
-// IsPeer reports whether it is one of [OfPeers].
-func (e Element) IsPeer() bool { return e.Set == setName(peers, e.Addr.Is6()) }
+// IsPeer reports whether it is one of [OfPeers] or [OfEncryptedPeer].
+func (e Element) IsPeer() bool {
+	return e.Set == setName(peers, e.Addr.Is6()) || e.Set == setName(encrypted, e.Addr.Is6())
+}
 
 const masqueradeChain = "postrouting"
 
@@ -106,6 +108,9 @@ func Of(n model.Network) Table {
 	}
 	for _, f := range families {
 		b.Sets = append(b.Sets, Set{Name: f.set(peers), Type: f.setType})
+		if n.Encryption >= model.PreferEncrypted {
+			b.Sets = append(b.Sets, Set{Name: f.set(encrypted), Type: f.setType})
+		}
 	}
 	return b.Table
 }
@@ -181,6 +186,9 @@ func rulesOf(n model.Network) Table {
 			rule(f.name+" within the cluster", f.within(cluster, destination), done)
 			rule(f.name+" out of the cluster", f.within(pods, source), elsewhere, link(expr.MetaKeyOIFNAME, expr.CmpOpNeq, "lo\x00"), masquerade)
 		}
+	}
+	if n.Encryption >= model.PreferEncrypted {
+		b.addEncryption(n)
 	}
 	return b.Table
 }

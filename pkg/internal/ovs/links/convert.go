@@ -30,8 +30,8 @@ func address(p netip.Prefix) *netlink.Addr {
 	return a
 }
 
-// destination returns a route's, which netlink may leave out for a default route.
-func destination(r netlink.Route) netip.Prefix {
+// Destination returns a route's, which netlink may leave out for a default route.
+func Destination(r netlink.Route) netip.Prefix {
 	switch {
 	case r.Dst != nil:
 		return Prefix(r.Dst)

@@ -138,7 +138,7 @@ func (g Gateway) PodMTU(pod netip.Addr) (int, error) {
 		return 0, fmt.Errorf("the node's route to %s through %s is gone: %w", pod, g.link.Attrs().Name, err)
 	}
 	if r.LinkIndex != g.index() || r.Protocol != protocol {
-		return 0, fmt.Errorf("the node's route to %s through %s is gone, or its route to %s comes first", pod, g.link.Attrs().Name, destination(r))
+		return 0, fmt.Errorf("the node's route to %s through %s is gone, or its route to %s comes first", pod, g.link.Attrs().Name, Destination(r))
 	}
 	return cmp.Or(r.MTU, g.MTU()), nil
 }

@@ -44,7 +44,7 @@ const defaultIPv6Metric = 1024
 
 func (g Gateway) routeOf(r netlink.Route) Route {
 	route := Route{
-		Dst: destination(r), Via: Addr(r.Gw), Source: Addr(r.Src), Metric: r.Priority, MTU: r.MTU,
+		Dst: Destination(r), Via: Addr(r.Gw), Source: Addr(r.Src), Metric: r.Priority, MTU: r.MTU,
 		Foreign: r.Protocol != protocol, Elsewhere: g.link == nil || r.LinkIndex != g.index(), link: linkIndex(r),
 		Connected: r.Type == unix.RTN_LOCAL || (r.Gw == nil && r.MultiPath == nil && (r.Protocol == unix.RTPROT_KERNEL || r.Protocol == unix.RTPROT_RA)),
 		Blackhole: r.Type != unix.RTN_UNICAST && r.Type != unix.RTN_LOCAL,

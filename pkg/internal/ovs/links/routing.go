@@ -29,7 +29,7 @@ func (s *Sandbox) Routing() (r Routing, err error) {
 	}
 	const loopback = 1
 	for _, route := range all {
-		switch dst := destination(route); {
+		switch dst := Destination(route); {
 		case route.LinkIndex == loopback:
 		case route.Type == unix.RTN_LOCAL && dst.Addr().IsGlobalUnicast():
 			r.Addrs = append(r.Addrs, dst.Addr())
@@ -45,14 +45,14 @@ func (r Routing) Shared() bool { return len(r.Addrs) > 0 }
 
 // HasDefault reports whether the pod has a default route in a family.
 func (r Routing) HasDefault(family netip.Addr) bool {
-	return slices.ContainsFunc(r.routes, func(route netlink.Route) bool { return destination(route) == netip.PrefixFrom(family, 0).Masked() })
+	return slices.ContainsFunc(r.routes, func(route netlink.Route) bool { return Destination(route) == netip.PrefixFrom(family, 0).Masked() })
 }
 
 // metricAfter returns one that leaves the pod's present routes to a subnet in front.
 // An equal one would make IPv6 spread connections over both interfaces.
 func (r Routing) metricAfter(dst netip.Prefix) (metric int) {
 	for _, route := range r.routes {
-		if destination(route) == dst {
+		if Destination(route) == dst {
 			metric = max(metric, route.Priority+1)
 		}
 	}

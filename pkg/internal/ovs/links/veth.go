@@ -51,6 +51,20 @@ func Read(bridge string, expected []string) (map[string]Link, error) {
 	return found, err
 }
 
+// WireGuardDevices returns the names of those of all our bridges.
+func WireGuardDevices() (names []string, err error) {
+	all, err := netlink.LinkList()
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return nil, fmt.Errorf("listing the node's links: %w", err)
+	}
+	for _, link := range all {
+		if name := link.Attrs().Name; strings.HasPrefix(name, model.WireGuardPrefix) {
+			names = append(names, name)
+		}
+	}
+	return names, nil
+}
+
 // ReadNamed returns those of the named links that the node has.
 func ReadNamed(names ...string) (map[string]Link, error) {
 	found := map[string]Link{}

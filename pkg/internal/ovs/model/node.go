@@ -44,16 +44,18 @@ const (
 
 // A Network is the settings that all the pods of a bridge share.
 type Network struct {
-	Bridge       string
-	Userspace    bool // it is on the netdev datapath
-	Masquerade   bool
-	LogDrops     bool
-	VXLANPort    int
-	Tenants      []int // the IDs of the configured ones
-	Flat         bool  // all pods are in the global tenant
-	ClusterCIDRs []netip.Prefix
-	ServiceCIDRs []netip.Prefix
-	Gateways     []Gateway
+	Bridge        string
+	Userspace     bool // it is on the netdev datapath
+	Masquerade    bool
+	LogDrops      bool
+	VXLANPort     int
+	Encryption    Encryption
+	WireGuardPort int
+	Tenants       []int // the IDs of the configured ones
+	Flat          bool  // all pods are in the global tenant
+	ClusterCIDRs  []netip.Prefix
+	ServiceCIDRs  []netip.Prefix
+	Gateways      []Gateway
 }
 
 // Subnets returns the node's pod subnets.
@@ -67,13 +69,14 @@ func (n Network) Subnets() []netip.Prefix {
 
 // A Peer is another node.
 type Peer struct {
-	Address netip.Addr     `json:"address"`
-	Subnets []netip.Prefix `json:"subnets"`
+	Address   netip.Addr     `json:"address"`
+	Subnets   []netip.Prefix `json:"subnets"`
+	PublicKey PublicKey      `json:"publicKey,omitzero"`
 }
 
 // Equal reports whether two are the same.
 func (p Peer) Equal(other Peer) bool {
-	return p.Address == other.Address && slices.Equal(p.Subnets, other.Subnets)
+	return p.Address == other.Address && p.PublicKey == other.PublicKey && slices.Equal(p.Subnets, other.Subnets)
 }
 
 // Usage is how full one subnet is.

@@ -128,7 +128,7 @@ func Pod(n model.Network, id model.ID, p model.Pod, tenant int) []of.Flow {
 	addrs := p.Addrs()
 	for i, a := range addrs {
 		f := familyOf(a)
-		b.add(source, 100, append(itself, f.is, f.src.Addr(a))...).do(sentByIt...).to(fromPod)
+		b.add(source, 100, append(itself, f.is, f.src.Addr(a))...).do(sentByIt...).do(encrypt(n)...).to(fromPod)
 		if a.Is4() {
 			b.add(source, 100, append(itself, isARP, of.ARPSrcIP.Addr(a), of.ARPSrcMAC.MAC(mac))...).to(arp)
 			b.add(arp, 200, isARP, of.ARPSrcIP.Addr(a), of.ARPDstIP.Addr(a)) // an answer to its announcement would be a conflict

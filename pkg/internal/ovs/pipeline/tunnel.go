@@ -53,13 +53,25 @@ func (b *builder) addExpected(p model.Pod) {
 	}
 }
 
+// encrypt has the node route a packet through WireGuard if it is for a peer's own address, as the tunnel's are.
+func encrypt(n model.Network) []of.Action {
+	if n.Encryption < model.PreferEncrypted {
+		return nil
+	}
+	return []of.Action{of.Load(1, of.PacketMark, model.EncryptedMarkShift, 1)}
+}
+
 // Peer returns the flows to and from another node, which keeps tenants apart in
 // what it receives. The tunnel leaves from the given address if that is valid,
 // and else from whichever routing picks.
 func Peer(n model.Network, name string, p model.Peer, from netip.Addr) []of.Flow {
 	b := builder{cookie: PeerCookie(name)}
 	underlay := familyOf(p.Address)
-	b.add(source, 100, fromPeers, underlay.tunnelSrc.Addr(p.Address)).do(of.Copy(of.TunnelID, srcTenant)).to(fromTunnel)
+	fromIt := []of.Term{fromPeers, underlay.tunnelSrc.Addr(p.Address)}
+	if n.Encryption == model.RequireEncryption {
+		fromIt = append(fromIt, of.PacketMark.Bits(model.EncryptedMark, 0))
+	}
+	b.add(source, 100, fromIt...).do(of.Copy(of.TunnelID, srcTenant)).to(fromTunnel)
 	for _, subnet := range p.Subnets {
 		f := familyOf(subnet.Addr())
 		if !n.Masquerade {
@@ -69,7 +81,7 @@ func Peer(n model.Network, name string, p model.Peer, from netip.Addr) []of.Flow
 		if from.IsValid() {
 			b.do(of.Set(underlay.tunnelSrc.Addr(from)))
 		}
-		b.do(of.Set(outPort.Is(model.TunnelPort))).to(toTunnel)
+		b.do(encrypt(n)...).do(of.Set(outPort.Is(model.TunnelPort))).to(toTunnel)
 	}
 	return b.flows
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/firewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/hostfirewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
@@ -133,7 +134,7 @@ func (r *repair) applyKernel(v snapshot) error {
 }
 
 // each goes on past a failure, and returns the first.
-func each[T links.Sysctl | links.Address | links.Neighbour | links.Route | links.Redirect | bridge.TunnelRoute](all []T, apply func(T) error) (first error) {
+func each[T description.Element](all []T, apply func(T) error) (first error) {
 	for _, one := range all {
 		first = cmp.Or(first, apply(one))
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/cluster"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/hostfirewall"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
 )
 
@@ -63,10 +64,18 @@ func Blocks(ctx context.Context, n *site.Network) (blocks []Block) {
 	// The userspace datapath takes a tunnel's packets before the firewall sees them.
 	if peers, _ := new(cluster.Copy).Peers(s.Site); len(peers.ByName) > 0 && !s.Userspace() {
 		peer := peers.ByName[slices.Min(slices.Collect(maps.Keys(peers.ByName)))].Address
-		uplinks, _ := links.ReadUplinks([]netip.Addr{peer}, nil) // with no path, the link is unknown
+		uplinks, _ := links.ReadUplinks([]netip.Addr{peer}, nil, false) // with no path, the link is unknown
 		path := uplinks.Paths[peer]
-		look(hostfirewall.Packet{In: cmp.Or(path.Link, hostfirewall.Unknown), From: peer, To: path.Source, Protocol: unix.IPPROTO_UDP, Port: uint16(s.Config.VXLANPort)},
-			"the tunnel from other nodes")
+		lookFrom := func(link string, port int, what string) {
+			look(hostfirewall.Packet{In: cmp.Or(link, hostfirewall.Unknown), From: peer, To: path.Source, Protocol: unix.IPPROTO_UDP, Port: uint16(port)}, what+" from other nodes")
+		}
+		if s.Config.Encryption != model.RequireEncryption {
+			lookFrom(path.Link, s.Config.VXLANPort, "the tunnel")
+		}
+		if s.hasEncryption() {
+			lookFrom(path.Link, s.Config.WireGuardPort, "WireGuard")
+			lookFrom(model.WireGuardName(name), s.Config.VXLANPort, "the tunnel")
+		}
 	}
 	return blocks
 }

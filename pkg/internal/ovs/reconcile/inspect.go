@@ -21,9 +21,10 @@ type Inspection struct {
 	Pods        int // that are running
 	Differences []description.Difference
 	// Advice is what may be wrong with the config on this node, though all is as described.
-	Advice   []string
-	Hints    []string // on what would make it faster
-	Policies PolicyStatus
+	Advice     []string
+	Hints      []string // on what would make it faster
+	Policies   PolicyStatus
+	Encryption EncryptionStatus
 
 	flows       int // that the node should have
 	peers       int
@@ -107,7 +108,7 @@ func (r reconciler) inspectOnce(ctx context.Context, by func(*site.Site) *site.S
 	changed, policiesChanged := after.Changed(before), s.Store.PoliciesStamp() != policies
 	i := Inspection{
 		HasBridge: len(v.rows.Settings) > 0, wantsRepair: !after.RepairedFor(s.Fingerprint), repairs: before.Repairs(), peers: len(v.inputs.Peers),
-		Policies: s.policyStatus(v), flows: len(v.want.Flows),
+		Policies: s.policyStatus(v), Encryption: s.encryptionStatus(v), flows: len(v.want.Flows),
 		Differences: slices.DeleteFunc(v.Differences, func(d description.Difference) bool {
 			return (d.Policy && policiesChanged) || (d.Pod != 0 && (changed[d.Pod] || s.Store.IsBusy(d.Pod)))
 		}),

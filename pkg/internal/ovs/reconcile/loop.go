@@ -118,7 +118,7 @@ func (l *loop) run(ctx context.Context) {
 }
 
 func (l *loop) tell(o Outcome) {
-	outcome := fmt.Sprint(o.Err, len(o.Left))
+	outcome := fmt.Sprint(o.Err, len(o.Left), o.PublicKey)
 	if len(o.Repaired) > 0 || outcome != l.reported {
 		l.Report(o)
 	}

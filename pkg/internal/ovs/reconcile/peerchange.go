@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/wireguard"
 )
 
 // applyPeers applies only these peers' part of the description, so that a node
@@ -30,7 +31,12 @@ func (s node) applyPeers(gateway links.Gateway, shared model.Network, mtu descri
 	if err := rows.Ports[name].Check(model.TunnelPort); err != nil && len(set) > 0 {
 		return err
 	}
-	if set, err = s.withOverlapping(set, old); err != nil {
+	if s.hasEncryption() {
+		err = s.checkOwnKeys(set, old)
+	} else {
+		set, err = s.withOverlapping(set, old)
+	}
+	if err != nil {
 		return err
 	}
 	tunnels, err := s.tunnelsTo(set, old)
@@ -47,7 +53,12 @@ func (s node) applyPeers(gateway links.Gateway, shared model.Network, mtu descri
 	}
 
 	want := description.OfPeers(shared, tunnels, mtu)
-	gone := description.Compare(want, description.OfPeers(shared, description.Tunnels{Peers: old}, mtu))
+	gone := description.Compare(want, description.OfPeers(shared, description.Tunnels{Peers: old, OwnKey: tunnels.OwnKey}, mtu))
+	w := gone.WireGuard // of which all peers share the addresses and the rules
+	w.Rules = description.Change[wireguard.Rule]{Set: want.WireGuard.Rules}
+	if err := raise(s.wireGuard(), w); err != nil {
+		return err
+	}
 	var cookies []uint64
 	for name := range old {
 		cookies = append(cookies, pipeline.PeerCookie(name))
@@ -58,7 +69,7 @@ func (s node) applyPeers(gateway links.Gateway, shared model.Network, mtu descri
 	if len(want.Firewall.Elements)+len(gone.Firewall.Elements.Remove) > 0 {
 		err = firewall.UpdatePeers(s.Config.Bridge, want.Firewall.Elements, gone.Firewall.Elements.Remove)
 	}
-	return errors.Join(err, each(gone.Routes.Remove, gateway.DeleteRoute), each(want.Routes, gateway.SetRoute))
+	return errors.Join(err, each(gone.Routes.Remove, gateway.DeleteRoute), each(want.Routes, gateway.SetRoute), lower(s.wireGuard(), w))
 }
 
 // sharedNow reads from the gateway what the last repair worked out.
@@ -81,7 +92,7 @@ func (s node) tunnelsTo(set, old map[string]model.Peer) (description.Tunnels, er
 	if err != nil {
 		return description.Tunnels{}, err
 	}
-	uplinks, err := links.ReadUplinks(append(cluster.AddressesOf(set), cluster.AddressesOf(old)...), nil)
+	uplinks, err := links.ReadUplinks(append(cluster.AddressesOf(set), cluster.AddressesOf(old)...), nil, s.hasEncryption())
 	if err != nil {
 		return description.Tunnels{}, err
 	}
@@ -90,6 +101,10 @@ func (s node) tunnelsTo(set, old map[string]model.Peer) (description.Tunnels, er
 	wasSelf := slices.ContainsFunc(cluster.AddressesOf(old), func(a netip.Addr) bool { return a == record.NodeAddress })
 	if !sound || wasSelf || len(t.Peers) < len(set) || !slices.Equal(t.Remembered, record.TunnelSources) {
 		return t, errNeedsRepair
+	}
+	if s.hasEncryption() {
+		key, _ := s.wireGuard().ReadKey() // inspection reports a file that is damaged
+		t.OwnKey = key.Public()
 	}
 	return t, nil
 }

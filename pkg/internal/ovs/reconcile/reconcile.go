@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/cluster"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/site"
 )
 
@@ -31,9 +32,10 @@ type reconciler struct {
 
 // An Outcome is what came of looking after the node once.
 type Outcome struct {
-	Repaired []description.Difference
-	Left     []description.Difference // that are still there
-	New      bool                     // the node had nothing of the network, so that Repaired is all of it
+	Repaired  []description.Difference
+	Left      []description.Difference // that are still there
+	New       bool                     // the node had nothing of the network, so that Repaired is all of it
+	PublicKey model.PublicKey          // of the WireGuard device, if that was seen
 	// Err is nil if all running pods have their traffic, and nothing stopped the repair.
 	Err error
 
@@ -81,7 +83,7 @@ func (r reconciler) repairBeyond(ctx context.Context, known []description.Differ
 			o.Repaired = slices.DeleteFunc(done.found, func(d description.Difference) bool { return left[d.Name] })
 		}
 	}
-	o.Left, o.flows, o.peers = found.Differences, found.flows, found.peers
+	o.Left, o.PublicKey, o.flows, o.peers = found.Differences, found.Encryption.PublicKey, found.flows, found.peers
 	if harmful := found.Harmful(); o.Err == nil && len(harmful) > 0 {
 		o.Err = fmt.Errorf("repair has left this: %s", description.Summary(harmful))
 	}

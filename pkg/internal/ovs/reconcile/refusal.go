@@ -28,7 +28,7 @@ func Probe(ctx context.Context, n *site.Network) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(s.CheckDatapath(), s.checkClashes(gateway, routes, s.Config.Subnets, true))
+	return cmp.Or(s.CheckDatapath(), s.checkEncryption(), s.checkClashes(gateway, routes, s.Config.Subnets, true))
 }
 
 // refusal returns the reason why a config must not be applied to this node. It

@@ -79,7 +79,7 @@ func Remove(ctx context.Context, n *site.Network) error {
 		switchErr = links.Delete(n.Config.Bridge) // which the switch leaves behind when it loses its database
 	}
 	_, openings, err := hostfirewall.Read(n.Config.Bridge)
-	errs := []error{switchErr, err, firewall.Replace(firewall.Name(n.Config.Bridge), firewall.Table{}), firewall.ReplacePolicies(n.Config.Bridge, firewall.Table{})}
+	errs := []error{switchErr, err, firewall.Replace(firewall.Name(n.Config.Bridge), firewall.Table{}), firewall.ReplacePolicies(n.Config.Bridge, firewall.Table{}), s.removeEncryption()}
 	for _, o := range openings {
 		errs = append(errs, hostfirewall.Opening{Chain: o.Chain}.Set(n.Config.Bridge))
 	}

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -61,7 +62,7 @@ func repairSite(s node, table *state.Table, locked bool) (Repaired, error) {
 }
 
 func (r *repair) apply() error {
-	if err := r.CheckDatapath(); err != nil {
+	if err := cmp.Or(r.CheckDatapath(), r.checkEncryption()); err != nil {
 		return refused{err}
 	}
 	if err := r.OVS.Sync(); err != nil {
@@ -84,6 +85,7 @@ func (r *repair) apply() error {
 			first = v
 			defer r.markDepartures(v)()
 		}
+		r.note(r.raiseEncryption(v))
 		r.applyFirewall(v)
 		if changed, err := r.applyRows(v, pass < maxPasses); err != nil {
 			return err
@@ -144,6 +146,9 @@ func (r *repair) finish(first, v snapshot) error {
 	flowsErr := r.applyFlows(v)
 	if r.note(flowsErr); flowsErr == nil && v.PolicyFirewall.Differs && len(v.want.PolicyFirewall.Chains) == 0 {
 		r.note(firewall.ReplacePolicies(r.Config.Bridge, firewall.Table{}))
+	}
+	if flowsErr == nil {
+		r.note(lower(r.wireGuard(), v.WireGuard))
 	}
 	r.note(each(v.TunnelRoutes.Set, r.OVS.SetTunnelRoute))
 	r.note(r.applyLeases(first, v))

@@ -22,6 +22,9 @@ type snapshot struct {
 	// policiesLost is the same for policies, while the switch still has their flows.
 	policiesLost bool
 	isolates     bool // the switch has flows that isolate some pod
+	// These say why the node's WireGuard key could not be read from its file.
+	keyIsGone bool
+	keyErr    error
 
 	inputs     description.Inputs
 	want, have description.Node
@@ -55,6 +58,9 @@ func (s node) takeSnapshot(table *state.Table, why purpose) (v snapshot, err err
 	if err := s.readPolicies(&v); err != nil {
 		return v, err
 	}
+	if err := s.readEncryption(&v, why); err != nil {
+		return v, err
+	}
 	v.want = description.Of(v.inputs)
 	if err := s.readWanted(&v); err != nil {
 		return v, err
@@ -63,7 +69,7 @@ func (s node) takeSnapshot(table *state.Table, why purpose) (v snapshot, err err
 		v.have = description.WithoutUnknownPeers(v.have, v.want)
 	}
 	v.Delta = description.Compare(v.want, v.have)
-	v.Differences = append(v.Differences, s.cluster.Stale(s.Store)...)
+	v.Differences = slices.Concat(v.Differences, s.cluster.Stale(s.Store), s.keyDifferences(&v))
 	s.weigh(&v)
 	return v, nil
 }

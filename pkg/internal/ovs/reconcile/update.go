@@ -44,7 +44,8 @@ func (l *loop) update(ctx context.Context, u cluster.Update) error {
 	} else {
 		storeErr = l.cluster.SaveNews(s.Store, news)
 	}
-	if err == nil {
+	// Policies that came first would open pods whose packets for other nodes have no tunnel yet.
+	if err == nil && (!allNodes || !s.hasEncryption()) {
 		s.OVS.GiveUpIfHung(ctx)
 		err = l.applyNews(s, news, before)
 	}

@@ -76,7 +76,8 @@ func entryOf(p model.Probe, in description.Inputs) (string, error) {
 		for _, peer := range in.Peers {
 			if model.SetOf(peer.Subnets).Contains(p.From) {
 				field := map[bool]string{true: "tun_", false: "tun_ipv6_"}[peer.Address.Is4()]
-				return fmt.Sprintf("in_port=%d,%ssrc=%s,%[2]sdst=%[3]s,tun_id=%s,dl_src=%s,dl_dst=%s", model.TunnelPort, field, peer.Address, headers[0], headers[1], headers[2]), nil
+				return fmt.Sprintf("in_port=%d,%ssrc=%s,%[2]sdst=%[3]s,tun_id=%s,dl_src=%s,dl_dst=%s,pkt_mark=%#x",
+					model.TunnelPort, field, peer.Address, headers[0], headers[1], headers[2], model.EncryptedMark), nil
 			}
 		}
 		return "", fmt.Errorf("no peer of this node has the address %s in its subnets", p.From)

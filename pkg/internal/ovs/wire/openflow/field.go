@@ -62,6 +62,7 @@ const (
 	IPTTL         Field = nicira | 29<<9 | 1
 	TunnelIPv4Src Field = nicira | 31<<9 | 4
 	TunnelIPv4Dst Field = nicira | 32<<9 | 4
+	PacketMark    Field = nicira | 33<<9 | 4
 	TCPFlags      Field = nicira | 34<<9 | 2 // only to [Move] from
 	ConjunctionID Field = nicira | 37<<9 | 4
 	CTState       Field = nicira | 105<<9 | 4

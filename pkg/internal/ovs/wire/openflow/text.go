@@ -53,5 +53,5 @@ var fieldNames = map[Field]string{
 	TunnelID: "tun_id", TunnelIPv4Src: "tun_src", TunnelIPv4Dst: "tun_dst", TunnelIPv6Src: "tun_ipv6_src", TunnelIPv6Dst: "tun_ipv6_dst",
 	Reg0: "reg0", Reg1: "reg1", Reg2: "reg2", Reg3: "reg3", Reg4: "reg4", Reg5: "reg5", Reg6: "reg6", Reg7: "reg7",
 	Reg8: "reg8", Reg9: "reg9", Reg10: "reg10", Reg11: "reg11", Reg12: "reg12", Reg13: "reg13", Reg14: "reg14", Reg15: "reg15",
-	Metadata: "metadata", IPTTL: "nw_ttl", ConjunctionID: "conj_id", CTState: "ct_state", CTMark: "ct_mark",
+	Metadata: "metadata", PacketMark: "pkt_mark", IPTTL: "nw_ttl", ConjunctionID: "conj_id", CTState: "ct_state", CTMark: "ct_mark",
 }
