@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, dist, cost]
+  build-tags: [e2e, dist, cost, kernel]
   timeout: 20m
   allow-parallel-runners: true
 linters:

@@ -1,4 +1,4 @@
-KERNEL_TESTS ?= ^Test(Connectivity|Tenant|Policy(Verdicts|Holds|Gives|Outlives|Lets|And|Leaves|Cuts|Ends)|ClusterPolicy(Holds|And)|DropsAre|AuditMode|Flush(Opens|Leaves)|FirewallThat(Changes|Stops)|Tunnel|Service|Restart|Reuse|Repair|ADDFinishes|ADDOutwaits|HeldCall|SwitchPod|Upgrade(Loses|Waits|To)|EveryOtherElement|Cgroup)
+KERNEL_TESTS ?= ^Test(Connectivity|Tenant|Policy(Verdicts|Holds|Gives|Outlives|Lets|And|Leaves|Cuts|Ends)|ClusterPolicy(Holds|And)|DropsAre|AuditMode|Flush(Opens|Leaves)|FirewallThat(Changes|Stops)|Tunnel|Encryption|Service|Restart|Reuse|Repair|ADDFinishes|ADDOutwaits|HeldCall|SwitchPod|Upgrade(Loses|Waits|To)|EveryOtherElement|Cgroup)
 KERNEL_PACKAGES = ./test/ovs ./test/wrapper ./pkg/internal/ovs/reconcile
 
 .PHONY: test-kernel bench-kernel
@@ -8,7 +8,7 @@ test-kernel: build tools released ## run the tests that need the kernel datapath
 	@scripts/kernel/fetch.sh
 	@scripts/need.sh qemu-system-x86_64 ovs-vswitchd ip tc nft iptables
 	@scripts/newest-ovs.sh trixie
-	CGO_ENABLED=0 go test -c -o bin/kernel/ $(KERNEL_PACKAGES)
+	CGO_ENABLED=0 go test -tags kernel -c -o bin/kernel/ $(KERNEL_PACKAGES)
 	@exec setpriv --pdeathsig KILL scripts/kernel/boot.sh scripts/kernel/test.sh '$(value KERNEL_TESTS)' '$(value KERNEL_SKIP)' $(KERNEL_PACKAGES)
 
 bench-kernel: build tools ## run the benchmark on the kernel datapath, in QEMU; pass flags in BENCH

@@ -14,7 +14,10 @@ checkout=$PWD log=$(mktemp) status=0
 # The kernel looks for a module named after each link that is asked about and gone, which under emulation stalls the switch.
 cat >/tmp/load <<'SCRIPT'
 #!/guest/sh
-case "$3" in netdev-* | slc*) exit 1 ;; esac
+case "$3" in
+netdev-* | slc*) exit 1 ;;
+*wireguard) [ ! -e /tmp/no-wireguard ] || exit 1 ;; # for the test of a node without it
+esac
 exec /guest/load "$@"
 SCRIPT
 chmod +x /tmp/load

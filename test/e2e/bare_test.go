@@ -77,14 +77,19 @@ func TestBareNode(t *testing.T) {
 func agentMayOnlyRemoveItsTaint(t *testing.T, c *cluster.Cluster) {
 	must(t, c.Create("/api/v1/nodes", `{"metadata": {"name": "other"}, "spec": {"taints": [{"key": "`+startupTaint+`", "effect": "NoSchedule"}]}}`))
 	defer c.Kubectl(t, "delete", "node", "other")
-	agent := c.Kubectl(t, "get", "pods", "-n", "kube-system", "-l", "app.kubernetes.io/name=sluice", "--field-selector", "spec.nodeName=a", "-o", "jsonpath={.items[0].metadata.name}")
-	token := c.Kubectl(t, "create", "token", "-n", "kube-system", "sluice-agent", "--bound-object-kind", "Pod", "--bound-object-name", agent)
-	for want, changes := range map[string][][]string{
+	wantAgentRefused(t, c, map[string][][]string{
 		"only its own Node": {{"taint", "node", "other", startupTaint + "-"}},
 		"only remove the start-up taint": {
 			{"taint", "node", "a", "example.com/other-"}, {"taint", "node", "a", startupTaint + ":NoExecute"}, {"label", "node", "a", "pool-"}, {"annotate", "node", "a", "k=v"}, {"patch", "node", "a", "-p", `{"spec": {"unschedulable": true}}`},
 		},
-	} {
+	})
+}
+
+// wantAgentRefused runs kubectl as the agent of node a. The commands are listed by what their refusal must say.
+func wantAgentRefused(t *testing.T, c *cluster.Cluster, commands map[string][][]string) {
+	agent := c.Kubectl(t, "get", "pods", "-n", "kube-system", "-l", "app.kubernetes.io/name=sluice", "--field-selector", "spec.nodeName=a", "-o", "jsonpath={.items[0].metadata.name}")
+	token := c.Kubectl(t, "create", "token", "-n", "kube-system", "sluice-agent", "--bound-object-kind", "Pod", "--bound-object-name", agent)
+	for want, changes := range commands {
 		for _, change := range changes {
 			out, err := tryProgram("sh", append([]string{"-c", `kubectl "$@" 2>&1`, "sh", "--kubeconfig", c.KubeconfigFor("agent", token)}, change...)...)
 			if wantWords(t, out, want); err == nil {

@@ -33,6 +33,7 @@ func TestGuests(t *testing.T) {
 		t.Run("classes", c.classes)
 		t.Run("upgrades", c.switchAndAgentUpgrade)
 		t.Run("IPVS", c.underIPVS)
+		t.Run("encryption", c.turnEncryptionOn) // and it stays on for the parts that follow
 		c.Kubectl(t, "delete", "pods", "--all-namespaces", "-l", "name")
 	})
 	t.Run("pacing", func(t *testing.T) {
@@ -78,6 +79,24 @@ func (c *ovsCluster) switchAndAgentUpgrade(t *testing.T) {
 	awaitStatus(t, c.Cluster, 0, "Sluice is healthy on 2 nodes")
 	c.client.reaches(t, c.farService, c.far)
 	must(t, c.policiesHold())
+}
+
+func (c *ovsCluster) turnEncryptionOn(t *testing.T) {
+	stop := c.far.stream(t, c.client.addr())
+	for _, mode := range []string{"allow", "prefer", "wireguard"} {
+		helm(t, c.Cluster, "upgrade", "sluice", chart, "--reuse-values", "--set", "ovs.settings.encryption="+mode)
+		awaitAgents(t, c.Cluster)
+	}
+	stop(t)
+	wantWords(t, sluicectlOn(t, c.a, "status"), "other nodes is encrypted", "b ("+c.b.Address+") had its last handshake")
+	c.client.reaches(t, c.farService, c.far)
+	must(t, c.policiesHold())
+
+	const key = "sluice-cni.github.io/wireguard-key=AQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQE="
+	wantAgentRefused(t, c.Cluster, map[string][][]string{
+		"only its own Node":     {{"annotate", "--overwrite", "node", "b", key}},
+		"set its WireGuard key": {{"annotate", "node", "a", "k=v"}, {"label", "node", "a", "k=v"}, {"taint", "node", "a", "k:NoSchedule"}},
+	})
 }
 
 const onlyToFar = `{"metadata": {"name": "only-to-far"}, "spec": {"podSelector": {"matchLabels": {"name": "client"}}, "policyTypes": ["Egress"],

@@ -29,22 +29,34 @@ const bridgeArm = "bridge"
 //	client ── node 1 ── 192.0.2.1 ═══ 192.0.2.2 ── node 2 ── server
 //	       10.128.1.0/24                       10.128.2.0/24
 type topology struct {
-	name, about   string
-	nodes         int
-	policies, tso bool
+	name, about           string
+	nodes                 int
+	against               string // the arm to compare it with
+	tunnel                tunnel
+	bridge, policies, tso bool
 }
 
 func (t topology) String() string { return t.name + ", " + console.Count(t.nodes, "node") }
 
 func topologies(datapath string) (all []topology) {
 	for nodes := 1; nodes <= 2; nodes++ {
-		all = append(all,
-			topology{name: "installed", about: "what install --ovs writes, with tenants; VXLAN between nodes", nodes: nodes},
-			topology{name: "policies", about: "the same, with both pods isolated both ways and one port allowed", nodes: nodes, policies: true})
-		if datapath == ovsconfig.Userspace {
-			all = append(all, topology{name: "tso", about: "installed, on a switch with userspace-tso-enable", nodes: nodes, tso: true})
+		against, tunnels := bridgeArm, nodes == 2 && datapath == ovsconfig.Kernel
+		if tunnels {
+			against = "bridge-vxlan"
 		}
-		all = append(all, topology{name: bridgeArm, about: "the reference bridge + host-local; plain routes between nodes", nodes: nodes})
+		all = append(all,
+			topology{name: "installed", about: "what install --ovs writes, with tenants; VXLAN between nodes", nodes: nodes, against: against},
+			topology{name: "policies", about: "the same, with both pods isolated both ways and one port allowed", nodes: nodes, against: against, policies: true})
+		if datapath == ovsconfig.Userspace {
+			all = append(all, topology{name: "tso", about: "installed, on a switch with userspace-tso-enable", nodes: nodes, against: against, tso: true})
+		}
+		all = append(all, topology{name: bridgeArm, about: "the reference bridge + host-local; plain routes between nodes", nodes: nodes, bridge: true})
+		if tunnels {
+			all = append(all,
+				topology{name: against, about: "bridge, over the kernel's own VXLAN link", nodes: nodes, bridge: true, tunnel: overVXLAN},
+				topology{name: "encrypted", about: `installed, with "encryption": "wireguard"`, nodes: nodes, against: "bridge-wireguard", tunnel: overWireGuard},
+				topology{name: "bridge-wireguard", about: "bridge, over plain WireGuard", nodes: nodes, bridge: true, tunnel: overWireGuard})
+		}
 	}
 	return all
 }
@@ -56,16 +68,19 @@ func subnetOf(number int) string { return fmt.Sprintf("10.128.%d.0/24", number) 
 // arm returns the network of one of the nodes.
 func (t topology) arm(s Settings, number int) Arm {
 	a := Arm{Name: t.name, network: "bench", version: "1.0.0", programs: []string{"ip"}}
-	if t.name == bridgeArm {
-		a.plugins = []json.RawMessage{fmt.Appendf(nil, `{"type": "bridge", "isDefaultGateway": true, "ipam": {"type": "host-local", "subnet": %q}}`, subnetOf(number))}
+	if t.bridge {
+		a.plugins = []json.RawMessage{fmt.Appendf(nil, `{"type": "bridge", "isDefaultGateway": true, "mtu": %d, "ipam": {"type": "host-local", "subnet": %q}}`, t.tunnel.podMTU(), subnetOf(number))}
 		return a
 	}
-	peers := ""
-	if other := 3 - number; t.nodes == 2 {
-		peers = fmt.Sprintf(`{"address": "192.0.2.%d", "subnets": [%q]}`, other, subnetOf(other))
+	peers, encryption := "", model.Unencrypted
+	if t.tunnel == overWireGuard {
+		encryption = model.RequireEncryption
 	}
-	a.plugins = []json.RawMessage{fmt.Appendf(nil, `{"type": "sluice-ovs", "datapath": %q, "subnets": [%q], "peers": [%s], "tenants": [{"id": 1, "namespaces": [%q]}]}`,
-		s.Datapath, subnetOf(number), peers, trafficNamespace)}
+	if other := 3 - number; t.nodes == 2 {
+		peers = fmt.Sprintf(`{"address": "192.0.2.%d", "subnets": [%q], "publicKey": "%s"}`, other, subnetOf(other), keyOf(other).PublicKey())
+	}
+	a.plugins = []json.RawMessage{fmt.Appendf(nil, `{"type": "sluice-ovs", "datapath": %q, "subnets": [%q], "peers": [%s], "encryption": "%s", "tenants": [{"id": 1, "namespaces": [%q]}]}`,
+		s.Datapath, subnetOf(number), peers, encryption, trafficNamespace)}
 	return a.chained().wrapped(t.name, t.about, install.OVSDefaults())
 }
 
@@ -140,21 +155,8 @@ func (t topology) prepare(ctx context.Context, s Settings, stages []*stage) erro
 		return fmt.Errorf("joining the nodes: %w", err)
 	}
 	for i, st := range stages {
-		uplink, commands := "uplink", [][]string{{"ip", "link", "set", "uplink", "up"}}
-		if t.name != bridgeArm && s.Datapath == ovsconfig.Userspace {
-			uplink = "br-uplink"
-			commands = append(commands, []string{"ip", "link", "set", "uplink", "arp", "off"},
-				[]string{"ovs-vsctl", "add-br", uplink, "--", "set", "Bridge", uplink, "datapath_type=netdev", "--", "add-port", uplink, "uplink"},
-				[]string{"ip", "link", "set", uplink, "up"})
-		}
-		commands = append(commands, []string{"ip", "address", "add", fmt.Sprintf("192.0.2.%d/24", i+1), "dev", uplink})
-		if other := 2 - i; t.name == bridgeArm {
-			commands = append(commands, []string{"ip", "route", "add", subnetOf(other), "via", fmt.Sprint("192.0.2.", other)})
-		}
-		for _, command := range commands {
-			if _, err := st.Run(ctx, command[0], command[1:]...); err != nil {
-				return err
-			}
+		if err := t.connect(ctx, s, st, i+1); err != nil {
+			return err
 		}
 	}
 	return nil

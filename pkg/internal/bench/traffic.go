@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/sys/console"
 )
 
@@ -27,6 +28,7 @@ type Path struct {
 	Arm                  string `json:"arm"`
 	About                string `json:"about"`
 	Nodes                int    `json:"nodes"`
+	Against              string `json:"against,omitempty"` // the arm that it is compared with
 	GbitPerSecond        Spread `json:"gbitPerSecond"`
 	RoundTripUs          Spread `json:"roundTripUs"`
 	ConnectionsPerSecond Spread `json:"connectionsPerSecond"`
@@ -37,7 +39,10 @@ func RunTraffic(ctx context.Context, s Settings, each time.Duration) (*TrafficRe
 	result := &TrafficResult{V: Version, Rounds: s.Rounds, Seconds: each.Seconds(), Datapath: s.Datapath, Machine: describeMachine(ctx), LeftOut: []LeftOut{}}
 	all := slices.DeleteFunc(topologies(s.Datapath), func(t topology) bool {
 		err := t.arm(s, 1).checkInstalled(s)
-		if err != nil && t.nodes == 1 {
+		if t.tunnel == overWireGuard && !links.HasWireGuard() {
+			err = errors.New("the kernel has no WireGuard")
+		}
+		if err != nil && !slices.ContainsFunc(result.LeftOut, func(l LeftOut) bool { return l.Arm == t.name }) {
 			result.LeftOut = append(result.LeftOut, LeftOut{t.name, err.Error()})
 		}
 		return err != nil
@@ -69,7 +74,7 @@ func RunTraffic(ctx context.Context, s Settings, each time.Duration) (*TrafficRe
 	}
 	for i, t := range all {
 		f := figures[i]
-		result.Paths = append(result.Paths, Path{t.name, t.about, t.nodes, spreadOf(f.gbit), spreadOf(f.roundTrip), spreadOf(f.connections)})
+		result.Paths = append(result.Paths, Path{t.name, t.about, t.nodes, t.against, spreadOf(f.gbit), spreadOf(f.roundTrip), spreadOf(f.connections)})
 	}
 	result.Warnings = busyWarnings(busy, s.Rounds*len(all))
 	return result, nil
@@ -81,7 +86,7 @@ func (r *TrafficResult) Write(out *console.Writer) {
 	var rows [][]string
 	var notes []string
 	for _, p := range r.Paths {
-		base := slices.IndexFunc(r.Paths, func(other Path) bool { return other.Arm == bridgeArm && other.Nodes == p.Nodes })
+		base := slices.IndexFunc(r.Paths, func(other Path) bool { return other.Arm == p.Against && other.Nodes == p.Nodes })
 		cell := func(format string, figure func(Path) Spread) string {
 			text := fmt.Sprintf(format, figure(p).Median)
 			if base >= 0 {
@@ -91,14 +96,14 @@ func (r *TrafficResult) Write(out *console.Writer) {
 		}
 		rows = append(rows, []string{
 			p.Arm, fmt.Sprint(p.Nodes), cell("%.3g", func(p Path) Spread { return p.GbitPerSecond }),
-			cell("%.0f µs", func(p Path) Spread { return p.RoundTripUs }), cell("%.0f", func(p Path) Spread { return p.ConnectionsPerSecond }),
+			cell("%.0f µs", func(p Path) Spread { return p.RoundTripUs }), cell("%.0f", func(p Path) Spread { return p.ConnectionsPerSecond }), p.Against,
 		})
-		if p.Nodes == 1 {
-			notes = append(notes, p.Arm+": "+p.About+".")
+		if note := p.Arm + ": " + p.About + "."; !slices.Contains(notes, note) {
+			notes = append(notes, note)
 		}
 	}
-	out.Table("lrrrr", []string{"ARM", "NODES", "GBIT/S", "ROUND TRIP", "CONNECTIONS/S"}, rows)
-	out.Linef("\nIn brackets is the ratio to bridge on as many nodes.")
+	out.Table("lrrrrl", []string{"ARM", "NODES", "GBIT/S", "ROUND TRIP", "CONNECTIONS/S", "AGAINST"}, rows)
+	out.Linef("\nIn brackets is the ratio to the arm in the last column, on as many nodes.")
 	for _, left := range r.LeftOut {
 		notes = append(notes, left.String())
 	}

@@ -1,5 +1,5 @@
 // Package apiserver plays as much of the Kubernetes API as the agent uses: it lists and
-// watches whatever a test puts in it, and takes Events. test/e2e has the real one.
+// watches whatever a test puts in it, and takes Events and a Node's annotations. test/e2e has the real one.
 package apiserver
 
 import (
@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -92,6 +93,10 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
 	resource, query := path.Base(r.URL.Path), r.URL.Query()
 	w.Header().Set("Content-Type", "application/json")
+	if r.Method == http.MethodPatch {
+		s.patchNode(w, resource, body)
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	apiVersion, kind := kinds[resource].ToAPIVersionAndKind()
@@ -119,6 +124,21 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		from, _ := strconv.Atoi(query.Get("resourceVersion"))
 		s.watch(r.Context(), w, resource, from)
 	}
+}
+
+// patchNode takes a merge patch, which for annotations is the same as decoding over the object.
+func (s *Server) patchNode(w http.ResponseWriter, name string, patch []byte) {
+	s.mu.Lock()
+	nodes := s.present("nodes")
+	s.mu.Unlock()
+	for _, data := range nodes {
+		if node := new(corev1.Node); json.Unmarshal(data, node) == nil && node.Name == name && json.Unmarshal(patch, node) == nil {
+			s.Put("nodes", node)
+			_ = json.NewEncoder(w).Encode(node)
+			return
+		}
+	}
+	w.WriteHeader(http.StatusNotFound)
 }
 
 func (s *Server) present(resource string) []json.RawMessage {

@@ -31,6 +31,8 @@ const (
 		"isolateNamespaces": true, "tenants": [{"id": 10, "namespaces": ["shop"]}, {"id": 20, "namespaces": ["bank"]}],
 		"peers": [{"address": "192.0.2.1", "subnets": ["10.128.0.0/23"]}, {"address": "192.0.2.2", "subnets": ["10.128.2.0/23", "fd00:2::/64"]},
 			{"address": "2001:db8::3", "subnets": ["10.128.4.0/23"]}]}`
+	encrypted = `{"subnets": ["10.128.0.0/23"], "encryption": "wireguard", "peers": [{"address": "192.0.2.1", "subnets": ["10.128.0.0/23"]},
+		{"address": "192.0.2.2", "subnets": ["10.128.2.0/23"], "publicKey": "AQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQE="}, {"address": "2001:db8::3", "subnets": ["10.128.4.0/23"]}]}`
 )
 
 func must(t *testing.T, err error) {
@@ -72,7 +74,7 @@ func policies() model.Policies {
 	}
 }
 
-// describe returns a node with a pod from each namespace. One with peers has policies too.
+// describe returns a node with a pod from each namespace. One with tenants has policies too.
 func describe(t *testing.T, entry string, namespaces ...string) description.Node {
 	t.Helper()
 	in := description.Inputs{
@@ -83,7 +85,7 @@ func describe(t *testing.T, entry string, namespaces ...string) description.Node
 	for i, p := range in.Config.Peers {
 		in.Peers[fmt.Sprint("node-", i)] = p
 	}
-	if len(in.Peers) > 0 {
+	if !in.Config.Flat() {
 		in.Policies = policies()
 	}
 	for slot, namespace := range namespaces {
@@ -155,7 +157,8 @@ func TestDescriptionOfThisRevision(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			golden := fmt.Sprintf("testdata/revision-%d.%s.txt", description.Revision, name)
-			got := fmt.Sprintf("flat:\n%s\nwith tenants and peers:\n%s", show(describe(t, flat, "shop")), show(describe(t, tenants, "zoo")))
+			got := fmt.Sprintf("flat:\n%s\nwith tenants and peers:\n%s\nencrypted:\n%s",
+				show(describe(t, flat, "shop")), show(describe(t, tenants, "zoo")), show(describe(t, encrypted, "shop")))
 			want, err := os.ReadFile(golden)
 			if *update && errors.Is(err, os.ErrNotExist) {
 				want, err = []byte(got), os.WriteFile(golden, []byte(got), 0o644)
@@ -170,7 +173,7 @@ func TestDescriptionOfThisRevision(t *testing.T) {
 
 // If the switch listed a flow in another form than it was sent, the agent would repair without end.
 func TestFlowsReadBackAsTheyWereSent(t *testing.T) {
-	for _, entry := range []string{flat, tenants, `{"subnets": ["fd00::/64"], "clusterCIDRs": ["0.0.0.0/0", "10.0.0.1/32"], "tenants": [{"id": 1, "namespaces": ["a"]}]}`} {
+	for _, entry := range []string{flat, tenants, encrypted, `{"subnets": ["fd00::/64"], "clusterCIDRs": ["0.0.0.0/0", "10.0.0.1/32"], "tenants": [{"id": 1, "namespaces": ["a"]}]}`} {
 		want := description.Node{Flows: describe(t, entry, "shop", "shop", "bank", "default", "unlisted").Flows}
 		_, listed := load(t, want.Flows)
 		if differences := description.Compare(want, description.Node{Flows: listed}).Differences; len(differences) > 0 {
@@ -222,6 +225,7 @@ func TestFingerprintFollowsTheDescription(t *testing.T) {
 	for _, keys := range []string{
 		`"type": "sluice-ovs"`, `"subnets": ["10.128.0.0/22"]`, `"subnets": null, "ipam": {"type": "host-local"}`, `"clusterCIDRs": ["10.128.0.0/14"]`,
 		`"datapath": "netdev"`, `"mtu": 1400`, `"masquerade": false`, `"vxlanPort": 8472`, `"isolateNamespaces": true`, `"networkPolicy": true`, `"globalNamespaces": []`,
+		`"encryption": "allow"`, `"encryption": "wireguard"`, `"wireguardPort": 7`,
 		`"allowForwarding": false`, `"logDrops": false`, `"serviceCIDRs": ["10.96.0.0/16"]`,
 		`"tenants": [{"id": 1, "namespaces": ["a"]}]`, `"tenants": [{"id": 2, "namespaces": ["a"]}]`, `"tenants": [{"id": 1, "namespaces": ["b"]}]`,
 		`"peers": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"]}]`, `"peers": [{"address": "192.0.2.3", "subnets": ["10.2.0.0/24"]}]`,

@@ -50,6 +50,7 @@ func partsOf(t *testing.T, n description.Node) (parts []part) {
 		// The kernel's datapath has neither, and nor has a newer switch the second.
 		mayLack := (v.Type() == reflect.TypeOf(n.Timeouts) && datapath != "netdev") || v.Type() == reflect.TypeOf(n.TunnelRoutes) ||
 			v.Type() == reflect.TypeOf(n.SoftLinks) // which take a switch with TSO; test/ovs has that
+		mayLack = mayLack || (reflect.TypeOf(n).Field(path[0]).Name == "WireGuard" && datapath == "netdev")
 		if v.Len() == 0 && !mayLack {
 			t.Errorf("the test's node has no %s", v.Type().Elem())
 		}
@@ -75,13 +76,19 @@ func (l *lab) damageEach(picks func(kind string) bool) {
 	done := 0
 	for _, p := range parts {
 		d := l.damageOf(p, random)
-		whole := l.sh(d.view)
+		view := func() string {
+			if d.more == nil {
+				return l.sh(d.view)
+			}
+			return l.sh(d.view) + d.more()
+		}
+		whole := view()
 		for i, harm := range []func(){d.remove, d.alter, d.stray} {
 			if harm == nil {
 				continue
 			}
 			how := fmt.Sprintf("%s, %s", p.Name, []string{"removed", "altered", "with a stray"}[i])
-			if harm(); l.sh(d.view) == whole {
+			if harm(); view() == whole {
 				t.Fatalf("%s: the damage does not show", how)
 			}
 			l.expectReportAndRepair(how, func(found description.Difference) bool {
@@ -90,7 +97,7 @@ func (l *lab) damageEach(picks func(kind string) bool) {
 			if d.replace != nil {
 				d.replace()
 			}
-			if diff := gocmp.Diff(whole, l.sh(d.view)); diff != "" {
+			if diff := gocmp.Diff(whole, view()); diff != "" {
 				t.Fatalf("%s: after the repair (-want +got):\n%s", how, diff)
 			}
 			l.checkTraffic(how)

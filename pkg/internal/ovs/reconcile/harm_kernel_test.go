@@ -52,7 +52,7 @@ func (l *lab) damageKernel(element reflect.Value, random *rand.Rand) (d damage) 
 		d.remove = l.script("tc qdisc del dev %s ingress", e.Veth)
 		d.alter = l.script("tc filter del dev %s ingress; tc filter add dev %[1]s ingress prio 1 protocol all u32 match u32 0 0 action mirred egress redirect dev decoy", e.Veth)
 	default:
-		l.t.Fatalf("this test does not know how to damage a %T", e)
+		return l.damageWireGuard(element)
 	}
 	return d
 }

@@ -21,8 +21,9 @@ type damage struct {
 	remove, alter, stray func()
 	// view is a script that shows the element and its like, with other tools than ours.
 	view       string
-	reportedAs string // if not by the element's own name
-	replace    func() // for what repair cannot bring back, but only clear away
+	more       func() string // what no program here can show, if anything
+	reportedAs string        // if not by the element's own name
+	replace    func()        // for what repair cannot bring back, but only clear away
 }
 
 func (l *lab) script(format string, args ...any) func() {

@@ -71,8 +71,10 @@ func inNode(t *testing.T, test func(*lab)) {
 
 func newLab(t *testing.T, tools string) *lab {
 	l := &lab{t: t, tools: tools, entry: `{"cniVersion": "1.1.0", "name": "pods", "type": "sluice-ovs", "datapath": "` + datapath + `", "masquerade": false,
+		"encryption": "` + map[string]string{"netdev": "off", "system": "wireguard"}[datapath] + `",
 		"subnets": ["10.128.1.0/30", "fd00:128:1::/64"], "clusterCIDRs": ["10.128.0.0/16", "fd00:128::/32"], "tenants": [{"id": 10, "namespaces": ["shop"]}],
-		"peers": [{"address": "192.0.2.2", "subnets": ["10.128.2.0/24", "fd00:128:2::/64"]}, {"address": "2001:db8::3", "subnets": ["10.128.3.0/24"]}]}`}
+		"peers": [{"address": "192.0.2.2", "subnets": ["10.128.2.0/24", "fd00:128:2::/64"], "publicKey": "AQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQE="},
+			{"address": "2001:db8::3", "subnets": ["10.128.3.0/24"]}]}`}
 	config, err := ovsconfig.Parse([]byte(l.entry))
 	must(t, err)
 	l.Network = site.New("pods", config, nil)

@@ -1,0 +1,167 @@
+//go:build kernel
+
+package ovs_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/sluice-cni/sluice/pkg/node"
+	"github.com/sluice-cni/sluice/test/internal/rig"
+)
+
+const keyAnnotation = "sluice-cni.github.io/wireguard-key"
+
+func nodeObject(number int, key string) *corev1.Node {
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("node", number), Annotations: map[string]string{keyAnnotation: key}},
+		Spec:       corev1.NodeSpec{PodCIDRs: []string{fmt.Sprintf("10.128.%d.0/24", number), fmt.Sprintf("fd00:128:%d::/64", number)}},
+		Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: lanAddr(number, v4).String()}}},
+	}
+}
+
+// startWithNodes has the agents learn their peers from the API.
+func startWithNodes(t *testing.T, encryption string) *kube {
+	c := newKube(t, keys{})
+	for i, s := range c.sites {
+		c.Put("nodes", nodeObject(s.number, ""))
+		c.configure(i, encryption)
+	}
+	c.startAgents()
+	resolve(t, c.sites)
+	return c
+}
+
+func (c *kube) configure(i int, encryption string) {
+	c.sites[i] = c.sites[i].wrapped(keys{"clusterCIDRs": clusterCIDRs, "networkPolicy": "true", "encryption": strconv.Quote(encryption)})
+	c.agents[i].configure(c.sites[i])
+}
+
+// awaitStatus waits for one that has no difference, and says so much.
+func (a *agent) awaitStatus(phrases ...string) {
+	a.site.t.Helper()
+	rig.Eventually(a.site.t, fmt.Sprint("the status ", phrases), func() error {
+		out, err := a.ctl("status")
+		for _, phrase := range append(phrases, "as it should be") {
+			if !strings.Contains(out, phrase) {
+				return fmt.Errorf("%w: %s", err, out)
+			}
+		}
+		return nil
+	})
+}
+
+func TestEncryptionGoesOnAndOffWithNoPacketLost(t *testing.T) {
+	t.Parallel()
+	c := startWithNodes(t, "off")
+	web, db, other := c.run(1, "shop", "web", "app=web"), c.run(2, "bank", "db", "app=db"), c.run(1, "zoo", "other", "")
+	c.webToDB()
+	c.sync()
+	var streams errgroup.Group
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	for _, to := range []netip.Addr{db.Addr(v4), serviceOf(db.Addr(v6))} {
+		conn, err := dial(web, "udp", netip.AddrPortFrom(to, echoPort))
+		must(t, errors.Join(err, echo(conn, 100)))
+		streams.Go(func() error { return keepEchoing(ctx, conn) })
+	}
+
+	wire := overhear(t, c.lan)
+	for _, mode := range []string{"allow", "prefer", "wireguard", "prefer", "allow", "off"} {
+		for i, a := range c.agents {
+			c.configure(i, mode)
+			a.awaitStatus()
+			talk(t, web, db.Addr(v4), web.Addr(v4)) // in packets of the MTU that it had before
+		}
+		for _, a := range c.agents {
+			if mode != "off" {
+				a.awaitStatus("had its last handshake")
+			}
+		}
+		wire.forget()
+		trial := c.trial().between(web, db, echoPort, true)
+		trial.send(sendUDP, other, netip.AddrPortFrom(db.Addr(v4), echoPort), db.ear, false)
+		trial.check()
+		if mode == "allow" || mode == "off" {
+			wire.await("from shop/web")
+		} else {
+			c.lan.heardNothing(wire, c.sites[0])
+		}
+		if mode == "prefer" { // so the same packet's silence with "wireguard" means something
+			forgeTunnel(t, c.sites[1], lanAddr(1, v4), other.Pod, "plain")
+			other.ear.await("plain")
+			other.ear.forget()
+		}
+	}
+	stop()
+	must(t, streams.Wait())
+	for _, s := range c.sites {
+		s.sh("! ip link | grep slcw && ! ip rule | grep fwmark && ! ip route show table all | grep 'unreachable 192' && ! nft list ruleset | grep crypted")
+	}
+}
+
+func TestEncryptionFollowsTheNodesKeys(t *testing.T) {
+	t.Parallel()
+	c := startWithNodes(t, "wireguard")
+	near, far := c.run(1, "shop", "near", ""), c.run(2, "shop", "far", "")
+	first, wire := c.agents[0], overhear(t, c.lan)
+	talk(t, near, far.Addr(v4), near.Addr(v4))
+
+	key := c.sites[1].newKey()
+	rig.Eventually(t, "a handshake with the new key", func() error {
+		if peers := first.encryptionStatus().Peers; len(peers) != 1 || peers[0].Node != "node2" || peers[0].PublicKey != key || peers[0].LastHandshake.IsZero() {
+			return fmt.Errorf("the peers are %+v", peers)
+		}
+		return nil
+	})
+	talk(t, near, far.Addr(v6), near.Addr(v6))
+
+	// One that names another's key cuts only itself off, and one with none gets nothing in the clear.
+	c.Put("nodes", nodeObject(3, key))
+	c.Put("nodes", nodeObject(4, "no key"))
+	first.awaitStatus("node3 (192.0.2.3) has the same key", "node4 (192.0.2.4) has no public key")
+	probe(t, near, netip.MustParseAddr("10.128.4.2"), "to a node with no key")
+	c.Delete("nodes", nodeObject(3, key))
+	c.Put("nodes", nodeObject(4, c.lan.join(4, true).newKey()))
+	first.awaitStatus("node4 (192.0.2.4) has had no handshake")
+	c.Delete("nodes", nodeObject(4, ""))
+	talk(t, near, far.Addr(v4), near.Addr(v4))
+
+	// A reboot leaves only the key.
+	c.agents[1].stop()
+	must(t, far.Remove())
+	c.sites[1].kill(node.VSwitchd, node.OVSDBServer)
+	c.sites[1].sh("nft flush ruleset; ip link delete %s; ip rule delete priority 92; ovs-dpctl del-dp ovs-system; rm -r /run/sluice-ovs /run/openvswitch", device)
+	c.sites[1].wipeDatabase(node.OVSDBServer, node.VSwitchd)
+	c.agents[1].start(rig.BinDir())
+	far = c.run(2, "shop", "next", "")
+	awaitPing(t, near, far.Addr(v4))
+	c.lan.heardNothing(wire, c.sites[0])
+
+	// The node that is removed does not hear of it, and goes on with its key.
+	c.agents[1].stop()
+	c.Delete("nodes", nodeObject(2, key))
+	rig.Eventually(t, "the peer to go", func() error {
+		if peers := first.encryptionStatus().Peers; len(peers) > 0 {
+			return fmt.Errorf("the peers are %+v", peers)
+		}
+		return nil
+	})
+	first.awaitStatus()
+	own := listen(t, c.sites[0], probePort)
+	probe(t, far, near.Addr(v4), forbidden)
+	sendUDP(t, far, netip.AddrPortFrom(lanAddr(1, v4), probePort), forbidden)
+	own.await(sendUDP(t, c.sites[1], netip.AddrPortFrom(lanAddr(1, v4), probePort), "the node's own"))
+	near.ear.await(probe(t, c.sites[0], near.Addr(v4), "from its node")...)
+	own.heardNothingForbidden()
+	near.ear.heardNothingForbidden()
+}
