@@ -37,10 +37,14 @@ func TestParse(t *testing.T) {
 	defaults := ovsconfig.Config{
 		Addressing: ovsconfig.Addressing{Subnets: prefixes("10.128.0.0/23")},
 		Tenancy:    ovsconfig.Tenancy{GlobalNamespaces: cni.Globs{"default", "kube-system"}},
-		Bridge:     "sluice0", Datapath: "system", OVSRunDir: "/run/openvswitch", StateDir: "/run/sluice-ovs", Masquerade: true, AllowForwarding: true, LogDrops: true, VXLANPort: 4789,
+		Bridge:     "sluice0", Datapath: "system", OVSRunDir: "/run/openvswitch", StateDir: "/run/sluice-ovs", Masquerade: true, AllowForwarding: true, LogDrops: true,
+		VXLANPort: 4789, WireGuardPort: 51892,
 	}
 	withIPAM := defaults
 	withIPAM.Addressing = ovsconfig.Addressing{IPAM: "host-local"}
+	encrypted := defaults
+	encrypted.Encryption, encrypted.WireGuardPort = model.RequireEncryption, 7
+	encrypted.Peers = []model.Peer{{Address: netip.MustParseAddr("192.0.2.2"), Subnets: prefixes("10.2.0.0/24"), PublicKey: model.PublicKey{1}}}
 
 	for entry, want := range map[string]ovsconfig.Config{
 		least: defaults,
@@ -48,6 +52,8 @@ func TestParse(t *testing.T) {
 		`{"subnets": ["10.128.0.0/23"], "ipam": {}, "mtu": null, "bridge": null, "globalNamespaces": null}`: defaults,
 
 		`{"ipam": {"type": "host-local", "subnet": "10.1.0.0/24"}}`: withIPAM,
+		`{"subnets": ["10.128.0.0/23"], "encryption": "WireGuard", "wireguardPort": 7,
+			"peers": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"], "publicKey": "AQAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=\n"}]}`: encrypted,
 		most: {
 			Addressing: ovsconfig.Addressing{
 				Subnets: prefixes("10.128.0.0/23", "fd00:1::/64"), ClusterCIDRs: prefixes("10.128.0.0/14"),
@@ -57,7 +63,7 @@ func TestParse(t *testing.T) {
 				Tenants:          []ovsconfig.Tenant{{ID: 10, Namespaces: cni.Globs{"shop", "shop-*"}}, {ID: 16_000_000, Namespaces: cni.Globs{"*-test"}}},
 				GlobalNamespaces: cni.Globs{"shop-ingress"},
 			},
-			Bridge: "br-pods_1", Datapath: "netdev", OVSRunDir: "/var/run/ovs", StateDir: "/run/b", MTU: 1280, VXLANPort: 8472,
+			Bridge: "br-pods_1", Datapath: "netdev", OVSRunDir: "/var/run/ovs", StateDir: "/run/b", MTU: 1280, VXLANPort: 8472, WireGuardPort: 51892,
 			NodeAddress: netip.MustParseAddr("192.0.2.1"), ServiceCIDRs: prefixes("10.96.0.0/12"),
 		},
 	} {
@@ -94,6 +100,8 @@ var badValues = map[string][]string{
 	"isolateNamespaces": {`"isolateNamespaces": "true"`, `"isolateNamespaces": ["shop"]`},
 	"networkPolicy":     {`"networkPolicy": 1`},
 	"vxlanPort":         {`"vxlanPort": 0`, `"vxlanPort": 65536`, `"vxlanPort": {}`},
+	"encryption":        {`"encryption": true`, `"encryption": "ipsec"`, `"encryption": ""`, `"encryption": "allow", "datapath": "netdev"`},
+	"wireguardPort":     {`"wireguardPort": 0`, `"wireguardPort": "7"`, `"wireguardPort": 4789, "encryption": "wireguard"`},
 
 	"globalNamespaces":      {`"globalNamespaces": "default"`, `"globalNamespaces": ["["]`, `"globalNamespaces": [""]`},
 	"tenants":               {`"tenants": {}`, `"tenants": [10]`},
@@ -104,6 +112,10 @@ var badValues = map[string][]string{
 	"peers":            {`"peers": {}`, `"peers": ["192.0.2.2"]`},
 	"peers[0].address": {`"peers": [{"address": "node-b"}]`, `"peers": [{"address": 2}]`},
 	"peers[0].subnets": {`"peers": [{"address": "192.0.2.2", "subnets": ["10.2.0.1/24"]}]`},
+	"peers[0].publicKey": {
+		`"peers": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"], "publicKey": "AQAA"}]`,
+		`"peers": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"], "publicKey": 1}]`,
+	},
 	"peers[0]": {
 		`"peers": [{"subnets": ["10.2.0.0/24"]}]`, `"peers": [{"address": "192.0.2.2"}]`,
 		`"peers": [{"address": "127.0.0.1", "subnets": ["10.2.0.0/24"]}]`, `"peers": [{"address": "2001:db8::2%eth0", "subnets": ["10.2.0.0/24"]}]`,
