@@ -64,9 +64,13 @@ func repairOnly(ctx context.Context, o options, log *slog.Logger) error {
 }
 
 func (a *agent) logRepair(o reconcile.Outcome) {
-	if o.New && o.Err == nil {
+	switch {
+	case o.New && o.Err == nil:
 		a.log.Info("set up the Open vSwitch network")
-	} else if len(o.Repaired) > 0 && !o.New {
+	case o.New || len(o.Repaired) == 0:
+	case o.ForPeers:
+		a.log.Info("updated the tunnels to other nodes")
+	default:
 		a.log.Info("repaired the Open vSwitch network", "found", description.Summary(o.Repaired))
 	}
 	a.health.set(partOVS, o.Err)

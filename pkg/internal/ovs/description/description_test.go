@@ -129,6 +129,15 @@ func loadFirewall(t *testing.T, want description.Node) string {
 	must(t, n.Do(func() error {
 		return errors.Join(firewall.Replace(firewall.Name("sluice0"), want.Firewall), firewall.ReplacePolicies("sluice0", want.PolicyFirewall))
 	}))
+	// If a rule read back in another form, the agent would repair without end.
+	var have description.Node
+	must(t, n.Do(func() (err error) {
+		have.Firewall, err = firewall.Read(firewall.Name("sluice0"))
+		return err
+	}))
+	if differences := description.Compare(description.Node{Firewall: want.Firewall}, have).Differences; len(differences) > 0 {
+		t.Error(description.Summary(differences))
+	}
 	text, err := n.Run(t.Context(), "nft", "--numeric", "list", "ruleset")
 	must(t, err)
 	// People save their firewall so, and load it when the node boots.

@@ -118,6 +118,8 @@ func (r Rule) Code() string {
 	for _, e := range r.Exprs {
 		if _, counts := e.(*expr.Counter); counts {
 			e = &expr.Counter{}
+		} else if ct, ok := e.(*expr.Ct); ok && ct.SourceRegister {
+			e = &expr.Ct{Key: ct.Key} // as the library reads it back
 		}
 		data, _ := expr.Marshal(unix.NFPROTO_INET, e) // one that cannot be written is none of ours
 		code = append(append(code, data...), '\n')

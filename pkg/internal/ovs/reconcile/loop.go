@@ -84,7 +84,8 @@ func (l *loop) run(ctx context.Context) {
 		case <-l.firewallChanged:
 		case <-due.C:
 		}
-		if err := l.update(ctx, l.Feed.Take()); err == nil && !inspect {
+		updateErr := l.update(ctx, l.Feed.Take())
+		if updateErr == nil && !inspect {
 			continue
 		}
 		if time.Now().After(retryAt) {
@@ -98,6 +99,7 @@ func (l *loop) run(ctx context.Context) {
 		if o.Err == nil {
 			o.Err = l.settle(ctx)
 		}
+		o.ForPeers = errors.Is(updateErr, errNeedsRepair)
 		l.tell(o)
 
 		// An inspection reads every peer and flow, so with many they come less often, and cost the same share of a CPU.

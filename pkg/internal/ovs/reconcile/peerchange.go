@@ -28,8 +28,8 @@ func (s node) applyPeers(gateway links.Gateway, shared model.Network, mtu descri
 	if err != nil {
 		return err
 	}
-	if err := rows.Ports[name].Check(model.TunnelPort); err != nil && len(set) > 0 {
-		return err
+	if rows.Ports[name].Check(model.TunnelPort) != nil && len(set) > 0 {
+		return errNeedsRepair
 	}
 	if s.hasEncryption() {
 		err = s.checkOwnKeys(set, old)

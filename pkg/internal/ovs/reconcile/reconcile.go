@@ -35,6 +35,7 @@ type Outcome struct {
 	Repaired  []description.Difference
 	Left      []description.Difference // that are still there
 	New       bool                     // the node had nothing of the network, so that Repaired is all of it
+	ForPeers  bool                     // a change of the cluster's nodes called for the repair
 	PublicKey model.PublicKey          // of the WireGuard device, if that was seen
 	// Err is nil if all running pods have their traffic, and nothing stopped the repair.
 	Err error
