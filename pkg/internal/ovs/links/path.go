@@ -6,12 +6,9 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/containernetworking/plugins/pkg/netlinksafe"
 	"github.com/vishvananda/netlink"
-
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // A Path is the node's way to a peer. It is zero if there is none.
@@ -20,7 +17,7 @@ type Path struct {
 	Source  netip.Addr   // the one that routing picks now
 	Link    string
 	Gateway netip.Addr // if the peer is not on the link
-	MTU     int        // of the largest pod's packet that fits inside the tunnel
+	MTU     int        // of the largest pod's packet that fits inside VXLAN
 }
 
 // Uplinks is what the node has to reach its peers with.
@@ -31,32 +28,15 @@ type Uplinks struct {
 	DefaultMTU int
 }
 
-const ethernetMTU = 1500
-
-// What each tunnel adds to a packet, in bytes.
-const (
-	VXLANOverIPv4, VXLANOverIPv6         = 50, 70
-	wireGuardOverIPv4, wireGuardOverIPv6 = 60, 80
-)
-
-func overhead(family netip.Addr, encrypted bool) int {
-	vxlan, wireGuard := VXLANOverIPv4, wireGuardOverIPv4
-	if family.Is6() {
-		vxlan, wireGuard = VXLANOverIPv6, wireGuardOverIPv6
-	}
-	if encrypted {
-		return vxlan + wireGuard
-	}
-	return vxlan
-}
+const ethernetMTU, vxlanOverIPv4, vxlanOverIPv6 = 1500, 50, 70
 
 // ReadUplinks looks up the way to each peer. routes may be nil if DefaultMTU is not needed.
-func ReadUplinks(peers []netip.Addr, routes []Route, encrypted bool) (Uplinks, error) {
-	u := Uplinks{Addrs: map[netip.Addr]int{}, Paths: map[netip.Addr]Path{}, DefaultMTU: ethernetMTU - overhead(netip.IPv4Unspecified(), encrypted)}
+func ReadUplinks(peers []netip.Addr, routes []Route) (Uplinks, error) {
+	u := Uplinks{Addrs: map[netip.Addr]int{}, Paths: map[netip.Addr]Path{}, DefaultMTU: ethernetMTU - vxlanOverIPv4}
 	known := linkCache{}
 	for _, r := range slices.Backward(routes) { // so that the first, which is IPv4's if it has one, stays
 		if r.Dst.Bits() == 0 && !r.Blackhole {
-			u.DefaultMTU = known.mtu(r.link, r.MTU) - overhead(r.Dst.Addr(), encrypted)
+			u.DefaultMTU = known.tunnelMTU(r.link, r.MTU, r.Dst.Addr())
 		}
 	}
 	if len(peers) == 0 {
@@ -70,8 +50,8 @@ func ReadUplinks(peers []netip.Addr, routes []Route, encrypted bool) (Uplinks, e
 		entry, noEntry := routeTo(peer)
 		if taken, err := first(netlink.RouteGet(peer.AsSlice())); err == nil && noEntry == nil {
 			u.Paths[peer] = Path{
-				Subnet: Destination(entry), Source: Addr(taken.Src), Link: known.link(taken.LinkIndex).Name, Gateway: Addr(taken.Gw),
-				MTU: known.mtu(linkIndex(entry), entry.MTU) - overhead(peer, encrypted),
+				Subnet: destination(entry), Source: Addr(taken.Src), Link: known.link(taken.LinkIndex).Name, Gateway: Addr(taken.Gw),
+				MTU: known.tunnelMTU(linkIndex(entry), entry.MTU, peer),
 			}
 		}
 	}
@@ -84,12 +64,9 @@ func OwnAddresses() (map[netip.Addr]int, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listing the node's addresses: %w", err)
 	}
-	own, known := map[netip.Addr]int{}, linkCache{}
+	own := map[netip.Addr]int{}
 	for _, a := range addrs {
-		// A WireGuard device of ours only repeats another link's.
-		if !Prefix(a.IPNet).IsSingleIP() || !strings.HasPrefix(known.link(a.LinkIndex).Name, model.WireGuardPrefix) {
-			own[Addr(a.IP)] = a.LinkIndex
-		}
+		own[Addr(a.IP)] = a.LinkIndex
 	}
 	return own, nil
 }
@@ -117,7 +94,11 @@ func (c linkCache) link(index int) *netlink.LinkAttrs {
 	return c[index]
 }
 
-func (c linkCache) mtu(index, routeMTU int) int {
+func (c linkCache) tunnelMTU(index, routeMTU int, family netip.Addr) int {
 	mtu := c.link(index).MTU
-	return min(mtu, cmp.Or(routeMTU, mtu))
+	mtu = min(mtu, cmp.Or(routeMTU, mtu))
+	if family.Is6() {
+		return mtu - vxlanOverIPv6
+	}
+	return mtu - vxlanOverIPv4
 }

@@ -94,6 +94,7 @@ func (c call) removeOwn(got reach) error {
 func (c call) remove(id model.ID, got reach, finish func(model.Pod) error) error {
 	d, err := c.markLeaving(id)
 	if err != nil {
+		defer c.Store.LeaveFlush()()
 		return cmp.Or(links.Delete(id.Name()), err)
 	}
 	defer d.unmark()
@@ -157,6 +158,10 @@ func (c call) release(d departure, pod model.Pod, failure error) error {
 
 // unplug takes a pod off the switch, as far as that answers, and then deletes its veth. It returns the record that was on its port.
 func (c call) unplug(d departure) (record string, switchErr, vethErr error) {
+	// A veth that has gone has freed its port in the datapath, which an ADD may take before this flush.
+	if d.marked && links.IsGone(d.id.Name()) {
+		c.Store.NoteDeparture()
+	}
 	flushed := false
 	// Without its database the switch accepts a connection, but never answers.
 	if switchErr = c.OVS.DialDB(); switchErr == nil {
