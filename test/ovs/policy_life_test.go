@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice-cni/sluice/pkg/node"
@@ -188,6 +189,28 @@ func TestPoliciesThatAreNotEnforcedAreNamed(t *testing.T) {
 	a.awaitLog(words)
 	awaitPing(t, web, db.Addr(v4))
 	a.wantStatus(true, words, "--network-policy")
+}
+
+// While a base chain is being replaced, a packet can miss its rules or meet them twice.
+func TestFirewallKeepsItsBaseChains(t *testing.T) {
+	t.Parallel()
+	c := startKube(t, keys{})
+	c.run(1, "shop", "web", "app=web")
+	c.webToDB()
+	c.sync()
+	s, a := c.sites[0], c.agents[0]
+	baseChains := func() string {
+		return s.sh(`for name in sluice-sluice0 sluice-sluice0.policy; do nft --handle list table inet $name; done | grep -B1 -e ^table -e ' hook ' | grep -e ^table -e chain`)
+	}
+	before := baseChains()
+	a.stop()
+	a.configure(s.wrapped(keys{"clusterCIDRs": `["10.128.0.0/13", "fd00:128::/32"]`, "networkPolicy": "true"}))
+	a.start(rig.BinDir())
+	c.sync()
+	a.awaitStatus()
+	if diff := cmp.Diff(before, baseChains()); diff != "" || !strings.Contains(before, ".policy") {
+		t.Errorf("a new config and a restart of the agent have replaced chains (-before +after):\n%s", diff)
+	}
 }
 
 // The policies were there all along, and the first release did not enforce them.

@@ -48,15 +48,29 @@ func read(table *nftables.Table) (t Table, err error) {
 		return t, err
 	}
 	defer func() { _ = conn.CloseLasting() }()
+	if t.Chains, err = readChains(conn, table); errors.Is(err, errNoTable) {
+		return t, nil
+	} else if err != nil {
+		return t, err
+	}
+	for _, c := range t.Chains {
+		if err := t.readRules(conn, table, &nftables.Chain{Name: c.Name}); err != nil {
+			return t, err
+		}
+	}
+	err = t.readSets(conn, table)
+	return t, err
+}
+
+var errNoTable = errors.New("it is gone")
+
+func readChains(conn *nftables.Conn, table *nftables.Table) (found []Chain, err error) {
 	tables, err := conn.ListTablesOfFamily(table.Family)
 	i := slices.IndexFunc(tables, func(other *nftables.Table) bool { return other.Name == table.Name })
 	if err != nil || i < 0 {
-		return t, err
+		return nil, cmp.Or(err, errNoTable)
 	}
 	chains, err := conn.ListChainsOfTableFamily(table.Family)
-	if err != nil {
-		return t, err
-	}
 	for _, c := range chains {
 		if c.Table.Name != table.Name {
 			continue
@@ -65,13 +79,9 @@ func read(table *nftables.Table) (t Table, err error) {
 		if c.Hooknum != nil && c.Priority != nil {
 			chain.Hook, chain.Priority = *c.Hooknum, *c.Priority
 		}
-		t.Chains = append(t.Chains, chain)
-		if err := t.readRules(conn, table, c); err != nil {
-			return t, err
-		}
+		found = append(found, chain)
 	}
-	err = t.readSets(conn, table)
-	return t, err
+	return found, err
 }
 
 func (t *Table) readRules(conn *nftables.Conn, table *nftables.Table, chain *nftables.Chain) error {
@@ -89,10 +99,14 @@ func (t *Table) readRules(conn *nftables.Conn, table *nftables.Table, chain *nft
 	return err
 }
 
+func setOf(s *nftables.Set) Set {
+	return Set{Name: s.Name, Type: s.KeyType.Name, Interval: s.Interval, Dynamic: s.Dynamic}
+}
+
 func (t *Table) readSets(conn *nftables.Conn, table *nftables.Table) error {
 	sets, err := conn.GetSets(table)
 	for _, s := range sets {
-		t.Sets = append(t.Sets, Set{Name: s.Name, Type: s.KeyType.Name, Interval: s.Interval, Dynamic: s.Dynamic})
+		t.Sets = append(t.Sets, setOf(s))
 		if s.Dynamic {
 			continue
 		}

@@ -1,6 +1,8 @@
 package firewall
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -20,6 +22,10 @@ func tableOf(name string) *nftables.Table {
 
 // Replace writes a whole table in one transaction. It removes one that is to have no chain.
 func Replace(name string, t Table) error {
+	if len(t.Chains) > 0 && transact(name, t.rewrite) == nil {
+		return nil
+	}
+	// It is gone or dormant, or has something of another's that holds on to a chain or a set.
 	return transact(name, func(conn *nftables.Conn, table *nftables.Table) error {
 		conn.AddTable(table) // or deleting it would fail the first time
 		if conn.DelTable(table); len(t.Chains) > 0 {
@@ -27,6 +33,31 @@ func Replace(name string, t Table) error {
 		}
 		return t.add(conn, table)
 	})
+}
+
+// rewrite keeps the base chains, and the sets that packets fill. While a base chain is being
+// replaced the kernel has both on its hook, and a packet can pass each at a moment when it has no rules.
+func (t Table) rewrite(conn *nftables.Conn, table *nftables.Table) error {
+	chains, err := readChains(conn, table)
+	if err != nil || len(chains) == 0 || chains[0].Dormant {
+		return cmp.Or(err, errors.New("it has no chain to keep"))
+	}
+	sets, err := conn.GetSets(table)
+	if err != nil {
+		return err
+	}
+	conn.FlushTable(table)
+	for _, c := range chains {
+		if c.Type == "" || !slices.Contains(t.Chains, c) {
+			conn.DelChain(&nftables.Chain{Table: table, Name: c.Name})
+		}
+	}
+	for _, s := range sets {
+		if !s.Anonymous && (!s.Dynamic || !slices.Contains(t.Sets, setOf(s))) {
+			conn.DelSet(s)
+		}
+	}
+	return t.add(conn, table)
 }
 
 func (t Table) add(conn *nftables.Conn, table *nftables.Table) error {
@@ -57,29 +88,6 @@ func (t Table) add(conn *nftables.Conn, table *nftables.Table) error {
 func ReplacePolicies(bridge string, t Table) error {
 	t.countOn(bridge)
 	return Replace(PolicyName(bridge), t)
-}
-
-// UpdatePolicies is [ReplacePolicies] for one who knows what the table holds. It keeps the base chains. While
-// one is being replaced the kernel has both on its hook, and a packet can pass each at a moment when it has no rules.
-func UpdatePolicies(bridge string, old, t Table) error {
-	if len(old.Chains) == 0 {
-		return ReplacePolicies(bridge, t)
-	}
-	t.countOn(bridge)
-	return transact(PolicyName(bridge), func(conn *nftables.Conn, table *nftables.Table) error {
-		conn.FlushTable(table)
-		for _, c := range old.Chains {
-			if c.Type == "" || !slices.Contains(t.Chains, c) {
-				conn.DelChain(&nftables.Chain{Table: table, Name: c.Name})
-			}
-		}
-		for _, s := range old.Sets {
-			if !s.Dynamic || !slices.Contains(t.Sets, s) {
-				conn.DelSet(&nftables.Set{Table: table, Name: s.Name})
-			}
-		}
-		return t.add(conn, table)
-	})
 }
 
 // UpdatePeers adds and removes elements of [OfPeers] in one transaction.

@@ -34,7 +34,7 @@ func (e *sentPolicies) apply(s node, shared model.Network, p model.Policies) err
 	want := description.OfPolicies(shared, p)
 	differs := !known || description.Compare(description.Node{Firewall: want.PolicyFirewall}, description.Node{Firewall: e.table}).Firewall.Differs
 	if differs && p.Isolate() {
-		if err := firewall.UpdatePolicies(s.Config.Bridge, e.table, want.PolicyFirewall); err != nil {
+		if err := firewall.ReplacePolicies(s.Config.Bridge, want.PolicyFirewall); err != nil {
 			return err
 		}
 		if err := s.purgeBeforeFirstPolicies(); err != nil {
