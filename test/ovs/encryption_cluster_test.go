@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice-cni/sluice/pkg/node"
 	"github.com/sluice-cni/sluice/test/internal/rig"
@@ -40,6 +42,12 @@ func TestEncryptionGoesOnAndOffWithNoPacketLost(t *testing.T) {
 		for _, a := range c.agents {
 			if mode != "off" {
 				a.awaitStatus("had its last handshake")
+			}
+		}
+		if mode == "wireguard" { // so they are new, beside old ones
+			for i, p := range []*kubePod{c.run(1, "bank", "near", "app=db"), c.run(2, "bank", "far", "app=db")} {
+				c.sync()
+				talkUDP(t, web, p.Addr(i), 4000)
 			}
 		}
 		wire.forget()
@@ -91,12 +99,21 @@ func TestEncryptionFollowsTheNodesKeys(t *testing.T) {
 	c.Delete("nodes", nodeObject(4, ""))
 	talk(t, near, far.Addr(v4), near.Addr(v4))
 
+	// The node that this one has replaced is still listed, at the same address.
+	replaced := nodeObject(0, c.lan.join(5, true).newKey())
+	replaced.Status, replaced.CreationTimestamp = nodeObject(2, "").Status, metav1.Unix(1, 0)
+	c.Put("nodes", replaced)
+	first.awaitStatus("node0 (192.0.2.2) has no public key")
+	talk(t, near, far.Addr(v4), near.Addr(v4))
+	c.Delete("nodes", replaced)
+
 	// A reboot leaves only the key.
 	c.agents[1].stop()
 	must(t, far.Remove())
 	c.sites[1].kill(node.VSwitchd, node.OVSDBServer)
 	c.sites[1].sh("nft flush ruleset; ip link delete %s; ip rule delete priority 92; ovs-dpctl del-dp ovs-system; rm -r /run/sluice-ovs /run/openvswitch", device)
-	c.sites[1].wipeDatabase(node.OVSDBServer, node.VSwitchd)
+	must(t, os.Remove(c.sites[1].Path(node.Database)))
+	c.sites[1].start(node.OVSDBServer, node.VSwitchd)
 	c.agents[1].start(rig.BinDir())
 	far = c.run(2, "shop", "next", "")
 	awaitPing(t, near, far.Addr(v4))

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/containernetworking/cni/pkg/types"
+	"github.com/vishvananda/netlink"
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
 	"github.com/sluice-cni/sluice/test/internal/rig"
@@ -97,13 +98,13 @@ func TestEncryptionKeepsTheNetworkAsItWas(t *testing.T) {
 			l := newLAN(t)
 			wire := overhear(t, l)
 			sites := l.encryptedPair(underlay, keys{"tenants": tenants, "clusterCIDRs": clusterCIDRs, "masquerade": fmt.Sprint(underlay == v4)}, portmap)
-			members := []member{sites[0].member("shop", "shop"), sites[1].member("shop", "shop"), sites[1].member("bank", "bank")}
+			members := []member{sites[0].member("shop", "shop"), sites[1].member("shop", "shop"), sites[1].member("bank", "bank"), sites[0].member("bank", "bank")}
 			near, far := members[0], members[1]
 			public := sites[1].add(withCapability(sites[1].Pod("bank", "public"), "portMappings", echoOn8080))
 			resolve(t, sites)
 			serve(t, far, public, sites[1])
 			for _, s := range sites {
-				s.expose(near.Pod, far.Pod, members[2].Pod)
+				s.expose(near.Pod, far.Pod, members[2].Pod, members[3].Pod)
 			}
 			checkPolicy(t, members, direct, serviceOf)
 			for _, f := range families {
@@ -121,8 +122,14 @@ func TestEncryptionKeepsTheNetworkAsItWas(t *testing.T) {
 			// What comes in the clear is answered so, or a node could not reach an API server before it has a key.
 			echoLabel(t, sites[0], hostPort, "between the nodes themselves")
 			echoLabel(t, l, hostPort, "from the outside")
-			if got := mtuOf(t, near.Pod); got != lanMTU-overhead {
-				t.Errorf("the pod's MTU is %d, want %d", got, lanMTU-overhead)
+			for _, to := range []netip.Addr{far.Addr(v4), far.Addr(v6), members[3].Addr(v4)} {
+				must(t, near.Do(func() error {
+					routes, err := netlink.RouteGet(to.AsSlice())
+					if err == nil && routes[0].MTU != lanMTU-overhead {
+						t.Errorf("the pod's MTU to %s is %d, want %d", to, routes[0].MTU, lanMTU-overhead)
+					}
+					return err
+				}))
 			}
 			a := sites[0].newAgent()
 			a.wantStatus(true, "traffic to and from other nodes is encrypted", lanAddr(2, underlay).String()+" had its last handshake")
@@ -137,17 +144,21 @@ func TestEncryptionKeepsTheNetworkAsItWas(t *testing.T) {
 func TestEncryptionHoldsWhateverIsLost(t *testing.T) {
 	t.Parallel()
 	l := newLAN(t)
-	sites := l.encryptedPair(v4, keys{})
+	sites := l.encryptedPair(v4, keys{"clusterCIDRs": clusterCIDRs})
 	near, far := sites[0].member("shop", global), sites[1].member("shop", global)
 	resolve(t, sites)
 	wire, a := overhear(t, l), sites[0].newAgent()
+	sites[0].expose(far.Pod)
 	for _, harm := range []string{
-		"true", "ip link delete " + device, "ip link set " + device + " down", "ip rule delete priority 92",
+		"true", "ip link delete " + device, "ip link set " + device + " down", "ip rule delete priority 92", "ip route delete 10.128.2.0/24; ip route delete fd00:128:2::/64",
 		"ip route flush table $(ip rule list priority 92 | grep -o 'lookup [0-9]*' | cut -c8-)", "nft flush ruleset", "nft flush ruleset; ip link delete " + device,
 	} {
 		sites[0].sh("%s", harm)
-		for _, to := range []netip.Addr{far.Addr(v4), far.Addr(v6), lanAddr(2, v4)} {
+		for _, to := range []netip.Addr{far.Addr(v4), far.Addr(v6), serviceOf(far.Addr(v4)), serviceOf(far.Addr(v6)), lanAddr(2, v4)} {
 			probe(t, near, to, "after "+strings.Fields(harm)[0])
+		}
+		if harm == "true" {
+			probe(t, near, netip.MustParseAddr("10.128.3.2"), "after a node has joined")
 		}
 		forgeTunnel(t, sites[1], lanAddr(1, v4), near.Pod, forbidden)
 		wire.await(forbidden)
@@ -157,6 +168,7 @@ func TestEncryptionHoldsWhateverIsLost(t *testing.T) {
 		a.start(rig.BinDir())
 		awaitPing(t, near, far.Addr(v4))
 		a.stop()
+		sites[0].expose(far.Pod)
 		near.ear.await(probe(t, far, near.Addr(v4), "repaired")...)
 		if near.ear.heardNothingForbidden(); wire.count("after")+wire.count("repaired") > 0 || t.Failed() {
 			t.Fatalf("after %q, the wire had %d of the pod's packets", harm, wire.count("after"))

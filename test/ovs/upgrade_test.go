@@ -53,8 +53,8 @@ func say(from, to net.Conn) error {
 func keepEchoing(ctx context.Context, conn net.Conn) error {
 	defer func() { _ = conn.Close() }()
 	for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
-		if err := echo(conn, 100); err != nil {
-			return fmt.Errorf("the stream to %s: %w", conn.RemoteAddr(), err)
+		if sent, err := time.Now(), echo(conn, 100); err != nil {
+			return fmt.Errorf("the stream to %s, at %s: %w", conn.RemoteAddr(), sent.Format(time.StampMilli), err)
 		}
 	}
 	return nil

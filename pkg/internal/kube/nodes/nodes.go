@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,6 +34,8 @@ type Watcher struct {
 	mu    sync.Mutex
 	nodes map[string]model.Peer
 	dirty map[string]bool // nodes changed since they were last handed on
+	// created has the nodes at each address. One that was replaced may linger beside its successor.
+	created map[netip.Addr]map[string]time.Time
 }
 
 // New returns a Watcher for the node with this name.
@@ -40,7 +43,7 @@ func New(source cache.ListerWatcher, self string) *Watcher {
 	return &Watcher{
 		self: self, source: source, start: make(chan struct{}), synced: make(chan struct{}),
 		selfChanged: make(chan struct{}, 1), peerChanged: make(chan struct{}, 1),
-		nodes: map[string]model.Peer{}, dirty: map[string]bool{},
+		nodes: map[string]model.Peer{}, dirty: map[string]bool{}, created: map[netip.Addr]map[string]time.Time{},
 	}
 }
 
@@ -62,7 +65,7 @@ func (w *Watcher) Run(ctx context.Context) {
 			UpdateFunc: func(_, object any) { w.put(object) },
 			DeleteFunc: func(object any) {
 				if name, err := cache.DeletionHandlingMetaNamespaceKeyFunc(object); err == nil {
-					w.set(name, model.Peer{})
+					w.set(name, model.Peer{}, time.Time{})
 				}
 			},
 		},
@@ -85,9 +88,12 @@ func trim(object any) (any, error) {
 		return object, nil
 	}
 	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: node.Name, ResourceVersion: node.ResourceVersion, Annotations: map[string]string{KeyAnnotation: node.Annotations[KeyAnnotation]}},
-		Spec:       corev1.NodeSpec{PodCIDRs: node.Spec.PodCIDRs},
-		Status:     corev1.NodeStatus{Addresses: node.Status.Addresses},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: node.Name, ResourceVersion: node.ResourceVersion, CreationTimestamp: node.CreationTimestamp,
+			Annotations: map[string]string{KeyAnnotation: node.Annotations[KeyAnnotation]},
+		},
+		Spec:   corev1.NodeSpec{PodCIDRs: node.Spec.PodCIDRs},
+		Status: corev1.NodeStatus{Addresses: node.Status.Addresses},
 	}, nil
 }
 
@@ -107,17 +113,18 @@ func (w *Watcher) put(object any) {
 		}
 	}
 	_ = peer.PublicKey.UnmarshalText([]byte(node.Annotations[KeyAnnotation])) // a wrong one counts as none, until that node's agent has put it right
-	w.set(node.Name, peer)
+	w.set(node.Name, peer, node.CreationTimestamp.Time)
 }
 
 // set records a node, or with the zero Peer forgets it. Most updates are
 // heartbeats, and end at the comparison.
-func (w *Watcher) set(name string, peer model.Peer) {
+func (w *Watcher) set(name string, peer model.Peer, created time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.nodes[name].Equal(peer) {
 		return
 	}
+	w.move(name, w.nodes[name].Address, peer.Address, created)
 	if w.nodes[name] = peer; peer.Equal(model.Peer{}) {
 		delete(w.nodes, name)
 	}
@@ -126,6 +133,24 @@ func (w *Watcher) set(name string, peer model.Peer) {
 	}
 	w.dirty[name] = true
 	signal(w.peerChanged)
+}
+
+// move notes a node's address, which may decide on the keys of others that have the old one or the new.
+func (w *Watcher) move(name string, from, to netip.Addr, created time.Time) {
+	if delete(w.created[from], name); len(w.created[from]) == 0 {
+		delete(w.created, from)
+	}
+	for _, address := range []netip.Addr{from, to} {
+		for other := range w.created[address] {
+			w.dirty[other] = true
+		}
+	}
+	if to.IsValid() {
+		if w.created[to] == nil {
+			w.created[to] = map[string]time.Time{}
+		}
+		w.created[to][name] = created
+	}
 }
 
 // ErrNotListed is the answer until the first list has come.
@@ -186,10 +211,17 @@ func (w *Watcher) takeAll() map[string]model.Peer {
 	return w.takeChanges()
 }
 
-// peer returns the zero Peer for a node that is gone, or has no subnet yet.
+// peer returns the zero Peer for a node that is gone, or has no subnet yet. WireGuard
+// takes one key for an address, so of the nodes at one only the newest has its key.
 func (w *Watcher) peer(name string) model.Peer {
-	if p := w.nodes[name]; len(p.Subnets) > 0 {
-		return p
+	p := w.nodes[name]
+	if len(p.Subnets) == 0 {
+		return model.Peer{}
 	}
-	return model.Peer{}
+	for _, other := range w.created[p.Address] {
+		if other.After(w.created[p.Address][name]) {
+			p.PublicKey = model.PublicKey{}
+		}
+	}
+	return p
 }

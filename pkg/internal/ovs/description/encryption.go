@@ -12,13 +12,23 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wireguard"
 )
 
-// deviceOf takes the largest packet of any pod. One from before encryption has too large an MTU, and leaves in fragments.
+func (t Tunnels) overIPv6() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(t.Peers)), func(p model.Peer) bool { return p.Address.Is6() })
+}
+
+// WireGuardOverhead returns how many bytes it adds to a packet.
+func (t Tunnels) WireGuardOverhead() int {
+	if t.overIPv6() {
+		return 80
+	}
+	return 60
+}
+
+// deviceOf takes the largest packet of any pod. That of one from before encryption leaves in fragments.
 func deviceOf(shared model.Network, key wireguard.PrivateKey, t Tunnels, mtu MTU) wireguard.Device {
 	d := wireguard.Device{Name: model.WireGuardName(shared.Bridge), Key: key, Port: shared.WireGuardPort, MTU: mtu.Gateway + links.VXLANOverIPv4, Up: true}
-	for _, p := range t.Peers {
-		if p.Address.Is6() {
-			d.MTU = max(mtu.Gateway+links.VXLANOverIPv6, MinIPv6MTU)
-		}
+	if t.overIPv6() {
+		d.MTU = max(mtu.Gateway+links.VXLANOverIPv6, MinIPv6MTU)
 	}
 	return d
 }
@@ -29,6 +39,7 @@ func (t Tunnels) HasKey(p model.Peer) bool { return !p.PublicKey.IsZero() && p.P
 // addEncryption adds the part for some peers. Those with one key share a peer of the
 // device, so a node that names another's key takes nothing from that one.
 func (n *Node) addEncryption(shared model.Network, t Tunnels) {
+	var encrypted []model.Peer
 	w, indexOf, taken := &n.WireGuard, map[model.PublicKey]int{}, map[netip.Prefix]bool{}
 	for _, name := range slices.Sorted(maps.Keys(t.Peers)) {
 		p := t.Peers[name]
@@ -38,7 +49,7 @@ func (n *Node) addEncryption(shared model.Network, t Tunnels) {
 		}
 		if shared.Encryption == model.RequireEncryption || (shared.Encryption == model.PreferEncrypted && t.HasKey(p)) {
 			w.Routes = append(w.Routes, wireguard.Route{Dst: host, Metric: 2, Target: wireguard.Unreachable})
-			w.Rules, n.Firewall.Elements = append(w.Rules, wireguard.RuleFor(p.Address)), append(n.Firewall.Elements, firewall.OfEncryptedPeer(p.Address))
+			w.Rules, encrypted = append(w.Rules, wireguard.RuleFor(p.Address)), append(encrypted, p)
 			if t.HasKey(p) {
 				w.Routes = append(w.Routes, wireguard.Route{Dst: host, Metric: 1, Target: wireguard.IntoDevice})
 			}
@@ -60,7 +71,7 @@ func (n *Node) addEncryption(shared model.Network, t Tunnels) {
 		slices.SortFunc(peer.AllowedIPs, netip.Prefix.Compare)
 	}
 	w.Routes, w.Rules = distinct(w.Routes, encryptedRoutes.key), distinct(w.Rules, routingRules.key)
-	n.Firewall.Elements = distinct(n.Firewall.Elements, elements.key)
+	n.Firewall.Elements = distinct(append(n.Firewall.Elements, firewall.OfEncryptedPeers(encrypted)...), elements.key)
 }
 
 // A WireGuardChange is how a [wireguard.Setup] differs.

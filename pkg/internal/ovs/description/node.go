@@ -111,6 +111,23 @@ type Inputs struct {
 	SocketDir    string // see bridge.Client.SocketDir
 }
 
+func (in Inputs) mtu(shared model.Network, tunnels Tunnels) MTU {
+	fits, least := cmp.Or(tunnels.MTU, in.Uplinks.DefaultMTU), 0
+	if slices.ContainsFunc(shared.Gateways, func(g model.Gateway) bool { return g.Addr.Is6() }) {
+		least = MinIPv6MTU
+	}
+	mtu := MTU{Pod: cmp.Or(in.Config.MTU, fits)}
+	// A running pod keeps the MTU that it got, and the gateway must still take its packets.
+	mtu.Gateway = max(mtu.Pod, least)
+	for _, p := range in.Pods {
+		mtu.Gateway = max(mtu.Gateway, p.Link.MTU)
+	}
+	if shared.Encryption != model.Unencrypted {
+		mtu.Pod = min(mtu.Pod, max(fits-tunnels.WireGuardOverhead(), least)) // what does not fit then leaves in fragments
+	}
+	return mtu
+}
+
 // Of returns all that a node should have.
 func Of(in Inputs) Node {
 	var addresses []model.Address
@@ -121,16 +138,7 @@ func Of(in Inputs) Node {
 	tunnels := TunnelsOf(in.Peers, in.Uplinks, in.NodeAddress, in.Record.TunnelSources)
 	in.Record.NodeAddress, in.Record.TunnelSources = tunnels.Self, tunnels.Remembered
 
-	// A running pod keeps the MTU that it got, and the gateway must still take its packets.
-	mtu := MTU{Pod: cmp.Or(in.Config.MTU, tunnels.MTU, in.Uplinks.DefaultMTU)}
-	mtu.Gateway = mtu.Pod
-	if slices.ContainsFunc(shared.Gateways, func(g model.Gateway) bool { return g.Addr.Is6() }) {
-		mtu.Gateway = max(mtu.Gateway, MinIPv6MTU)
-	}
-	for _, p := range in.Pods {
-		mtu.Gateway = max(mtu.Gateway, p.Link.MTU)
-	}
-
+	mtu := in.mtu(shared, tunnels)
 	n := OfShared(in.Network, shared, mtu)
 	first, openings := in.besideOthers(shared)
 	n.Sysctls, n.Openings = append(first, n.Sysctls...), openings // those must be set before forwarding is

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/google/nftables"
+	"go4.org/netipx"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
@@ -35,10 +36,15 @@ func (b *builder) addRanges(set string, prefixes []netip.Prefix) {
 		b.Sets = append(b.Sets, Set{Name: f.set(set), Type: f.setType, Interval: true})
 	}
 	for _, r := range model.SetOf(prefixes).Ranges() {
-		name := setName(set, r.From().Is6())
-		b.Elements = append(b.Elements, Element{Set: name, Addr: r.From()})
-		if end := r.To().Next(); end.IsValid() {
-			b.Elements = append(b.Elements, Element{Set: name, Addr: end, End: true})
-		}
+		b.Elements = append(b.Elements, elementsOf(set, r)...)
 	}
+}
+
+func elementsOf(set string, r netipx.IPRange) []Element {
+	name := setName(set, r.From().Is6())
+	elements := []Element{{Set: name, Addr: r.From()}}
+	if end := r.To().Next(); end.IsValid() {
+		elements = append(elements, Element{Set: name, Addr: end, End: true})
+	}
+	return elements
 }

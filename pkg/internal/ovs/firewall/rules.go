@@ -76,9 +76,9 @@ func (e Element) String() string {
 	return net.HardwareAddr(e.MAC[:]).String()
 }
 
-// IsPeer reports whether it is one of [OfPeers] or [OfEncryptedPeer].
+// IsPeer reports whether it is one of [OfPeers] or [OfEncryptedPeers].
 func (e Element) IsPeer() bool {
-	return e.Set == setName(peers, e.Addr.Is6()) || e.Set == setName(encrypted, e.Addr.Is6())
+	return slices.ContainsFunc([]string{peers, encrypted, encryptedPods}, func(set string) bool { return e.Set == setName(set, e.Addr.Is6()) })
 }
 
 const masqueradeChain = "postrouting"
@@ -109,7 +109,7 @@ func Of(n model.Network) Table {
 	for _, f := range families {
 		b.Sets = append(b.Sets, Set{Name: f.set(peers), Type: f.setType})
 		if n.Encryption >= model.PreferEncrypted {
-			b.Sets = append(b.Sets, Set{Name: f.set(encrypted), Type: f.setType})
+			b.Sets = append(b.Sets, Set{Name: f.set(encrypted), Type: f.setType}, Set{Name: f.set(encryptedPods), Type: f.setType, Interval: true})
 		}
 	}
 	return b.Table

@@ -6,9 +6,12 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/containernetworking/plugins/pkg/netlinksafe"
 	"github.com/vishvananda/netlink"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
 // A Path is the node's way to a peer. It is zero if there is none.
@@ -28,11 +31,14 @@ type Uplinks struct {
 	DefaultMTU int
 }
 
-const ethernetMTU, vxlanOverIPv4, vxlanOverIPv6 = 1500, 50, 70
+const ethernetMTU = 1500
+
+// What the tunnel adds to a packet, in bytes.
+const VXLANOverIPv4, VXLANOverIPv6 = 50, 70
 
 // ReadUplinks looks up the way to each peer. routes may be nil if DefaultMTU is not needed.
 func ReadUplinks(peers []netip.Addr, routes []Route) (Uplinks, error) {
-	u := Uplinks{Addrs: map[netip.Addr]int{}, Paths: map[netip.Addr]Path{}, DefaultMTU: ethernetMTU - vxlanOverIPv4}
+	u := Uplinks{Addrs: map[netip.Addr]int{}, Paths: map[netip.Addr]Path{}, DefaultMTU: ethernetMTU - VXLANOverIPv4}
 	known := linkCache{}
 	for _, r := range slices.Backward(routes) { // so that the first, which is IPv4's if it has one, stays
 		if r.Dst.Bits() == 0 && !r.Blackhole {
@@ -50,7 +56,7 @@ func ReadUplinks(peers []netip.Addr, routes []Route) (Uplinks, error) {
 		entry, noEntry := routeTo(peer)
 		if taken, err := first(netlink.RouteGet(peer.AsSlice())); err == nil && noEntry == nil {
 			u.Paths[peer] = Path{
-				Subnet: destination(entry), Source: Addr(taken.Src), Link: known.link(taken.LinkIndex).Name, Gateway: Addr(taken.Gw),
+				Subnet: Destination(entry), Source: Addr(taken.Src), Link: known.link(taken.LinkIndex).Name, Gateway: Addr(taken.Gw),
 				MTU: known.tunnelMTU(linkIndex(entry), entry.MTU, peer),
 			}
 		}
@@ -64,9 +70,12 @@ func OwnAddresses() (map[netip.Addr]int, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listing the node's addresses: %w", err)
 	}
-	own := map[netip.Addr]int{}
+	own, known := map[netip.Addr]int{}, linkCache{}
 	for _, a := range addrs {
-		own[Addr(a.IP)] = a.LinkIndex
+		// A WireGuard device of ours only repeats another link's.
+		if !Prefix(a.IPNet).IsSingleIP() || !strings.HasPrefix(known.link(a.LinkIndex).Name, model.WireGuardPrefix) {
+			own[Addr(a.IP)] = a.LinkIndex
+		}
 	}
 	return own, nil
 }
@@ -98,7 +107,7 @@ func (c linkCache) tunnelMTU(index, routeMTU int, family netip.Addr) int {
 	mtu := c.link(index).MTU
 	mtu = min(mtu, cmp.Or(routeMTU, mtu))
 	if family.Is6() {
-		return mtu - vxlanOverIPv6
+		return mtu - VXLANOverIPv6
 	}
-	return mtu - vxlanOverIPv4
+	return mtu - VXLANOverIPv4
 }

@@ -1,6 +1,7 @@
 package links
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -65,7 +66,7 @@ func (s *Sandbox) route(link netlink.Link, i Interface, before Routing) (added [
 	for _, a := range i.Addresses {
 		for _, r := range []netlink.Route{
 			{LinkIndex: index, Dst: netipx.AddrIPNet(a.Gateway), Scope: netlink.SCOPE_LINK},
-			{LinkIndex: index, Dst: netipx.PrefixIPNet(a.Prefix.Masked()), Gw: a.Gateway.AsSlice()},
+			{LinkIndex: index, Dst: netipx.PrefixIPNet(a.Prefix.Masked()), Gw: a.Gateway.AsSlice(), MTU: i.RouteMTU},
 		} {
 			r.Priority = before.metricAfter(Prefix(r.Dst))
 			if _, err := s.addRoute(r); err != nil {
@@ -79,7 +80,7 @@ func (s *Sandbox) route(link netlink.Link, i Interface, before Routing) (added [
 			continue
 		}
 		r.GW = i.Addresses[at].Gateway.AsSlice() // whatever next hop an IPAM plugin names
-		route := netlink.Route{LinkIndex: index, Dst: &r.Dst, Gw: r.GW, MTU: r.MTU, AdvMSS: r.AdvMSS, Priority: r.Priority}
+		route := netlink.Route{LinkIndex: index, Dst: &r.Dst, Gw: r.GW, MTU: cmp.Or(r.MTU, i.RouteMTU), AdvMSS: r.AdvMSS, Priority: r.Priority}
 		if r.Table != nil {
 			route.Table = *r.Table
 		}
@@ -90,7 +91,7 @@ func (s *Sandbox) route(link netlink.Link, i Interface, before Routing) (added [
 		}
 	}
 	if before.Shared() {
-		err = s.routeAllBySource(link, i.Addresses)
+		err = s.routeAllBySource(link, i)
 	}
 	return added, err
 }
@@ -110,7 +111,7 @@ const firstTable, rulePriority = 0x5c00, 32700
 
 // routeAllBySource makes each of the pod's interfaces on a bridge of ours carry
 // the packets from its own addresses. The bridge drops them on any other.
-func (s *Sandbox) routeAllBySource(link netlink.Link, addresses []model.Address) error {
+func (s *Sandbox) routeAllBySource(link netlink.Link, i Interface) error {
 	neighbours, err := s.netlink.NeighList(0, netlink.FAMILY_ALL)
 	if err != nil {
 		return fmt.Errorf("listing the pod's neighbours: %w", err)
@@ -119,22 +120,22 @@ func (s *Sandbox) routeAllBySource(link netlink.Link, addresses []model.Address)
 	if err != nil {
 		return fmt.Errorf("listing the pod's addresses: %w", err)
 	}
-	for _, a := range addresses {
-		err = errors.Join(err, s.routeBySource(link.Attrs().Index, a.Prefix.Addr(), a.Gateway))
+	for _, a := range i.Addresses {
+		err = errors.Join(err, s.routeBySource(link.Attrs().Index, a.Prefix.Addr(), a.Gateway, i.RouteMTU))
 	}
 	for _, n := range neighbours {
 		for _, a := range addrs {
 			if n.LinkIndex != link.Attrs().Index && slices.Equal(n.HardwareAddr, model.GatewayMAC) && a.LinkIndex == n.LinkIndex && a.Contains(n.IP) {
-				err = errors.Join(err, s.routeBySource(n.LinkIndex, Addr(a.IP), Addr(n.IP)))
+				err = errors.Join(err, s.routeBySource(n.LinkIndex, Addr(a.IP), Addr(n.IP), 0))
 			}
 		}
 	}
 	return err
 }
 
-func (s *Sandbox) routeBySource(index int, from, gateway netip.Addr) error {
+func (s *Sandbox) routeBySource(index int, from, gateway netip.Addr, mtu int) error {
 	everywhere := netipx.PrefixIPNet(netip.PrefixFrom(from, 0).Masked())
-	for _, r := range []netlink.Route{{Dst: netipx.AddrIPNet(gateway), Scope: netlink.SCOPE_LINK}, {Dst: everywhere, Gw: gateway.AsSlice()}} {
+	for _, r := range []netlink.Route{{Dst: netipx.AddrIPNet(gateway), Scope: netlink.SCOPE_LINK}, {Dst: everywhere, Gw: gateway.AsSlice(), MTU: mtu}} {
 		r.Table, r.LinkIndex = firstTable+index, index
 		if _, err := s.addRoute(r); err != nil {
 			return err

@@ -65,6 +65,7 @@ type Interface struct {
 	Veth
 	Addresses       []model.Address
 	Routes          []*types.Route // beside those to its own subnets
+	RouteMTU        int            // of all its routes, or 0 for the link's
 	Offloads        Offloads
 	Egress, Ingress Limit
 }

@@ -64,7 +64,7 @@ func Blocks(ctx context.Context, n *site.Network) (blocks []Block) {
 	// The userspace datapath takes a tunnel's packets before the firewall sees them.
 	if peers, _ := new(cluster.Copy).Peers(s.Site); len(peers.ByName) > 0 && !s.Userspace() {
 		peer := peers.ByName[slices.Min(slices.Collect(maps.Keys(peers.ByName)))].Address
-		uplinks, _ := links.ReadUplinks([]netip.Addr{peer}, nil, false) // with no path, the link is unknown
+		uplinks, _ := links.ReadUplinks([]netip.Addr{peer}, nil) // with no path, the link is unknown
 		path := uplinks.Paths[peer]
 		lookFrom := func(link string, port int, what string) {
 			look(hostfirewall.Packet{In: cmp.Or(link, hostfirewall.Unknown), From: peer, To: path.Source, Protocol: unix.IPPROTO_UDP, Port: uint16(port)}, what+" from other nodes")

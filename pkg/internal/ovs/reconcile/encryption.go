@@ -63,6 +63,13 @@ func (s node) keyDifferences(v *snapshot) []description.Difference {
 	return []description.Difference{d}
 }
 
+// removeStrayRules reports whether a rule led unmarked packets into the device. The snapshot then has the wrong way to the peers.
+func (r *repair) removeStrayRules(v snapshot) bool {
+	strays := slices.DeleteFunc(slices.Clone(v.WireGuard.Rules.Remove), func(rule wireguard.Rule) bool { return rule.Mark == model.EncryptedMark })
+	r.note(each(strays, r.wireGuard().DeleteRule))
+	return len(strays) > 0
+}
+
 // raiseEncryption comes before the firewall and the flows that lead packets this way.
 func (r *repair) raiseEncryption(v snapshot) error {
 	if v.keyIsGone {

@@ -48,7 +48,7 @@ func (s node) applyPeers(gateway links.Gateway, shared model.Network, mtu descri
 			return cmp.Or(err, errNeedsRepair)
 		}
 	}
-	if s.Config.MTU == 0 && tunnels.MTU != 0 && tunnels.MTU < mtu.Pod {
+	if tunnels.MTU != 0 && (s.Config.MTU == 0 && tunnels.MTU < mtu.Pod || s.hasEncryption() && tunnels.MTU-tunnels.WireGuardOverhead() < mtu.Pod) {
 		return errNeedsRepair
 	}
 
@@ -92,7 +92,7 @@ func (s node) tunnelsTo(set, old map[string]model.Peer) (description.Tunnels, er
 	if err != nil {
 		return description.Tunnels{}, err
 	}
-	uplinks, err := links.ReadUplinks(append(cluster.AddressesOf(set), cluster.AddressesOf(old)...), nil, s.hasEncryption())
+	uplinks, err := links.ReadUplinks(append(cluster.AddressesOf(set), cluster.AddressesOf(old)...), nil)
 	if err != nil {
 		return description.Tunnels{}, err
 	}

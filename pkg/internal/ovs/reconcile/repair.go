@@ -85,6 +85,9 @@ func (r *repair) apply() error {
 			first = v
 			defer r.markDepartures(v)()
 		}
+		if r.removeStrayRules(v) && pass < maxPasses {
+			continue
+		}
 		r.note(r.raiseEncryption(v))
 		r.applyFirewall(v)
 		if changed, err := r.applyRows(v, pass < maxPasses); err != nil {

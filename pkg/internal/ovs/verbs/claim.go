@@ -26,6 +26,8 @@ type lease struct {
 	given  ipam.Allocation // by an IPAM plugin
 	before links.Routing   // what the pod has from other networks
 	past   past
+
+	routeMTU int // see links.Interface
 }
 
 // A past is what the table knew when a slot was taken.
