@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -133,8 +134,10 @@ func TestEncryptionKeepsTheNetworkAsItWas(t *testing.T) {
 			}
 			a := sites[0].newAgent()
 			a.wantStatus(true, "traffic to and from other nodes is encrypted", lanAddr(2, underlay).String()+" had its last handshake")
-			if out, err := a.ctl("trace", "--tunnel", "0xa,12:5c:00:00:00:01,00:00:00:00:00:01", far.Addr(v4).String(), near.Addr(v4).String()); err != nil {
-				t.Errorf("trace: %v: %s", err, out)
+			trace := sites[0].Must(filepath.Join(rig.BinDir(), "sluicectl"), "trace", "--conf-dir", a.confDir,
+				"--tunnel", "0xa,12:5c:00:00:00:01,00:00:00:00:00:01", far.Addr(v4).String(), near.Addr(v4).String())
+			if !strings.Contains(trace, "gives the packet to the pod") {
+				t.Errorf("trace: %s", trace)
 			}
 		})
 	}
@@ -148,12 +151,12 @@ func TestEncryptionHoldsWhateverIsLost(t *testing.T) {
 	near, far := sites[0].member("shop", global), sites[1].member("shop", global)
 	resolve(t, sites)
 	wire, a := overhear(t, l), sites[0].newAgent()
-	sites[0].expose(far.Pod)
 	for _, harm := range []string{
 		"true", "ip link delete " + device, "ip link set " + device + " down", "ip rule delete priority 92", "ip route delete 10.128.2.0/24; ip route delete fd00:128:2::/64",
 		"ip route flush table $(ip rule list priority 92 | grep -o 'lookup [0-9]*' | cut -c8-)", "nft flush ruleset", "nft flush ruleset; ip link delete " + device,
 	} {
 		sites[0].sh("%s", harm)
+		sites[0].expose(far.Pod)
 		for _, to := range []netip.Addr{far.Addr(v4), far.Addr(v6), serviceOf(far.Addr(v4)), serviceOf(far.Addr(v6)), lanAddr(2, v4)} {
 			probe(t, near, to, "after "+strings.Fields(harm)[0])
 		}
@@ -168,7 +171,6 @@ func TestEncryptionHoldsWhateverIsLost(t *testing.T) {
 		a.start(rig.BinDir())
 		awaitPing(t, near, far.Addr(v4))
 		a.stop()
-		sites[0].expose(far.Pod)
 		near.ear.await(probe(t, far, near.Addr(v4), "repaired")...)
 		if near.ear.heardNothingForbidden(); wire.count("after")+wire.count("repaired") > 0 || t.Failed() {
 			t.Fatalf("after %q, the wire had %d of the pod's packets", harm, wire.count("after"))
