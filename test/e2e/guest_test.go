@@ -32,8 +32,8 @@ func TestGuests(t *testing.T) {
 		t.Run("policies", c.policies)
 		t.Run("classes", c.classes)
 		t.Run("upgrades", c.switchAndAgentUpgrade)
-		t.Run("IPVS", c.underIPVS)
 		t.Run("encryption", c.turnEncryptionOn) // and it stays on for the parts that follow
+		t.Run("IPVS", c.underIPVS)
 		c.Kubectl(t, "delete", "pods", "--all-namespaces", "-l", "name")
 	})
 	t.Run("pacing", func(t *testing.T) {

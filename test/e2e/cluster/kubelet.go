@@ -112,10 +112,10 @@ func (n *Node) startProxy(t *testing.T, mode string) {
 	n.Daemon("kube-proxy-"+mode, "kube-proxy", "--config", "/run/kube-proxy.yaml")
 }
 
-// RestartProxy starts kube-proxy anew in another mode, with none of its old rules.
+// RestartProxy starts kube-proxy anew in another mode, with none of its old rules. After IPVS those take two clean-ups.
 func (n *Node) RestartProxy(t *testing.T, mode string) {
 	t.Helper()
-	n.Sh(t, `pkill -x kube-proxy; while pgrep -x kube-proxy; do sleep 0.1; done; kube-proxy --cleanup`)
+	n.Sh(t, `pkill -x kube-proxy; while pgrep -x kube-proxy; do sleep 0.1; done; kube-proxy --cleanup || kube-proxy --cleanup`)
 	n.startProxy(t, mode)
 }
 

@@ -3,6 +3,8 @@
 {{- fail "startupTaint and encryption need Kubernetes 1.30, before which each agent would get to change every Node: take them out" -}}
 {{- end -}}
 {{- $key := ternary "sluice-cni.github.io/wireguard-key" "" (ne (include "sluice.hasKeys" .) "") -}}
+{{- $before := "oldObject.metadata.?annotations.orValue({})" -}}
+{{- $after := "object.metadata.?annotations.orValue({})" -}}
 # RBAC can only let the agents change all of every Node. This leaves each one taint and one annotation of its own.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -17,18 +19,15 @@ spec:
   matchConditions:
     - name: by-an-agent
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:sluice-agent"
-  variables:
-    - {name: taints, expression: "oldObject.spec.?taints.orValue([])"}
-    - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
-    - {name: after, expression: "object.metadata.?annotations.orValue({})"}
   validations:
     - message: a Sluice agent may change only its own Node
       expression: object.metadata.name in request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])
     - message: a Sluice agent may only remove the start-up taint, and set its WireGuard key
       expression: >-
-        object.spec.?taints.orValue([]) in [variables.taints, variables.taints.filter(t, t.key != {{ .Values.startupTaint | default "" | quote }})]
-        && variables.before.all(k, k in variables.after)
-        && variables.after.all(k, k == {{ quote $key }} || k in variables.before && variables.before[k] == variables.after[k])
+        (object.spec.?taints == oldObject.spec.?taints
+        || object.spec.?taints.orValue([]) == oldObject.spec.?taints.orValue([]).filter(t, t.key != {{ .Values.startupTaint | default "" | quote }}))
+        && {{ $before }}.all(k, k in {{ $after }})
+        && {{ $after }}.all(k, k == {{ quote $key }} || k in {{ $before }} && {{ $before }}[k] == {{ $after }}[k])
         {{- range list "spec.?unschedulable" "spec.?podCIDRs" "spec.?providerID" "metadata.?labels" "metadata.?ownerReferences" "metadata.?finalizers" }}
         && object.{{ . }} == oldObject.{{ . }}
         {{- end }}
