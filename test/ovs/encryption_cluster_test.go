@@ -87,6 +87,7 @@ func TestEncryptionFollowsTheNodesKeys(t *testing.T) {
 		return nil
 	})
 	talk(t, near, far.Addr(v6), near.Addr(v6))
+	listen(t, c.sites[1], probePort).await(sendUDP(t, near, netip.AddrPortFrom(lanAddr(2, v6), probePort), "to its other address"))
 
 	// One that names another's key cuts only itself off, and one with none gets nothing in the clear.
 	c.Put("nodes", nodeObject(3, key))

@@ -40,7 +40,8 @@ func (l *lan) encryptedPair(underlay int, k keys, chained ...string) []*site {
 	var peers []string
 	for _, s := range sites {
 		s.sh("echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter") // as strict as a node can be
-		peers = append(peers, fmt.Sprintf(`{"address": "%s", "subnets": %s, "publicKey": %q}`, lanAddr(s.number, underlay), subnetsOf(s.number), s.newKey()))
+		peers = append(peers, fmt.Sprintf(`{"address": "%s", "otherAddress": "%s", "subnets": %s, "publicKey": %q}`,
+			lanAddr(s.number, underlay), lanAddr(s.number, 1-underlay), subnetsOf(s.number), s.newKey()))
 	}
 	k["peers"], k["encryption"] = "["+strings.Join(peers, ",")+"]", `"wireguard"`
 	return []*site{sites[0].wrapped(k, chained...), sites[1].wrapped(k, chained...)}
@@ -116,8 +117,19 @@ func TestEncryptionKeepsTheNetworkAsItWas(t *testing.T) {
 				echoLabel(t, near, netip.AddrPortFrom(far.Addr(f), echoPort), "to a pod")
 			}
 			hostPort := netip.AddrPortFrom(lanAddr(2, underlay), 8080)
-			echoLabel(t, near, hostPort, "to a hostPort")
-			echoLabel(t, near, netip.AddrPortFrom(hostPort.Addr(), echoPort), "to the host network")
+			for _, f := range families {
+				echoLabel(t, near, netip.AddrPortFrom(lanAddr(2, f), hostPort.Port()), "to a hostPort")
+				echoLabel(t, near, netip.AddrPortFrom(lanAddr(2, f), echoPort), "to the host network")
+			}
+			// With no entry in the tracker, the server's next packet makes it the client.
+			client, server := pairOn(t, near, sites[1], netip.AddrPortFrom(hostPort.Addr(), 7000))
+			if underlay == v6 { // and so nothing is masqueraded
+				must(t, sites[0].Do(func() error { return netlink.ConntrackTableFlush(netlink.ConntrackTable) }))
+			}
+			must(t, say(server, client))
+			_, err := client.Write(labelled("after a flush"))
+			must(t, err)
+			newEar(t, server).await("after a flush")
 			l.heardNothing(wire, sites[0])
 
 			// What comes in the clear is answered so, or a node could not reach an API server before it has a key.
@@ -157,7 +169,7 @@ func TestEncryptionHoldsWhateverIsLost(t *testing.T) {
 	} {
 		sites[0].sh("%s", harm)
 		sites[0].expose(far.Pod)
-		for _, to := range []netip.Addr{far.Addr(v4), far.Addr(v6), serviceOf(far.Addr(v4)), serviceOf(far.Addr(v6)), lanAddr(2, v4)} {
+		for _, to := range []netip.Addr{far.Addr(v4), far.Addr(v6), serviceOf(far.Addr(v4)), serviceOf(far.Addr(v6)), lanAddr(2, v4), lanAddr(2, v6)} {
 			probe(t, near, to, "after "+strings.Fields(harm)[0])
 		}
 		if harm == "true" {

@@ -18,7 +18,9 @@ func nodeObject(number int, key string) *corev1.Node {
 	return &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("node", number), CreationTimestamp: metav1.Unix(2, 0), Annotations: map[string]string{keyAnnotation: key}},
 		Spec:       corev1.NodeSpec{PodCIDRs: []string{fmt.Sprintf("10.128.%d.0/24", number), fmt.Sprintf("fd00:128:%d::/64", number)}},
-		Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: lanAddr(number, v4).String()}}},
+		Status: corev1.NodeStatus{Addresses: []corev1.NodeAddress{
+			{Type: corev1.NodeInternalIP, Address: lanAddr(number, v4).String()}, {Type: corev1.NodeInternalIP, Address: lanAddr(number, v6).String()},
+		}},
 	}
 }
 

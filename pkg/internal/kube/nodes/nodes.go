@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
@@ -102,8 +103,12 @@ func (w *Watcher) put(object any) {
 	var peer model.Peer
 	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
 		for _, a := range node.Status.Addresses {
-			if addr, err := netip.ParseAddr(a.Address); err == nil && a.Type == kind && !peer.Address.IsValid() {
+			switch addr, err := netip.ParseAddr(a.Address); {
+			case err != nil || a.Type != kind:
+			case !peer.Address.IsValid():
 				peer.Address = addr.Unmap()
+			case kind == corev1.NodeInternalIP && !peer.OtherAddress.IsValid() && ovsconfig.IsOtherAddress(peer.Address, addr):
+				peer.OtherAddress = addr
 			}
 		}
 	}

@@ -15,9 +15,10 @@ import (
 // Peers are the other nodes.
 type Peers struct {
 	// ByName has the cluster's, and the config's under names that no node can have.
-	ByName map[string]model.Peer
-	Self   netip.Addr // the address that either list has for this node, if any
-	Whole  bool       // false if the cache is gone or damaged, or was never written
+	ByName    map[string]model.Peer
+	Self      netip.Addr // the address that either list has for this node, if any
+	OtherSelf netip.Addr // and the one in the other family
+	Whole     bool       // false if the cache is gone or damaged, or was never written
 }
 
 // Peers leaves out this node, and any that the site's config cannot reach.
@@ -26,18 +27,18 @@ func (c *Copy) Peers(s *site.Site) (Peers, error) {
 	if err != nil {
 		return Peers{}, err
 	}
-	self := s.Config.NodeAddress
+	self, other := s.Config.NodeAddress, s.Config.OtherAddress
 	for name, p := range nodes {
 		if s.Config.CheckPeer(p) != nil {
 			if delete(nodes, name); links.IsLocal(p.Address) {
-				self = cmp.Or(s.Config.NodeAddress, p.Address)
+				self, other = cmp.Or(s.Config.NodeAddress, p.Address), cmp.Or(other, p.OtherAddress)
 			}
 		}
 	}
 	for i, p := range s.Config.Peers {
 		nodes[fmt.Sprint("config/", i)] = p
 	}
-	return Peers{nodes, self, whole}, nil
+	return Peers{nodes, self, other, whole}, nil
 }
 
 // CountPeers returns how many other nodes the cache has.

@@ -72,7 +72,8 @@ type Config struct {
 	// ServiceCIDRs has the ClusterIPs. In a family of which it has none, any address may be one.
 	ServiceCIDRs []netip.Prefix
 	// NodeAddress is this node's own in "peers", or the zero Addr if it is not listed.
-	NodeAddress netip.Addr
+	NodeAddress  netip.Addr
+	OtherAddress netip.Addr // likewise
 
 	Keys cni.Object // the entry, with typing mistakes corrected; an IPAM plugin gets it
 	// Typos says which mistakes were corrected, and which keys were ignored.

@@ -116,6 +116,11 @@ var badValues = map[string][]string{
 		`"peers": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"], "publicKey": "AQAA"}]`,
 		`"peers": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"], "publicKey": 1}]`,
 	},
+	"peers[0].otherAddress": {
+		`"peers": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"], "otherAddress": "192.0.2.3"}]`,
+		`"peers": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"], "otherAddress": "fe80::1"}]`,
+		`"peers": [{"address": "192.0.2.2", "subnets": ["10.2.0.0/24"], "otherAddress": "node-b"}]`,
+	},
 	"peers[0]": {
 		`"peers": [{"subnets": ["10.2.0.0/24"]}]`, `"peers": [{"address": "192.0.2.2"}]`,
 		`"peers": [{"address": "127.0.0.1", "subnets": ["10.2.0.0/24"]}]`, `"peers": [{"address": "2001:db8::2%eth0", "subnets": ["10.2.0.0/24"]}]`,

@@ -14,17 +14,25 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
-var peerKeys = configkey.Schema{{Name: "address", Kind: configkey.Text}, {Name: "subnets", Kind: configkey.List}, {Name: "publicKey", Kind: configkey.Text}}
+var peerKeys = configkey.Schema{
+	{Name: "address", Kind: configkey.Text}, {Name: "subnets", Kind: configkey.List}, {Name: "publicKey", Kind: configkey.Text}, {Name: "otherAddress", Kind: configkey.Text},
+}
 
 // A peerEntry is a peer as it is written.
 type peerEntry struct {
-	Name      json.RawMessage // people label their peers
-	Address   string
-	Subnets   []string
-	PublicKey string
+	Name         json.RawMessage // people label their peers
+	Address      string
+	Subnets      []string
+	PublicKey    string
+	OtherAddress string
 }
 
 func peerKey(i int) string { return fmt.Sprintf("peers[%d]", i) }
+
+// IsOtherAddress reports whether a node with one address can have the other as its [model.Peer.OtherAddress].
+func IsOtherAddress(one, other netip.Addr) bool {
+	return isNodeAddress(other) && one.Is4() != other.Is4()
+}
 
 func (c *Config) getPeers() error {
 	entries, err := c.decodePeers()
@@ -43,10 +51,13 @@ func (c *Config) getPeers() error {
 		if err := peer.PublicKey.UnmarshalText([]byte(entry.PublicKey)); err != nil {
 			return cni.BadKey(peerKey(i)+".publicKey", "is wrong: %v", err)
 		}
+		if err := peer.OtherAddress.UnmarshalText([]byte(strings.TrimSpace(entry.OtherAddress))); err != nil || peer.OtherAddress.IsValid() && !IsOtherAddress(peer.Address, peer.OtherAddress) {
+			return cni.BadKey(peerKey(i)+".otherAddress", `is wrong: give the node's IPv6 address if "address" is its IPv4 one, or the other way round`)
+		}
 		// Every node may be given the same list, with itself in it.
 		if slices.ContainsFunc(peer.Subnets, func(p netip.Prefix) bool { return slices.Contains(c.Subnets, p) }) {
 			if !c.NodeAddress.IsValid() && isNodeAddress(peer.Address) {
-				c.NodeAddress = peer.Address
+				c.NodeAddress, c.OtherAddress = peer.Address, peer.OtherAddress
 			}
 			continue
 		}
@@ -93,6 +104,7 @@ func (c *Config) decodePeers() ([]peerEntry, error) {
 			cni.Get(only(o, prefix, "address"), prefix+"address", &entries[i].Address),
 			cni.Get(only(o, prefix, "subnets"), prefix+"subnets", &entries[i].Subnets),
 			cni.Get(only(o, prefix, "publicKey"), prefix+"publicKey", &entries[i].PublicKey),
+			cni.Get(only(o, prefix, "otherAddress"), prefix+"otherAddress", &entries[i].OtherAddress),
 		); err != nil {
 			return nil, err
 		}

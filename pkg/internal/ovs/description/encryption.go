@@ -43,15 +43,24 @@ func (n *Node) addEncryption(shared model.Network, t Tunnels) {
 	w, indexOf, taken := &n.WireGuard, map[model.PublicKey]int{}, map[netip.Prefix]bool{}
 	for _, name := range slices.Sorted(maps.Keys(t.Peers)) {
 		p := t.Peers[name]
-		host := model.Host(p.Address)
+		if !t.OtherSelf.IsValid() { // then the peer would know no address from which this node sends in that family
+			p.OtherAddress = netip.Addr{}
+		}
 		if from := t.Sources[p.Address]; from.IsValid() && !slices.Contains(w.Addresses, from) {
 			w.Addresses = append(w.Addresses, from)
 		}
-		if shared.Encryption == model.RequireEncryption || (shared.Encryption == model.PreferEncrypted && t.HasKey(p)) {
-			w.Routes = append(w.Routes, wireguard.Route{Dst: host, Metric: 2, Target: wireguard.Unreachable})
-			w.Rules, encrypted = append(w.Rules, wireguard.RuleFor(p.Address)), append(encrypted, p)
+		encrypts := shared.Encryption == model.RequireEncryption || (shared.Encryption == model.PreferEncrypted && t.HasKey(p))
+		if encrypts {
+			encrypted = append(encrypted, p)
+		}
+		allowedIPs := slices.Clone(p.Subnets) // its pods call the node's own address from theirs, if they are not masqueraded
+		for _, a := range p.Addresses() {
+			if allowedIPs = append(allowedIPs, model.Host(a)); !encrypts {
+				continue
+			}
+			w.Rules, w.Routes = append(w.Rules, wireguard.RuleFor(a)), append(w.Routes, wireguard.Route{Dst: model.Host(a), Metric: 2, Target: wireguard.Unreachable})
 			if t.HasKey(p) {
-				w.Routes = append(w.Routes, wireguard.Route{Dst: host, Metric: 1, Target: wireguard.IntoDevice})
+				w.Routes = append(w.Routes, wireguard.Route{Dst: model.Host(a), Metric: 1, Target: wireguard.IntoDevice})
 			}
 		}
 		if !t.HasKey(p) {
@@ -61,14 +70,16 @@ func (n *Node) addEncryption(shared model.Network, t Tunnels) {
 			indexOf[p.PublicKey] = len(w.Peers)
 			w.Peers = append(w.Peers, wireguard.Peer{Key: p.PublicKey, Endpoint: netip.AddrPortFrom(p.Address, uint16(shared.WireGuardPort)), Keepalive: wireguard.Keepalive})
 		}
-		// Its pods call the node's own address from theirs, if they are not masqueraded.
 		peer := &w.Peers[indexOf[p.PublicKey]]
-		for _, allowed := range append([]netip.Prefix{host}, p.Subnets...) {
+		for _, allowed := range allowedIPs {
 			if !taken[allowed] {
 				taken[allowed], peer.AllowedIPs = true, append(peer.AllowedIPs, allowed)
 			}
 		}
 		slices.SortFunc(peer.AllowedIPs, netip.Prefix.Compare)
+	}
+	if t.OtherSelf.IsValid() && !slices.Contains(w.Addresses, t.OtherSelf) {
+		w.Addresses = append(w.Addresses, t.OtherSelf)
 	}
 	w.Routes, w.Rules = distinct(w.Routes, encryptedRoutes.key), distinct(w.Rules, routingRules.key)
 	n.Firewall.Elements = distinct(append(n.Firewall.Elements, firewall.OfEncryptedPeers(encrypted)...), elements.key)

@@ -92,10 +92,11 @@ type Inputs struct {
 
 	Policies model.Policies
 
-	Peers       map[string]model.Peer
-	NodeAddress netip.Addr // by which the peers know this node, if that is known
-	Uplinks     links.Uplinks
-	PrivateKey  wireguard.PrivateKey // the node's, with encryption
+	Peers        map[string]model.Peer
+	NodeAddress  netip.Addr // by which the peers know this node, if that is known
+	OtherAddress netip.Addr // likewise, in the other family
+	Uplinks      links.Uplinks
+	PrivateKey   wireguard.PrivateKey // the node's, with encryption
 	// IgnoresIPv6Source is true of a switch that needs a bridge.TunnelRoute for each IPv6 peer.
 	IgnoresIPv6Source bool
 
@@ -159,7 +160,8 @@ func Of(in Inputs) Node {
 	}
 	n.SoftLinks = SoftLinks(shared.Bridge, in.TSO, in.Pods)
 	if shared.Encryption != model.Unencrypted {
-		tunnels.OwnKey, n.WireGuard.Devices = in.PrivateKey.Public(), []wireguard.Device{deviceOf(shared, in.PrivateKey, tunnels, mtu)}
+		tunnels.OwnKey, tunnels.OtherSelf = in.PrivateKey.Public(), in.Uplinks.IfOwn(in.OtherAddress)
+		n.WireGuard.Devices = []wireguard.Device{deviceOf(shared, in.PrivateKey, tunnels, mtu)}
 	}
 	n.Add(OfPeers(shared, tunnels, mtu))
 	if in.IgnoresIPv6Source {

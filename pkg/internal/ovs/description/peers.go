@@ -17,10 +17,11 @@ import (
 
 // Tunnels are the ways to some peers.
 type Tunnels struct {
-	Peers   map[string]model.Peer     // but for any that is the node itself
-	Self    netip.Addr                // the node's address in the list, if it is there
-	OwnKey  model.PublicKey           // the node's, with encryption
-	Sources map[netip.Addr]netip.Addr // by the peer's address
+	Peers     map[string]model.Peer     // but for any that is the node itself
+	Self      netip.Addr                // the node's address in the list, if it is there
+	OtherSelf netip.Addr                // likewise, in the other family
+	OwnKey    model.PublicKey           // the node's, with encryption
+	Sources   map[netip.Addr]netip.Addr // by the peer's address
 	// Remembered are the sources that were routing's choice, for next time.
 	Remembered []netip.Addr
 	MTU        int // that fits every one of them, or 0 if that is not known

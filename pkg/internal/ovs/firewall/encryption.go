@@ -21,7 +21,10 @@ const (
 func OfEncryptedPeers(peers []model.Peer) (elements []Element) {
 	var subnets []netip.Prefix
 	for _, p := range peers {
-		elements, subnets = append(elements, Element{Set: setName(encrypted, p.Address.Is6()), Addr: p.Address}), append(subnets, p.Subnets...)
+		for _, a := range p.Addresses() {
+			elements = append(elements, Element{Set: setName(encrypted, a.Is6()), Addr: a})
+		}
+		subnets = append(subnets, p.Subnets...)
 	}
 	slices.SortFunc(subnets, netip.Prefix.Compare)
 	var last netip.Prefix

@@ -31,6 +31,14 @@ type Uplinks struct {
 	DefaultMTU int
 }
 
+// IfOwn returns the address if the node has it, and otherwise the zero one.
+func (u Uplinks) IfOwn(a netip.Addr) netip.Addr {
+	if u.Addrs[a] == 0 {
+		return netip.Addr{}
+	}
+	return a
+}
+
 const ethernetMTU = 1500
 
 // What the tunnel adds to a packet, in bytes.

@@ -72,11 +72,21 @@ type Peer struct {
 	Address   netip.Addr     `json:"address"`
 	Subnets   []netip.Prefix `json:"subnets"`
 	PublicKey PublicKey      `json:"publicKey,omitzero"`
+	// OtherAddress is its own in the other family, to which pods' traffic is encrypted too.
+	OtherAddress netip.Addr `json:"otherAddress,omitzero"`
+}
+
+// Addresses returns its one or two.
+func (p Peer) Addresses() []netip.Addr {
+	if p.OtherAddress.IsValid() {
+		return []netip.Addr{p.Address, p.OtherAddress}
+	}
+	return []netip.Addr{p.Address}
 }
 
 // Equal reports whether two are the same.
 func (p Peer) Equal(other Peer) bool {
-	return p.Address == other.Address && p.PublicKey == other.PublicKey && slices.Equal(p.Subnets, other.Subnets)
+	return p.Address == other.Address && p.OtherAddress == other.OtherAddress && p.PublicKey == other.PublicKey && slices.Equal(p.Subnets, other.Subnets)
 }
 
 // Usage is how full one subnet is.

@@ -145,12 +145,15 @@ func (s node) encryptionStatus(v snapshot) (status EncryptionStatus) {
 func (s node) checkOwnKeys(set, old map[string]model.Peer) error {
 	keys, claimed := map[model.PublicKey]bool{}, []netip.Prefix{}
 	for _, p := range slices.AppendSeq(slices.Collect(maps.Values(set)), maps.Values(old)) {
-		keys[p.PublicKey], claimed = !p.PublicKey.IsZero(), append(append(claimed, p.Subnets...), model.Host(p.Address))
+		keys[p.PublicKey], claimed = !p.PublicKey.IsZero(), append(claimed, p.Subnets...)
+		for _, a := range p.Addresses() {
+			claimed = append(claimed, model.Host(a))
+		}
 	}
 	index := model.SetOf(claimed)
 	all, err := s.cluster.Peers(s.Site)
 	for name, p := range all.ByName {
-		if _, changed := set[name]; !changed && (keys[p.PublicKey] || index.Contains(p.Address) || slices.ContainsFunc(p.Subnets, index.OverlapsPrefix)) {
+		if _, changed := set[name]; !changed && (keys[p.PublicKey] || slices.ContainsFunc(p.Addresses(), index.Contains) || slices.ContainsFunc(p.Subnets, index.OverlapsPrefix)) {
 			return errNeedsRepair
 		}
 	}

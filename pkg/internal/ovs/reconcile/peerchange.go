@@ -53,7 +53,7 @@ func (s node) applyPeers(gateway links.Gateway, shared model.Network, mtu descri
 	}
 
 	want := description.OfPeers(shared, tunnels, mtu)
-	gone := description.Compare(want, description.OfPeers(shared, description.Tunnels{Peers: old, OwnKey: tunnels.OwnKey}, mtu))
+	gone := description.Compare(want, description.OfPeers(shared, description.Tunnels{Peers: old, OwnKey: tunnels.OwnKey, OtherSelf: tunnels.OtherSelf}, mtu))
 	w := gone.WireGuard // of which all peers share the addresses and the rules
 	w.Rules = description.Change[wireguard.Rule]{Set: want.WireGuard.Rules}
 	if err := raise(s.wireGuard(), w); err != nil {
@@ -104,9 +104,11 @@ func (s node) tunnelsTo(set, old map[string]model.Peer) (description.Tunnels, er
 	}
 	if s.hasEncryption() {
 		key, _ := s.wireGuard().ReadKey() // inspection reports a file that is damaged
-		t.OwnKey = key.Public()
+		var all cluster.Peers
+		all, err = s.cluster.Peers(s.Site)
+		t.OwnKey, t.OtherSelf = key.Public(), uplinks.IfOwn(all.OtherSelf)
 	}
-	return t, nil
+	return t, err
 }
 
 // withOverlapping adds the peers that share an address or subnet with an old one,

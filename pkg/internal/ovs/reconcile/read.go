@@ -141,6 +141,7 @@ func (s node) readInputs(v *snapshot, why purpose) error {
 	}
 	suspect := !s.cluster.HasNodes() && (!v.table.Sound() || why == forRepair && s.cluster.Outranked(s.Site)) // the cache may be from a backup
 	in.Peers, in.NodeAddress, v.peersLost = peers.ByName, peers.Self, in.Record.StoredPeers && (!peers.Whole || suspect)
+	in.OtherAddress = peers.OtherSelf
 	in.Record.StoredPeers = v.peersLost || len(in.Peers) > len(s.Config.Peers)
 	if in.Uplinks, err = links.ReadUplinks(cluster.AddressesOf(in.Peers), v.routes); err != nil {
 		return err
