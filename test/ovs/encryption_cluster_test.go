@@ -38,6 +38,7 @@ func TestEncryptionGoesOnAndOffWithNoPacketLost(t *testing.T) {
 			c.configure(i, mode)
 			a.awaitStatus()
 			talk(t, web, db.Addr(v4), web.Addr(v4)) // in packets of the MTU that it had before
+			talk(t, other, serviceOf(other.Addr(v4)), hairpin[v4])
 		}
 		for _, a := range c.agents {
 			if mode != "off" {

@@ -94,7 +94,7 @@ func (a *agent) encryptionStatus() encryptionStatus {
 
 func TestEncryptionKeepsTheNetworkAsItWas(t *testing.T) {
 	t.Parallel()
-	for underlay, overhead := range []int{50 + 60, 70 + 80} {
+	for underlay, overhead := range []int{50 + 80, 70 + 80} {
 		t.Run(lanAddr(1, underlay).String(), func(t *testing.T) {
 			t.Parallel()
 			l := newLAN(t)

@@ -12,25 +12,25 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wireguard"
 )
 
-func (t Tunnels) overIPv6() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(t.Peers)), func(p model.Peer) bool { return p.Address.Is6() })
+// wireGuardOverhead is the most that it adds to a packet, which is over IPv6.
+const wireGuardOverhead = 80
+
+// routeMTU is where a pod leaves room for WireGuard. Its link must still take the
+// packets of pods from before encryption, which the switch would drop without a word.
+func routeMTU(shared model.Network, p model.Pod) int {
+	switch {
+	case shared.Encryption == model.Unencrypted:
+		return 0
+	case slices.ContainsFunc(p.Addrs(), netip.Addr.Is6):
+		return max(p.Link.MTU-wireGuardOverhead, MinIPv6MTU)
+	default:
+		return p.Link.MTU - wireGuardOverhead
+	}
 }
 
-// WireGuardOverhead returns how many bytes it adds to a packet.
-func (t Tunnels) WireGuardOverhead() int {
-	if t.overIPv6() {
-		return 80
-	}
-	return 60
-}
-
-// deviceOf takes the largest packet of any pod. That of one from before encryption leaves in fragments.
-func deviceOf(shared model.Network, key wireguard.PrivateKey, t Tunnels, mtu MTU) wireguard.Device {
-	d := wireguard.Device{Name: model.WireGuardName(shared.Bridge), Key: key, Port: shared.WireGuardPort, MTU: mtu.Gateway + links.VXLANOverIPv4, Up: true}
-	if t.overIPv6() {
-		d.MTU = max(mtu.Gateway+links.VXLANOverIPv6, MinIPv6MTU)
-	}
-	return d
+// deviceOf takes the largest packet of any pod. One that leaves no room goes out in fragments.
+func deviceOf(shared model.Network, key wireguard.PrivateKey, mtu MTU) wireguard.Device {
+	return wireguard.Device{Name: model.WireGuardName(shared.Bridge), Key: key, Port: shared.WireGuardPort, MTU: max(mtu.Gateway+links.VXLANOverIPv6, MinIPv6MTU), Up: true}
 }
 
 // HasKey reports whether the device can have a peer. The kernel takes none that has the node's own key.

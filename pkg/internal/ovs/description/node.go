@@ -113,18 +113,14 @@ type Inputs struct {
 }
 
 func (in Inputs) mtu(shared model.Network, tunnels Tunnels) MTU {
-	fits, least := cmp.Or(tunnels.MTU, in.Uplinks.DefaultMTU), 0
+	mtu := MTU{Pod: cmp.Or(in.Config.MTU, tunnels.MTU, in.Uplinks.DefaultMTU)}
+	mtu.Gateway = mtu.Pod
 	if slices.ContainsFunc(shared.Gateways, func(g model.Gateway) bool { return g.Addr.Is6() }) {
-		least = MinIPv6MTU
+		mtu.Gateway = max(mtu.Gateway, MinIPv6MTU)
 	}
-	mtu := MTU{Pod: cmp.Or(in.Config.MTU, fits)}
 	// A running pod keeps the MTU that it got, and the gateway must still take its packets.
-	mtu.Gateway = max(mtu.Pod, least)
 	for _, p := range in.Pods {
 		mtu.Gateway = max(mtu.Gateway, p.Link.MTU)
-	}
-	if shared.Encryption != model.Unencrypted {
-		mtu.Pod = min(mtu.Pod, max(fits-tunnels.WireGuardOverhead(), least)) // what does not fit then leaves in fragments
 	}
 	return mtu
 }
@@ -161,7 +157,7 @@ func Of(in Inputs) Node {
 	n.SoftLinks = SoftLinks(shared.Bridge, in.TSO, in.Pods)
 	if shared.Encryption != model.Unencrypted {
 		tunnels.OwnKey, tunnels.OtherSelf = in.PrivateKey.Public(), in.Uplinks.IfOwn(in.OtherAddress)
-		n.WireGuard.Devices = []wireguard.Device{deviceOf(shared, in.PrivateKey, tunnels, mtu)}
+		n.WireGuard.Devices = []wireguard.Device{deviceOf(shared, in.PrivateKey, mtu)}
 	}
 	n.Add(OfPeers(shared, tunnels, mtu))
 	if in.IgnoresIPv6Source {

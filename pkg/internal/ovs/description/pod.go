@@ -59,7 +59,7 @@ func InterfaceOf(shared model.Network, id model.ID, p model.Pod) links.Interface
 	}
 	return links.Interface{
 		Veth:      links.Veth{Host: vethOf(id, p), PodName: p.IfName, PodMAC: p.MAC()},
-		Addresses: p.Addresses, Offloads: offloads,
+		Addresses: p.Addresses, RouteMTU: routeMTU(shared, p), Offloads: offloads,
 	}
 }
 

@@ -42,11 +42,14 @@ func (u Uplinks) IfOwn(a netip.Addr) netip.Addr {
 const ethernetMTU = 1500
 
 // What the tunnel adds to a packet, in bytes.
-const VXLANOverIPv4, VXLANOverIPv6 = 50, 70
+const (
+	vxlanOverIPv4 = 50
+	VXLANOverIPv6 = 70
+)
 
 // ReadUplinks looks up the way to each peer. routes may be nil if DefaultMTU is not needed.
 func ReadUplinks(peers []netip.Addr, routes []Route) (Uplinks, error) {
-	u := Uplinks{Addrs: map[netip.Addr]int{}, Paths: map[netip.Addr]Path{}, DefaultMTU: ethernetMTU - VXLANOverIPv4}
+	u := Uplinks{Addrs: map[netip.Addr]int{}, Paths: map[netip.Addr]Path{}, DefaultMTU: ethernetMTU - vxlanOverIPv4}
 	known := linkCache{}
 	for _, r := range slices.Backward(routes) { // so that the first, which is IPv4's if it has one, stays
 		if r.Dst.Bits() == 0 && !r.Blackhole {
@@ -117,5 +120,5 @@ func (c linkCache) tunnelMTU(index, routeMTU int, family netip.Addr) int {
 	if family.Is6() {
 		return mtu - VXLANOverIPv6
 	}
-	return mtu - VXLANOverIPv4
+	return mtu - vxlanOverIPv4
 }

@@ -48,7 +48,7 @@ func (s node) applyPeers(gateway links.Gateway, shared model.Network, mtu descri
 			return cmp.Or(err, errNeedsRepair)
 		}
 	}
-	if tunnels.MTU != 0 && (s.Config.MTU == 0 && tunnels.MTU < mtu.Pod || s.hasEncryption() && tunnels.MTU-tunnels.WireGuardOverhead() < mtu.Pod) {
+	if s.Config.MTU == 0 && tunnels.MTU != 0 && tunnels.MTU < mtu.Pod {
 		return errNeedsRepair
 	}
 

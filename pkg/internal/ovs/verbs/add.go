@@ -58,7 +58,7 @@ func (a addition) steps() (added, error) {
 	if err != nil {
 		return added{}, err
 	}
-	if l.pod, l.routeMTU, err = l.fitToNode(); err != nil {
+	if l.pod, err = l.fitToNode(); err != nil {
 		return added{}, a.undo(err, beforeSwitch)
 	}
 	l.joinBatch(inBurst)

@@ -98,7 +98,7 @@ func (l lease) sendFlows(flows []openflow.Flow) (await func() (cachedDrops bool,
 // connect makes the veth, and sets up the pod's end.
 func (l lease) connect() (iface links.Interface, err error) {
 	iface = description.InterfaceOf(l.shared(), l.id, l.pod)
-	iface.Routes, iface.RouteMTU, iface.Egress, iface.Ingress = l.given.Routes, l.routeMTU, l.asked.egress, l.asked.ingress
+	iface.Routes, iface.Egress, iface.Ingress = l.given.Routes, l.asked.egress, l.asked.ingress
 	if len(iface.Routes) == 0 {
 		var peers cluster.Peers
 		if l.before.Shared() {

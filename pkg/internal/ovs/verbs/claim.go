@@ -26,8 +26,6 @@ type lease struct {
 	given  ipam.Allocation // by an IPAM plugin
 	before links.Routing   // what the pod has from other networks
 	past   past
-
-	routeMTU int // see links.Interface
 }
 
 // A past is what the table knew when a slot was taken.

@@ -14,10 +14,10 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
-// fitToNode looks at what the pod needs of the node's kernel. It returns the pod with its MTU and offloads, and any smaller MTU for its routes.
-func (l lease) fitToNode() (pod model.Pod, routeMTU int, err error) {
-	pod = l.pod
-	err = l.orRepair(func() error {
+// fitToNode looks at what the pod needs of the node's kernel, and returns the pod with its MTU and offloads.
+func (l lease) fitToNode() (model.Pod, error) {
+	pod := l.pod
+	err := l.orRepair(func() error {
 		l.stopwatch.begin(stepPrepare)
 		gateway, err := links.FindGateway(l.Config.Bridge)
 		if err != nil {
@@ -25,10 +25,6 @@ func (l lease) fitToNode() (pod model.Pod, routeMTU int, err error) {
 		}
 		if pod.Link.MTU, err = l.mtu(gateway); err != nil {
 			return err
-		}
-		// Its link must still take the packets of pods from before encryption, which the switch would drop without a word.
-		if l.Config.Encryption != model.Unencrypted {
-			pod.Link.MTU, routeMTU = cmp.Or(l.Config.MTU, gateway.MTU()), pod.Link.MTU
 		}
 		if err := l.checkKernel(); err != nil {
 			return fault{err}
@@ -41,7 +37,7 @@ func (l lease) fitToNode() (pod model.Pod, routeMTU int, err error) {
 		}
 		return l.keep(pod)
 	})
-	return pod, routeMTU, err
+	return pod, err
 }
 
 func (l lease) mtu(gateway links.Gateway) (int, error) {
