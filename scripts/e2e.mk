@@ -56,20 +56,20 @@ cyclonus: e2e-images cyclonus-programs ## run the NetworkPolicy conformance suit
 
 cnp-programs: agnhost
 	CGO_ENABLED=0 go test -C tools/conformance -c -ldflags '-s -w' -o ../../bin/e2e/cnp-conformance sigs.k8s.io/network-policy-api/conformance
-	@cp test/e2e/without-sctp.sh bin/e2e/agnhost/
+	$(GOBUILD) -tags e2e -o bin/e2e/agnhost/ ./test/e2e/rawsctp
 	@scripts/image.sh test/e2e/conformance.Containerfile bin/e2e/agnhost localhost/conformance:latest bin/e2e/conformance.tar
 
 cnp-conformance: e2e-images cnp-programs ## run the ClusterNetworkPolicy conformance suite on a two-node cluster
 	$(E2E_TEST) -timeout 2h -run ClusterPolicyConformance $(E2E)
 
-e2e-kernel: e2e-images cyclonus-programs cnp-programs ## run a cluster of two QEMU guests, with the kernel datapath, cgroup v2 and systemd
+e2e-kernel: e2e-images cyclonus-programs ## run a cluster of two QEMU guests, with the kernel datapath, cgroup v2 and systemd
 	@scripts/need.sh qemu-system-x86_64
 	@scripts/kernel/node.sh
 	$(GOBUILD) -tags e2e -o bin/e2e/ ./test/e2e/remote
 	$(E2E_TEST) -timeout 3h -run Guests $(E2E)
 
 k8s-programs: agnhost
-	CGO_ENABLED=0 go test -C tools/agnhost -c -vet=off -ldflags '-s -w' -o ../../bin/e2e/k8s-e2e k8s.io/kubernetes/test/e2e
+	CGO_ENABLED=0 go test -C tools/agnhost -c -vet=off -ldflags '-s -w' -o ../../bin/e2e/k8s-e2e.test k8s.io/kubernetes/test/e2e
 	CGO_ENABLED=0 go build -C tools/agnhost -ldflags '-s -w' -o ../../bin/e2e/ github.com/onsi/ginkgo/v2/ginkgo
 	@scripts/k8s-test-images.sh
 

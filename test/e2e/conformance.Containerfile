@@ -1,8 +1,7 @@
 # The image that network-policy-api's conformance suite runs.
 FROM scratch
-COPY agnhost /
+COPY agnhost /bin/agnhost
 COPY bash-static /bin/bash
-COPY without-sctp.sh /
-ENV BASH_ENV=/without-sctp.sh
+COPY rawsctp /agnhost
 ENTRYPOINT ["/agnhost"]
 CMD ["pause"]

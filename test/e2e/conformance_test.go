@@ -13,21 +13,26 @@ import (
 	"github.com/sluice-cni/sluice/test/e2e/cluster"
 )
 
-// These need SCTP sockets.
-const sctpCases = "SCTP|Gress|InlineCIDR|PortRange|NodePeers"
-
-var sctpPattern = "TestConformance/" + strings.ReplaceAll(sctpCases, "|", "|TestConformance/")
-
 // TestClusterPolicyConformance is "make cnp-conformance". It runs network-policy-api's own suite, with its experimental features.
 func TestClusterPolicyConformance(t *testing.T) {
 	c, nodes := newOutsideSuiteCluster(t)
-	if _, err := os.Stat("/proc/net/sctp"); err == nil {
-		runConformance(t, c, nodes, 30)
-		return
+	installClusterPolicyCRD(t, c)
+	pods, err := os.ReadFile(cluster.Path("bin/e2e/conformance-pods.yaml"))
+	must(t, err)
+	image := regexp.MustCompile(`image: (\S+)`).FindSubmatch(pods)[1]
+	for _, n := range nodes {
+		n.Import(t, "conformance")
+		n.Sh(t, `ctr -n k8s.io images tag localhost/conformance:latest "$1"`, string(image))
 	}
-	// The subtests of a case build on each other, so a case with one that needs SCTP is left out whole.
-	t.Logf("this kernel has no SCTP sockets, so the cases that match %s are left to make e2e-kernel", sctpCases)
-	runConformance(t, c, nodes, 18, "-test.skip", sctpPattern)
+
+	cmd := exec.Command("cnp-conformance", "-test.v", "-test.run", "^TestConformance$", "-test.timeout", "0", "-all-features", "-cleanup-base-resources=false")
+	cmd.Env = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig())
+	out, logName, err := runLogged(t, cmd)
+	const want = 30
+	results := regexp.MustCompile(`(?m)^    --- (\w+): TestConformance/.*`).FindAllString(out, -1)
+	if t.Log("\n" + strings.Join(results, "\n")); err != nil || strings.Count(strings.Join(results, ""), "--- PASS") != want {
+		t.Errorf("%v; want %d cases to pass: see %s", err, want, logName)
+	}
 }
 
 // newOutsideSuiteCluster has two nodes with the OVS network, and a mode of kube-proxy each.
@@ -39,26 +44,6 @@ func newOutsideSuiteCluster(t *testing.T) (*cluster.Cluster, []*cluster.Node) {
 		await(t, n.Name+" to be Ready", n.Ready)
 	}
 	return c, nodes
-}
-
-// runConformance fails unless that many cases pass.
-func runConformance(t *testing.T, c *cluster.Cluster, nodes []*cluster.Node, want int, flags ...string) {
-	installClusterPolicyCRD(t, c)
-	pods, err := os.ReadFile(cluster.Path("bin/e2e/conformance-pods.yaml"))
-	must(t, err)
-	image := regexp.MustCompile(`image: (\S+)`).FindSubmatch(pods)[1]
-	for _, n := range nodes {
-		n.Import(t, "conformance")
-		n.Sh(t, `ctr -n k8s.io images tag localhost/conformance:latest "$1"`, string(image))
-	}
-
-	cmd := exec.Command("cnp-conformance", append([]string{"-test.v", "-test.run", "^TestConformance$", "-test.timeout", "0", "-all-features", "-cleanup-base-resources=false"}, flags...)...)
-	cmd.Env = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig())
-	out, logName, err := runLogged(t, cmd)
-	results := regexp.MustCompile(`(?m)^    --- (\w+): TestConformance/.*`).FindAllString(out, -1)
-	if t.Log("\n" + strings.Join(results, "\n")); err != nil || strings.Count(strings.Join(results, ""), "--- PASS") != want {
-		t.Errorf("%v; want %d cases to pass: see %s", err, want, logName)
-	}
 }
 
 // runLogged runs an outside suite, whose output can be followed in a log meanwhile.

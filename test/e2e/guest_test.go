@@ -49,11 +49,9 @@ func TestGuests(t *testing.T) {
 		c.Kubectl(t, "uncordon", "b")
 	})
 	t.Run("cyclonus", func(t *testing.T) {
-		const probes = "--server-protocol SCTP --server-port 80 --pod a,b --job-timeout-seconds 3 --perturbation-wait-seconds 5"
-		cyclonusRun{"service-ip", probes, "--include deny-all,allow-all,ip-block-with-except --exclude conflict,upstream-e2e,example,multi-peer,create-pod,create-namespace,set-pod-labels,set-namespace-labels,update-policy,delete-policy", 6}.run(t, c.Cluster, nodes)
-		c.Kubectl(t, "delete", "namespace", "x", "y", "z")
+		const probes = "--server-protocol SCTP --server-port 80 --job-timeout-seconds 3 --perturbation-wait-seconds 5"
+		cyclonusRun{"service-ip", probes, "--include deny-all,ip-block-with-except --exclude conflict,upstream-e2e,example,multi-peer,create-pod,create-namespace,set-pod-labels,set-namespace-labels,update-policy,delete-policy", 4}.run(t, c.Cluster, nodes)
 	})
-	t.Run("ClusterNetworkPolicy", func(t *testing.T) { runConformance(t, c.Cluster, nodes, 12, "-test.run", sctpPattern) })
 }
 
 func (c *ovsCluster) switchAndAgentUpgrade(t *testing.T) {

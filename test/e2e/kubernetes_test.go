@@ -23,7 +23,7 @@ var focus = flag.String("focus", "", "a `pattern` for the names of Kubernetes' t
 func TestKubernetesConformance(t *testing.T) {
 	c, nodes := newOutsideSuiteCluster(t)
 	c.ServeDNS(t)
-	images, err := tryProgram("k8s-e2e", "--list-images")
+	images, err := tryProgram("k8s-e2e.test", "--list-images")
 	must(t, err)
 	for _, n := range nodes {
 		n.Import(t, "k8s-tests")
@@ -42,7 +42,7 @@ func TestKubernetesConformance(t *testing.T) {
 		t.Run(suite.name, func(t *testing.T) {
 			results := filepath.Join(t.TempDir(), "results.xml")
 			cmd := exec.Command("ginkgo", "--no-color", "-v", "--procs", "4", "--timeout", "3h", "--focus", cmp.Or(*focus, suite.focus), "--skip", suite.skip, "--junit-report", results,
-				cluster.Path("bin/e2e/k8s-e2e"), "--", "--kubeconfig", c.Kubeconfig(), "--provider", "skeleton", "--num-nodes", "2", "--disable-log-dump")
+				cluster.Path("bin/e2e/k8s-e2e.test"), "--", "--kubeconfig", c.Kubeconfig(), "--provider", "skeleton", "--num-nodes", "2", "--disable-log-dump")
 			cmd.Dir = t.TempDir()
 			_, logName, err := runLogged(t, cmd)
 			passed := countPassed(t, results, logName)
