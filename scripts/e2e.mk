@@ -59,7 +59,10 @@ cnp-programs: agnhost
 	$(GOBUILD) -tags e2e -o bin/e2e/agnhost/ ./test/e2e/rawsctp
 	@scripts/image.sh test/e2e/conformance.Containerfile bin/e2e/agnhost localhost/conformance:latest bin/e2e/conformance.tar
 
+# It has the version of the chart's switch, since the userspace tracker of Open vSwitch 3.1 reads no ports in SCTP.
+cnp-conformance: export PATH := $(CURDIR)/bin/ovs-trixie/bin:$(PATH)
 cnp-conformance: e2e-images cnp-programs ## run the ClusterNetworkPolicy conformance suite on a two-node cluster
+	@scripts/newest-ovs.sh trixie
 	$(E2E_TEST) -timeout 2h -run ClusterPolicyConformance $(E2E)
 
 e2e-kernel: e2e-images cyclonus-programs ## run a cluster of two QEMU guests, with the kernel datapath, cgroup v2 and systemd

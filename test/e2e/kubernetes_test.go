@@ -37,7 +37,7 @@ func TestKubernetesConformance(t *testing.T) {
 	for _, suite := range []struct{ name, focus, skip string }{
 		{"conformance", `\[sig-network\].*\[Conformance\]`, "^$"},
 		// This kernel may have no SCTP sockets. make e2e-kernel has policies for SCTP.
-		{"NetworkPolicy", `\[sig-network\] Netpol`, "SCTP"},
+		{"NetworkPolicy", `\[sig-network\] Netpol`, "SCTPConnectivity"},
 	} {
 		t.Run(suite.name, func(t *testing.T) {
 			results := filepath.Join(t.TempDir(), "results.xml")
