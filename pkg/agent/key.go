@@ -15,8 +15,7 @@ import (
 
 // publishKey keeps the public key of the node's WireGuard device on its Node, where the other agents read it.
 func (a *agent) publishKey(ctx context.Context, ofDevice *atomic.Pointer[model.PublicKey]) {
-	for rest := time.Duration(0); ctx.Err() == nil; pause.For(ctx, rest) {
-		rest = 200 * time.Millisecond
+	for ; ctx.Err() == nil; pause.For(ctx, 200*time.Millisecond) {
 		key := ofDevice.Load()
 		if key == nil {
 			continue
@@ -30,8 +29,9 @@ func (a *agent) publishKey(ctx context.Context, ofDevice *atomic.Pointer[model.P
 		if cancel(); apierrors.IsForbidden(err) {
 			err = fmt.Errorf("%w; the chart gives the agent this right when ovs.settings.encryption is set", err)
 		}
-		if rest = time.Second; err != nil && ctx.Err() == nil {
+		if err != nil && ctx.Err() == nil {
 			a.health.set(partKey, fmt.Errorf("other nodes lack this one's WireGuard key: %w", err))
 		}
+		pause.For(ctx, time.Second)
 	}
 }

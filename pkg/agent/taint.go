@@ -11,8 +11,8 @@ import (
 
 // removeTaint lets pods come to a new node once the agent is ready. It does so once, so that a person can taint the node again.
 func (a *agent) removeTaint(ctx context.Context) {
-	for rest := time.Duration(0); ctx.Err() == nil; pause.For(ctx, rest) {
-		if rest = 200 * time.Millisecond; !a.health.isReadyBut(partTaint) {
+	for ; ctx.Err() == nil; pause.For(ctx, 200*time.Millisecond) {
+		if !a.health.isReadyBut(partTaint) {
 			continue
 		}
 		asking, cancel := context.WithTimeout(ctx, askLimit)
@@ -25,9 +25,7 @@ func (a *agent) removeTaint(ctx context.Context) {
 			return
 		case had && !apierrors.IsConflict(err):
 			a.health.set(partTaint, err)
-			fallthrough
-		default:
-			rest = time.Second
 		}
+		pause.For(ctx, time.Second)
 	}
 }

@@ -28,7 +28,10 @@ func (e Encryption) String() string { return EncryptionNames[e] }
 
 // EncryptedMark is the bit of a packet's mark that leads it through WireGuard if it is for a peer. On a
 // tunnel packet that arrives, and in a connection's mark, it says that it came that way.
-const EncryptedMarkShift, EncryptedMark = 21, 1 << 21
+const EncryptedMark = 1 << EncryptedMarkShift
+
+// EncryptedMarkShift is the number of that bit.
+const EncryptedMarkShift = 21
 
 // WireGuardPrefix starts the name of every WireGuard device of ours.
 const WireGuardPrefix = "slcw"
