@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
-	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
@@ -107,7 +106,7 @@ func (w *Watcher) put(object any) {
 			case err != nil || a.Type != kind:
 			case !peer.Address.IsValid():
 				peer.Address = addr.Unmap()
-			case kind == corev1.NodeInternalIP && !peer.OtherAddress.IsValid() && ovsconfig.IsOtherAddress(peer.Address, addr):
+			case kind == corev1.NodeInternalIP && !peer.OtherAddress.IsValid() && peer.MayAlsoHave(addr):
 				peer.OtherAddress = addr
 			}
 		}

@@ -101,7 +101,7 @@ func (f *fixture) expect(wait time.Duration, touched string, peers ...string) {
 	defer f.mu.Unlock()
 	var got []string
 	for _, name := range slices.Sorted(maps.Keys(f.peers)) {
-		got = append(got, fmt.Sprint(name, " ", f.peers[name]))
+		got = append(got, fmt.Sprintf("%s {%s %v}", name, f.peers[name].Address, f.peers[name].Subnets))
 	}
 	if diff := cmp.Diff(peers, got); diff != "" {
 		f.t.Errorf("peers (-want +got):\n%s", diff)

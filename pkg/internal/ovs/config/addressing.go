@@ -104,7 +104,7 @@ func parsePrefixes(texts []string) ([]netip.Prefix, error) {
 func (a *Addressing) CheckPeer(p model.Peer) error {
 	own := []netip.Prefix{netip.PrefixFrom(p.Address, p.Address.BitLen())}
 	switch {
-	case !isNodeAddress(p.Address):
+	case !model.IsNodeAddress(p.Address):
 		return errors.New("give the node's unicast address, such as 192.0.2.2")
 	case len(p.Subnets) == 0 || slices.ContainsFunc(p.Subnets, func(s netip.Prefix) bool { return s.Bits() <= 0 }):
 		return errors.New("give the node's pod subnets")
@@ -115,8 +115,6 @@ func (a *Addressing) CheckPeer(p model.Peer) error {
 	}
 	return nil
 }
-
-func isNodeAddress(a netip.Addr) bool { return a.IsGlobalUnicast() && !a.Is4In6() && a.Zone() == "" }
 
 // Overlap reports whether any address is in both lists.
 func Overlap(a, b []netip.Prefix) bool {

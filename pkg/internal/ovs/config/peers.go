@@ -29,11 +29,6 @@ type peerEntry struct {
 
 func peerKey(i int) string { return fmt.Sprintf("peers[%d]", i) }
 
-// IsOtherAddress reports whether a node with one address can have the other as its [model.Peer.OtherAddress].
-func IsOtherAddress(one, other netip.Addr) bool {
-	return isNodeAddress(other) && one.Is4() != other.Is4()
-}
-
 func (c *Config) getPeers() error {
 	entries, err := c.decodePeers()
 	if err != nil {
@@ -51,12 +46,12 @@ func (c *Config) getPeers() error {
 		if err := peer.PublicKey.UnmarshalText([]byte(entry.PublicKey)); err != nil {
 			return cni.BadKey(peerKey(i)+".publicKey", "is wrong: %v", err)
 		}
-		if err := peer.OtherAddress.UnmarshalText([]byte(strings.TrimSpace(entry.OtherAddress))); err != nil || peer.OtherAddress.IsValid() && !IsOtherAddress(peer.Address, peer.OtherAddress) {
+		if err := peer.OtherAddress.UnmarshalText([]byte(strings.TrimSpace(entry.OtherAddress))); err != nil || peer.OtherAddress.IsValid() && !peer.MayAlsoHave(peer.OtherAddress) {
 			return cni.BadKey(peerKey(i)+".otherAddress", `is wrong: give the node's IPv6 address if "address" is its IPv4 one, or the other way round`)
 		}
 		// Every node may be given the same list, with itself in it.
 		if slices.ContainsFunc(peer.Subnets, func(p netip.Prefix) bool { return slices.Contains(c.Subnets, p) }) {
-			if !c.NodeAddress.IsValid() && isNodeAddress(peer.Address) {
+			if !c.NodeAddress.IsValid() && model.IsNodeAddress(peer.Address) {
 				c.NodeAddress, c.OtherAddress = peer.Address, peer.OtherAddress
 			}
 			continue

@@ -76,6 +76,12 @@ type Peer struct {
 	OtherAddress netip.Addr `json:"otherAddress,omitzero"`
 }
 
+// IsNodeAddress reports whether a node can be reached at an address.
+func IsNodeAddress(a netip.Addr) bool { return a.IsGlobalUnicast() && !a.Is4In6() && a.Zone() == "" }
+
+// MayAlsoHave reports whether an address can be its other one.
+func (p Peer) MayAlsoHave(a netip.Addr) bool { return IsNodeAddress(a) && a.Is4() != p.Address.Is4() }
+
 // Addresses returns its one or two.
 func (p Peer) Addresses() []netip.Addr {
 	if p.OtherAddress.IsValid() {

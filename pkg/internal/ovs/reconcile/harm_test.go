@@ -149,7 +149,11 @@ func (l *lab) damageRow(element reflect.Value, random *rand.Rand) damage {
 }
 
 func (l *lab) damageFirewall(element reflect.Value, inPolicyTable bool, random *rand.Rand) damage {
-	d, table := damage{view: `nft -s list table inet sluice-sluice0; nft -s list table inet sluice-sluice0.policy`}, "inet sluice-sluice0"
+	// A line for each chain and set, since their order means nothing.
+	const view = `for name in sluice-sluice0 sluice-sluice0.policy; do
+		nft -s list table inet $name | sed 's/^[t}].*//' | awk -v RS= '{gsub(/\n/, " ")} 1' | sort
+	done`
+	d, table := damage{view: view}, "inet sluice-sluice0"
 	if inPolicyTable {
 		table += ".policy"
 	}
