@@ -189,7 +189,7 @@ func TestRecordsHaveTheStepsOfSluiceOVS(t *testing.T) {
 	s.burst(pods[:1])
 	s.burst(pods[1:])
 	s.delAll(pods[1:])
-	for i, want := range []string{"prepare address repair switch veth", "prepare address switch veth", "prepare address revalidation switch veth"} {
+	for i, want := range []string{"prepare address repair switch veth", "prepare address switch veth", "prepare address switch revalidation veth"} {
 		r := s.Records()[i]
 		var names []string
 		var sum float64
