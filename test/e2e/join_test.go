@@ -20,7 +20,7 @@ import (
 var flowCounters = regexp.MustCompile(`(duration|n_packets|n_bytes|idle_age|hard_age)=([^,]*), `)
 
 // notForNodes matches the flows that the switch learns, and those of policies, which follow pods.
-var notForNodes = regexp.MustCompile(`cookie=0x1[45]`)
+var notForNodes = regexp.MustCompile(`cookie=0x1[45]|idle_timeout`)
 
 // flows returns each other flow of the node's bridge, and its age.
 func flows(t *testing.T, n *cluster.Node) map[string]time.Duration {

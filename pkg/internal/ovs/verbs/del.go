@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
+	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
@@ -170,13 +171,18 @@ func (c call) unplug(d departure) (record string, switchErr, vethErr error) {
 	if d.marked && !flushed {
 		defer c.Store.LeaveFlush()()
 	}
+	// The userspace switch closes each port's socket in its one thread, which takes far less once the veth is gone.
+	if c.Config.Datapath == ovsconfig.Userspace {
+		c.stopwatch.begin(stepVeth)
+		_ = links.Delete(d.id.Name()) // the next try reports a failure
+	}
 	c.stopwatch.begin(stepSwitch)
 	record, hasBridge, err := c.OVS.RemovePort(d.id.Name())
 	if err == nil && !hasBridge && errors.Is(switchErr, bridge.ErrDown) {
 		switchErr = nil // no bridge, no flows
 	}
 	// A switch that still has the port asks about the veth, and for one that is gone the kernel runs modprobe.
-	if err == nil && flushed {
+	if err == nil && flushed && !links.IsGone(d.id.Name()) {
 		err = c.OVS.Sync()
 	}
 	c.stopwatch.begin(stepVeth)
