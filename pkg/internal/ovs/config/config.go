@@ -126,7 +126,6 @@ func ForDel(o cni.Object) *Config {
 	c := defaults()
 	_ = c.correctKeys(o)
 	_ = c.getLocation()
-	_ = cni.Get(c.Keys, "datapath", &c.Datapath)
 	c.IPAM, _ = ipamType(c.Keys)
 	return c
 }
