@@ -90,6 +90,13 @@ func TestEncryptionFollowsTheNodesKeys(t *testing.T) {
 	talk(t, near, far.Addr(v6), near.Addr(v6))
 	listen(t, c.sites[1], probePort).await(sendUDP(t, near, netip.AddrPortFrom(lanAddr(2, v6), probePort), "to its other address"))
 
+	closed, atPeer := c.run(1, "bank", "closed", ""), listen(t, c.sites[1], probePort+1)
+	c.policy("bank", "closed", denyAll)
+	c.sync()
+	sendUDP(t, closed, netip.AddrPortFrom(lanAddr(2, v4), probePort+1), forbidden)
+	atPeer.await(sendUDP(t, near, netip.AddrPortFrom(lanAddr(2, v4), probePort+1), "to its first address"))
+	atPeer.heardNothingForbidden()
+
 	// One that names another's key cuts only itself off, and one with none gets nothing in the clear.
 	c.Put("nodes", nodeObject(3, key))
 	c.Put("nodes", nodeObject(4, "no key"))
