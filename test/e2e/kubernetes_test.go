@@ -34,10 +34,13 @@ func TestKubernetesConformance(t *testing.T) {
 		_, err = tryProgram("ip", "route", "replace", subnet, "via", n.Address)
 		must(t, err)
 	}
-	for _, suite := range []struct{ name, focus, skip string }{
-		{"conformance", `\[sig-network\].*\[Conformance\]`, "^$"},
+	for _, suite := range []struct {
+		name, focus, skip string
+		cases             int
+	}{
+		{"conformance", `\[sig-network\].*\[Conformance\]`, "^$", 45},
 		// This kernel may have no SCTP sockets. make e2e-kernel has policies for SCTP.
-		{"NetworkPolicy", `\[sig-network\] Netpol`, "SCTPConnectivity"},
+		{"NetworkPolicy", `\[sig-network\] Netpol`, "SCTPConnectivity", 47},
 	} {
 		t.Run(suite.name, func(t *testing.T) {
 			results := filepath.Join(t.TempDir(), "results.xml")
@@ -46,8 +49,9 @@ func TestKubernetesConformance(t *testing.T) {
 			cmd.Dir = t.TempDir()
 			_, logName, err := runLogged(t, cmd)
 			passed := countPassed(t, results, logName)
-			if t.Logf("%d passed", passed); err != nil || passed == 0 {
-				t.Errorf("%v: see %s", err, logName)
+			// A test may skip itself, which only the count shows.
+			if t.Logf("%d passed", passed); err != nil || passed == 0 || (*focus == "" && passed != suite.cases) {
+				t.Errorf("%v; want %d to pass: see %s", err, suite.cases, logName)
 			}
 		})
 	}
