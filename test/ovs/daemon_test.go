@@ -3,6 +3,7 @@ package ovs_test
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"net/netip"
 	"os"
@@ -23,14 +24,28 @@ import (
 func (s *site) kill(daemons ...node.Daemon) {
 	s.t.Helper()
 	for _, d := range daemons {
-		pid := s.signal(d, "KILL")
-		rig.Eventually(s.t, "the end of "+string(d), func() error {
-			if _, err := os.Stat(s.Path("/proc/" + strconv.Itoa(pid))); err == nil {
-				return errors.New("it still runs")
-			}
-			return nil
-		})
+		s.awaitEnd(string(d), s.signal(d, "KILL"))
 	}
+}
+
+// killRepairer ends the agent that sluicectl install has started, which would repair a test's damage at any moment.
+func (s *site) killRepairer() {
+	s.t.Helper()
+	var pid int
+	_, err := fmt.Sscanf(s.sh("find /proc/[0-9]*/exe -lname /run/bin/sluice-agent 2>/dev/null || true"), "/proc/%d/exe", &pid)
+	must(s.t, err)
+	s.sh("kill -KILL %d", pid)
+	s.awaitEnd("the agent", pid)
+}
+
+func (s *site) awaitEnd(what string, pid int) {
+	s.t.Helper()
+	rig.Eventually(s.t, "the end of "+what, func() error {
+		if _, err := os.Stat(s.Path("/proc/" + strconv.Itoa(pid))); err == nil {
+			return errors.New("it still runs")
+		}
+		return nil
+	})
 }
 
 func (s *site) signal(d node.Daemon, name string) (pid int) {

@@ -67,9 +67,12 @@ func TestInstallRepairsWithNoAgent(t *testing.T) {
 	a, p := s.newAgent(), s.Pod("shop", "pod")
 	s = a.install("--subnet", "10.128.1.0/24")
 	s.add(p)
+	s.killRepairer()
 	s.Must("ovs-ofctl", "del-flows", "sluice0", "table=30")
 	a.wantStatus(false, "table=30", "sluicectl install")
-	a.install()
+	if out, err := a.ctl("install"); err != nil || !strings.Contains(out, "It differed: the flow table=30") {
+		t.Errorf("install: %v: %s", err, out)
+	}
 	must(t, p.Ping(rig.Context(t), p.Gateway(v4)))
 	a.wantStatus(true)
 }
