@@ -41,6 +41,11 @@ chmod +x /guest/load
 echo /guest/load >/proc/sys/kernel/modprobe
 /guest/load openvswitch
 
+# Open vSwitch 3.1.0 never handles a packet if it starts sooner.
+while [ "$(cut -d . -f 1 /proc/uptime)" -lt 10 ]; do
+	sleep 1
+done
+
 exec >/dev/ttyS1 2>&1
 stty -F /dev/ttyS1 -onlcr
 status=0

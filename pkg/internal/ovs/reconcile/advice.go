@@ -36,6 +36,11 @@ func (s node) advise(v snapshot, i *Inspection) {
 			Problem: "is set, which stops all new connections: if it stays so, run ovs-vsctl remove Open_vSwitch . other_config flow-restore-wait",
 		})
 	}
+	if len(v.rows.Settings) > 0 && v.gateway != (links.Gateway{}) {
+		if err := s.CheckUpcalls(); err != nil {
+			i.Differences = append(i.Differences, description.Difference{Kind: description.KindBridge, Name: "the datapath", Problem: "does not work: " + err.Error()})
+		}
+	}
 	if v.peersLost {
 		i.Advice = append(i.Advice, "the state folder's list of other nodes is gone or damaged, so their tunnels cannot be repaired: sluice-agent restores it from Kubernetes")
 	}

@@ -2,6 +2,7 @@ package site
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	ovsconfig "github.com/sluice-cni/sluice/pkg/internal/ovs/config"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/description"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/pause"
 )
 
 // PingLimit leaves STATUS the time to give its answer.
@@ -30,6 +32,34 @@ func (s *Site) CheckDatapath() error {
 			`Open vSwitch has no kernel datapath here: load it with "modprobe openvswitch" and restart ovs-vswitchd, or set "datapath": "netdev" for the slower userspace one`)
 	}
 	return err
+}
+
+var errNoUpcalls = cni.Errorf(cni.ErrLimitedConnectivity,
+	"the switch handles no packets, as Open vSwitch 3.1.0 does if it starts within 10 s of a boot: restart ovs-vswitchd")
+
+// CheckUpcalls returns an error if no packet gets from the kernel's datapath to the switch.
+// The counters outlast a restart, so it sends packets of its own before it believes them.
+func (s *Site) CheckUpcalls() error {
+	if s.Userspace() {
+		return nil
+	}
+	for range 20 {
+		if lost, err := links.AllUpcallsLost(); !lost {
+			return err
+		}
+		gateway, err := links.FindGateway(s.Config.Bridge)
+		if err == nil {
+			err = gateway.Probe()
+		}
+		if err != nil {
+			return fmt.Errorf("%w; probing it: %w", errNoUpcalls, err)
+		}
+		pause.For(s.Ctx, 50*time.Millisecond)
+	}
+	if rows, err := s.OVS.Read(s.Config.Bridge); err != nil || rows.Waits { // then it is meant to handle none yet
+		return err
+	}
+	return errNoUpcalls
 }
 
 // AwaitLinkChanges is for after ports have been made. Joining the kernel's

@@ -28,6 +28,9 @@ func (l lease) attach() (links.Interface, error) {
 		}
 		return l.confirm()
 	})
+	if err == nil {
+		err = l.CheckUpcalls()
+	}
 	if err != nil {
 		return links.Interface{}, err
 	}

@@ -62,7 +62,7 @@ func (c call) check(chained func(string) bool) error {
 	if len(differences) > 0 {
 		return fmt.Errorf("%s: run sluice-agent to repair the bridge, or delete the pod", c.headline(differences))
 	}
-	return c.Caller.Plugin.Call(c.Ctx, cni.Check)
+	return cmp.Or(c.CheckUpcalls(), c.Caller.Plugin.Call(c.Ctx, cni.Check))
 }
 
 // byAppliedConfig returns the call by the config that the bridge is set up for. A runtime gives CHECK the one of the pod's ADD.
