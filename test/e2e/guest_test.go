@@ -32,7 +32,6 @@ func TestGuests(t *testing.T) {
 		t.Run("policies", c.policies)
 		t.Run("classes", c.classes)
 		t.Run("upgrades", c.switchAndAgentUpgrade)
-		t.Run("encryption", c.turnEncryptionOn) // and it stays on for the parts that follow
 		t.Run("IPVS", c.underIPVS)
 		c.Kubectl(t, "delete", "pods", "--all-namespaces", "-l", "name")
 	})
@@ -108,14 +107,19 @@ func (c *ovsCluster) underIPVS(t *testing.T) {
 		defer n.RestartProxy(t, "iptables")
 		awaitSh(t, n, "IPVS to have the Services", `test "$(grep -c ':1F90 *Masq' /proc/net/ip_vs)" -ge 8; iptables -t nat -S KUBE-SERVICES | grep KUBE-CLUSTER-IP`)
 	}
-	c.client.reaches(t, c.farService, c.far)
-	c.client.reaches(t, nearService, c.near)
-	c.far.reaches(t, nearService, c.near)
-	if got, err := c.near.get(nearService); err != nil || !strings.HasPrefix(got, "near ") {
-		t.Errorf("to its own Service: got %q, %v", got, err)
+	services := func(t *testing.T) {
+		c.client.reaches(t, c.farService, c.far)
+		c.client.reaches(t, nearService, c.near)
+		c.far.reaches(t, nearService, c.near)
+		if got, err := c.near.get(nearService); err != nil || !strings.HasPrefix(got, "near ") {
+			t.Errorf("to its own Service: got %q, %v", got, err)
+		}
+		must(t, c.client.isDenied(vaultService))
+		must(t, c.policiesHold())
 	}
-	must(t, c.client.isDenied(vaultService))
-	must(t, c.policiesHold())
+	t.Run("in the clear", services)
+	t.Run("encryption", c.turnEncryptionOn) // and it stays on for the parts that follow
+	t.Run("encrypted", services)
 
 	must(t, c.Create("/apis/networking.k8s.io/v1/namespaces/shop/networkpolicies", onlyToFar))
 	await(t, "the egress policy", func() error { return c.client.isDenied(nearService) })

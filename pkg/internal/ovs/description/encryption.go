@@ -33,8 +33,8 @@ func deviceOf(shared model.Network, key wireguard.PrivateKey, mtu MTU) wireguard
 	return wireguard.Device{Name: model.WireGuardName(shared.Bridge), Key: key, Port: shared.WireGuardPort, MTU: max(mtu.Gateway+links.VXLANOverIPv6, MinIPv6MTU), Up: true}
 }
 
-// HasKey reports whether the device can have a peer. The kernel takes none that has the node's own key.
-func (t Tunnels) HasKey(p model.Peer) bool { return !p.PublicKey.IsZero() && p.PublicKey != t.OwnKey }
+// hasKey reports whether the device can have a peer. The kernel takes none that has the node's own key.
+func (t Tunnels) hasKey(p model.Peer) bool { return !p.PublicKey.IsZero() && p.PublicKey != t.OwnKey }
 
 // addEncryption adds the part for some peers. Those with one key share a peer of the
 // device, so a node that names another's key takes nothing from that one.
@@ -49,7 +49,7 @@ func (n *Node) addEncryption(shared model.Network, t Tunnels) {
 		if from := t.Sources[p.Address]; from.IsValid() && !slices.Contains(w.Addresses, from) {
 			w.Addresses = append(w.Addresses, from)
 		}
-		encrypts := shared.Encryption == model.RequireEncryption || (shared.Encryption == model.PreferEncrypted && t.HasKey(p))
+		encrypts := shared.Encryption == model.RequireEncryption || (shared.Encryption == model.PreferEncrypted && t.hasKey(p))
 		if encrypts {
 			encrypted = append(encrypted, p)
 		}
@@ -59,11 +59,11 @@ func (n *Node) addEncryption(shared model.Network, t Tunnels) {
 				continue
 			}
 			w.Rules, w.Routes = append(w.Rules, wireguard.RuleFor(a)), append(w.Routes, wireguard.Route{Dst: model.Host(a), Metric: 2, Target: wireguard.Unreachable})
-			if t.HasKey(p) {
+			if t.hasKey(p) {
 				w.Routes = append(w.Routes, wireguard.Route{Dst: model.Host(a), Metric: 1, Target: wireguard.IntoDevice})
 			}
 		}
-		if !t.HasKey(p) {
+		if !t.hasKey(p) {
 			continue
 		}
 		if _, known := indexOf[p.PublicKey]; !known {

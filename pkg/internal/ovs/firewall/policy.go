@@ -55,15 +55,14 @@ func OfPolicies(n model.Network, p model.Policies) Table {
 		b.rule(f.name+" replies to pods", toPods, isReply, f.vouch(), accept)
 		b.rule(f.name+" errors to pods", toPods, isRelated, f.vouch(), accept)
 	}
-	b.rule("the bridge judges the rest", toPods, accept)
-	b.rule("the next two chains have judged these", toOtherLink, accept)
-	b.addJumps()
 
-	// After routing, the kernel reads a packet's source MAC only if it leaves by Ethernet, and not by WireGuard or a VPN.
+	// After these hooks the kernel reads a packet's source MAC only if it leaves by Ethernet, and not by WireGuard or a VPN.
 	b.startBase("forwarded", nftables.ChainTypeFilter, nftables.ChainHookForward, 110)
-	b.addJumps(toOtherLink)
+	b.rule("the bridge judges these", toPods, accept)
+	b.addJumps()
 	b.startBase("balanced", nftables.ChainTypeFilter, nftables.ChainHookOutput, 110) // by IPVS
-	b.addJumps(toOtherLink)
+	b.rule("the bridge judges these", toPods, accept)
+	b.addJumps()
 
 	b.startBase("arriving", nftables.ChainTypeFilter, nftables.ChainHookInput, 110) // after IPVS has taken what is for services
 	b.addJumps()
@@ -96,11 +95,11 @@ func (b *builder) addKeepSource(n model.Network, p model.Policies) {
 	}
 }
 
-func (b *builder) addJumps(only ...terms) {
+func (b *builder) addJumps() {
 	isolated := sourceMAC(&expr.Lookup{SourceRegister: 1, SetName: open, Invert: true})
 	for _, f := range families {
-		b.rule(f.name+" from pods", slices.Concat(only...), fromMarkedMAC, f.within(local, source), jump(egressChain))
-		b.rule(f.name+" from pods, unjudged", slices.Concat(only...), fromMarkedMAC, f.within(local, source), isolated, drop) // only if that chain has lost rules
+		b.rule(f.name+" from pods", fromMarkedMAC, f.within(local, source), jump(egressChain))
+		b.rule(f.name+" from pods, unjudged", fromMarkedMAC, f.within(local, source), isolated, drop) // only if that chain has lost rules
 	}
 }
 
@@ -112,7 +111,6 @@ var (
 	isRevoked      = terms{&expr.Ct{Register: 1, Key: expr.CtKeyMARK}, bitwise(word(model.RevokedMark), word(0)), compare(expr.CmpOpNeq, word(0))}
 	isRelated      = terms{&expr.Ct{Register: 1, Key: expr.CtKeySTATE}, bitwise(word(related), word(0)), compare(expr.CmpOpNeq, word(0))}
 	fromMarkedMAC  = terms{loadSourceMAC(2), compare(expr.CmpOpEq, model.MarkedMAC(0)[:2])}
-	toOtherLink    = terms{&expr.Meta{Key: expr.MetaKeyOIFTYPE, Register: 1}, compare(expr.CmpOpNeq, binaryutil.NativeEndian.PutUint16(unix.ARPHRD_ETHER))}
 	isSolicitation = terms{
 		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, compare(expr.CmpOpEq, []byte{unix.IPPROTO_ICMPV6}),
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Len: 1}, compare(expr.CmpOpEq, []byte{135}),
