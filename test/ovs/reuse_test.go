@@ -8,6 +8,10 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice-cni/sluice/pkg/node"
+	"github.com/sluice-cni/sluice/test/internal/puppet/script"
 	"github.com/sluice-cni/sluice/test/internal/rig"
 )
 
@@ -97,17 +101,26 @@ func (s *site) awaitsRevalidation(p *rig.Pod) bool {
 // revalidations adds a pod, and reports whether its ADD waited for the datapath before it had its port, and after.
 func (s *site) revalidations(p *rig.Pod) (before, after bool) {
 	s.t.Helper()
+	until, since, _ := strings.Cut(s.switchLog(func() { s.add(p) }), "added interface "+vethOf(p))
+	return strings.Contains(until, revalidation), strings.Contains(since, revalidation)
+}
+
+const revalidation = "revalidator/wait"
+
+// switchLog returns what the switch logs during f, with the commands that it gets.
+func (s *site) switchLog(f func()) string {
+	s.t.Helper()
 	const log = "/var/log/ovs-vswitchd.log"
 	s.Must("ovs-appctl", "vlog/set", "unixctl:file:dbg")
 	earlier := len(s.Must("cat", log))
-	s.add(p)
-	_, _ = s.Run(s.t.Context(), "ovs-appctl", "end-of-"+vethOf(p)) // no such command. The log is written in order, but in the background
+	f()
+	end := fmt.Sprint("end-of-", earlier)
+	_, _ = s.Run(s.t.Context(), "ovs-appctl", end) // no such command. The log is written in order, but in the background
 	rig.Eventually(s.t, "the log", func() error {
-		_, err := s.Run(s.t.Context(), "grep", "-q", "request end-of-"+vethOf(p), log)
+		_, err := s.Run(s.t.Context(), "grep", "-q", "request "+end, log)
 		return err
 	})
-	until, since, _ := strings.Cut(s.Must("cat", log)[earlier:], "added interface "+vethOf(p))
-	return strings.Contains(until, "revalidator/wait"), strings.Contains(since, "revalidator/wait")
+	return s.Must("cat", log)[earlier:]
 }
 
 // The datapath also caches the drop of a packet to an address that has never had an owner.
@@ -161,6 +174,56 @@ func TestADDOutwaitsEachDepartureAtMostOnce(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+// Three DELs that wait for their IPAM plugin make any other part of a burst.
+func TestADDOutwaitsABurstOfDELs(t *testing.T) {
+	t.Parallel()
+	s := newNode(t, 1).unwrapped(keys{"subnets": "", "ipam": `{"type": "puppet"}`, "on": `{
+		"DEL": {"shell": "touch /run/leaving-$CNI_CONTAINERID; while test -e /run/hold-$CNI_CONTAINERID; do sleep 0.2; done"},
+		"ADD": {"shell": "echo '{\"cniVersion\": \"1.1.0\", \"ips\": [{\"address\": \"10.128.1.1'${CNI_CONTAINERID#pod}'/24\"}]}'"}}`})
+	s.sh("mkdir -p %s; touch %s /run/hold-pod0 /run/hold-pod1 /run/hold-pod2", script.Dir, script.History)
+	pods := s.pods("shop", "pod", 8)
+	for _, p := range pods[:6] {
+		s.add(p)
+	}
+	await := func(what, script string) {
+		rig.Eventually(t, what, func() error {
+			_, err := s.Run(t.Context(), "sh", "-ec", script)
+			return err
+		})
+	}
+	var held errgroup.Group
+	for _, p := range pods[:3] {
+		held.Go(func() error { return s.Del(t.Context(), p) })
+		await("a DEL to wait", "test -e /run/leaving-"+p.Runtime.ContainerID)
+	}
+	flushes := func(p *rig.Pod) bool { return strings.Contains(s.switchLog(func() { s.del(p) }), revalidation) }
+
+	if flushes(pods[3]) {
+		t.Error("a DEL of a burst flushed for itself")
+	}
+	if before, _ := s.revalidations(pods[6]); !before {
+		t.Error("the next ADD did not flush before it had its port")
+	}
+
+	s.Must("ovs-vsctl", "add-br", "other", "--", "set", "bridge", "other", "datapath_type="+datapath)
+	if !flushes(pods[4]) {
+		t.Error("a DEL did not flush, though another bridge could take its port")
+	}
+	s.Must("ovs-vsctl", "del-br", "other")
+
+	s.signal(node.VSwitchd, "STOP")
+	held.Go(func() error { return s.Add(t.Context(), pods[7]) })
+	await("the ADD to have its slot, and to let go of the table", `grep -q pod7 /run/sluice-ovs/sluice0/pods.v1/*; ! grep -qs 'WRITE.* 0 0$' /proc/[0-9]*/fdinfo/*`)
+	add := s.sh("grep -lsz CNI_COMMAND=ADD /proc/[0-9]*/environ | cut -d / -f 3 | xargs")
+	s.sh("kill -STOP %s", add)
+	s.signal(node.VSwitchd, "CONT")
+	if !flushes(pods[5]) {
+		t.Error("a DEL did not flush, though an ADD under way could take its port")
+	}
+	s.sh("rm /run/hold-*; kill -CONT %s", add)
+	must(t, held.Wait())
 }
 
 // The next pod may get the datapath's number for this port, and its ADD does not wait for this drop to go.

@@ -169,6 +169,12 @@ func (c *Client) Datapaths() ([]string, error) {
 	return r.Row(0).Strings("datapath_types"), err
 }
 
+// IsOnlyBridge reports whether the switch surely has no other, which would share its datapath's port numbers.
+func (c *Client) IsOnlyBridge() bool {
+	r, err := c.transact(ovsdb.Select("Bridge", everyRow, "name"))
+	return err == nil && len(r.Rows(0)) == 1
+}
+
 // restoreWait has a switch that starts leave the datapath's cache as it is, and handle no packet, until the key is taken out.
 const restoreWait = "flow-restore-wait"
 

@@ -9,8 +9,8 @@ import (
 
 // The datapath has port numbers of its own, and gives one that is freed to the next
 // pod at once. So each departure needs a flush: a revalidation of what the datapath
-// has cached. A DEL does that before it frees the port. If the veth has gone already, or the
-// switch does not answer, it leaves that to the next ADD.
+// has cached. A DEL does that before it frees the port. If the veth has gone already, if the switch
+// does not answer, or in a burst of DELs with no ADD under way, it leaves that to the next ADD.
 //
 // The facts are three words in the lock file, whose space is taken when it is made. Each is the node's uptime at a departure.
 const (
@@ -69,6 +69,14 @@ func (s *Store) note(at int64, words ...uint64) {
 // IsLeaving reports whether another Store has marked the pod.
 func (s *Store) IsLeaving(id model.ID) bool {
 	return s.heldByOthers(deletionLock(id), deletionLock(id))
+}
+
+// burstOfDELs is how many others must be under way for it to pay to share a flush.
+const burstOfDELs = 3
+
+// ManyAreLeaving reports whether other Stores have marked so many pods.
+func (s *Store) ManyAreLeaving() bool {
+	return s.folder != nil && len(s.locks.HeldUpTo(burstOfDELs, firstDeletion, lastDeletion)) == burstOfDELs
 }
 
 // MarkLeaving tells repair not to put a pod back, until unmark is called or the

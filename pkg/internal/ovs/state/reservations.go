@@ -61,6 +61,11 @@ func (r *Reservations) TrySlot(slot int) (bool, error) {
 	return r.file.TryLock(firstSlotLock + lockfile.Key(slot))
 }
 
+// AnyADD reports whether another handle has a slot, or that cannot be told.
+func (r *Reservations) AnyADD() bool {
+	return r.open() != nil || len(r.file.HeldUpTo(1, firstSlotLock, lastSlotLock)) > 0
+}
+
 // LockRepair waits for a change of peers or policies, and for a repair that holds the table lock of a lost state folder.
 func (r *Reservations) LockRepair(ctx context.Context) error {
 	if err := r.open(); err != nil {

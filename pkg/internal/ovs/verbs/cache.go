@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/openflow"
@@ -12,15 +11,43 @@ import (
 
 // These keep what the datapath has cached for one pod from applying to the next. See state.Departures.
 
-// flush removes a pod's flows, and keeps the datapath from sending anything more to its port, while that is still its own.
-// It reports false for a veth that is gone, whose port the datapath has freed already.
-func (c call) flush(id model.ID) (flushed bool, err error) {
+// flush removes a pod's flows, and keeps the datapath from sending anything more to its port while that is
+// still its own. Or else it leaves that to the next ADD. freed must be called once the port has gone.
+func (c call) flush(d departure) (freed func(), err error) {
 	c.stopwatch.begin(stepSwitch)
-	if err := c.OVS.DeleteFlows(pipeline.PodCookie(id)); err != nil || links.IsGone(id.Name()) {
-		return false, err
+	// A veth that has gone has freed its port in the datapath, which an ADD may take before this flush.
+	gone := links.IsGone(d.id.Name())
+	if d.marked && gone {
+		c.Store.NoteDeparture()
 	}
-	err = c.revalidate(c.Store.Departures())
-	return err == nil && !links.IsGone(id.Name()), err
+	// Without its database the switch accepts a connection, but never answers.
+	if err = c.OVS.DialDB(); err == nil {
+		err = c.OVS.DeleteFlows(pipeline.PodCookie(d.id))
+	}
+	if err == nil && !gone {
+		if freed, left := c.leaveFlushInBurst(); left {
+			return freed, nil
+		}
+		err = c.revalidate(c.Store.Departures())
+		gone = links.IsGone(d.id.Name())
+	}
+	if d.marked && (err != nil || gone) {
+		return c.Store.LeaveFlush(), err
+	}
+	return func() {}, err
+}
+
+// leaveFlushInBurst lets many DELs share one flush, if nobody can take a port before that. An ADD
+// has its slot before it looks for a flush to make up, so it is either seen here or sees this one.
+func (c call) leaveFlushInBurst() (freed func(), left bool) {
+	if !c.Store.ManyAreLeaving() || c.Reservations.AnyADD() || !c.OVS.IsOnlyBridge() {
+		return nil, false
+	}
+	if freed = c.Store.LeaveFlush(); c.Reservations.AnyADD() {
+		freed()
+		return nil, false
+	}
+	return freed, true
 }
 
 // forgetLastOwner comes before the pod has a port, so that it gets nothing that was meant for a pod which has left.

@@ -157,36 +157,33 @@ func (c call) release(d departure, pod model.Pod, failure error) error {
 	return cmp.Or(c.Store.RemovePod(d.id), table.Release(d.id))
 }
 
-// unplug takes a pod off the switch, as far as that answers, and then deletes its veth. It returns the record that was on its port.
+// unplug takes a pod off the switch, as far as that answers, and deletes its veth. It returns the record that was on its port.
 func (c call) unplug(d departure) (record string, switchErr, vethErr error) {
-	// A veth that has gone has freed its port in the datapath, which an ADD may take before this flush.
-	if d.marked && links.IsGone(d.id.Name()) {
-		c.Store.NoteDeparture()
-	}
-	flushed := false
-	// Without its database the switch accepts a connection, but never answers.
-	if switchErr = c.OVS.DialDB(); switchErr == nil {
-		flushed, switchErr = c.flush(d.id)
-	}
-	if d.marked && !flushed {
-		defer c.Store.LeaveFlush()()
-	}
+	freed, switchErr := c.flush(d)
+	defer freed()
 	// The userspace switch closes each port's socket in its one thread, which takes far less once the veth is gone.
-	if c.Config.Datapath == ovsconfig.Userspace {
-		c.stopwatch.begin(stepVeth)
-		_ = links.Delete(d.id.Name()) // the next try reports a failure
+	vethFirst := c.Config.Datapath == ovsconfig.Userspace
+	if vethFirst {
+		vethErr = c.deleteVeth(d.id)
 	}
 	c.stopwatch.begin(stepSwitch)
 	record, hasBridge, err := c.OVS.RemovePort(d.id.Name())
+	// A switch that still has the port asks about the veth, and for one that is gone the kernel runs modprobe.
+	if !vethFirst && err == nil && switchErr == nil && !links.IsGone(d.id.Name()) {
+		err = c.OVS.Sync()
+	}
+	if !vethFirst {
+		vethErr = c.deleteVeth(d.id)
+	}
 	if err == nil && !hasBridge && errors.Is(switchErr, bridge.ErrDown) {
 		switchErr = nil // no bridge, no flows
 	}
-	// A switch that still has the port asks about the veth, and for one that is gone the kernel runs modprobe.
-	if err == nil && flushed && !links.IsGone(d.id.Name()) {
-		err = c.OVS.Sync()
-	}
+	return record, cmp.Or(err, switchErr), vethErr
+}
+
+func (c call) deleteVeth(id model.ID) error {
 	c.stopwatch.begin(stepVeth)
-	return record, cmp.Or(err, switchErr), links.Delete(d.id.Name())
+	return links.Delete(id.Name())
 }
 
 // detach removes the pod's flows, port and veth, and as many as it can. It returns the pod's record.
