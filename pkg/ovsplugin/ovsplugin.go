@@ -23,7 +23,6 @@ const defaultLimit = 90 * time.Second
 // returns its exit status.
 func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	sysmon.Throttle()
-	sysmon.GrowStack()
 	reached := time.Now()
 	req, err := cni.Read(env, stdin)
 	if cni.Introduce(req, ovsconfig.Type, stdout, stderr) {

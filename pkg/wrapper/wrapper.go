@@ -35,7 +35,6 @@ func Main(env []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	if job := cni.Env(env).Get(hook.Variable); job != "" {
 		return hook.Main(job, stderr)
 	}
-	sysmon.GrowStack()
 	reached := time.Now()
 	req, readErr := cni.Read(env, stdin)
 	c := call{start: time.Now()} // only now, since a busy runtime is slow to send the config

@@ -10,7 +10,6 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/cni/invoke"
 	metaconfig "github.com/sluice-cni/sluice/pkg/internal/meta/config"
-	"github.com/sluice-cni/sluice/pkg/internal/sys/sysmon"
 )
 
 // A Builtin is a delegate that runs in this process, which saves starting one.
@@ -97,7 +96,6 @@ func (c *Chain) callBuiltin(ctx context.Context, builtin Builtin, env cni.Env, c
 				done <- answer{err: fmt.Errorf("crashed, which is a bug in Sluice: %v", cause)}
 			}
 		}()
-		sysmon.GrowStack()
 		stdout, err := builtin.Serve(ctx, req, c.Caller)
 		done <- answer{stdout, err}
 	}()

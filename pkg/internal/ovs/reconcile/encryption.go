@@ -140,22 +140,3 @@ func (s node) encryptionStatus(v snapshot) (status EncryptionStatus) {
 	}
 	return status
 }
-
-// checkOwnKeys is for a change of some peers alone. It fails if another has a key, address or subnet of theirs, since they share its part.
-func (s node) checkOwnKeys(set, old map[string]model.Peer) error {
-	keys, claimed := map[model.PublicKey]bool{}, []netip.Prefix{}
-	for _, p := range slices.AppendSeq(slices.Collect(maps.Values(set)), maps.Values(old)) {
-		keys[p.PublicKey], claimed = !p.PublicKey.IsZero(), append(claimed, p.Subnets...)
-		for _, a := range p.Addresses() {
-			claimed = append(claimed, model.Host(a))
-		}
-	}
-	index := model.SetOf(claimed)
-	all, err := s.cluster.Peers(s.Site)
-	for name, p := range all.ByName {
-		if _, changed := set[name]; !changed && (keys[p.PublicKey] || slices.ContainsFunc(p.Addresses(), index.Contains) || slices.ContainsFunc(p.Subnets, index.OverlapsPrefix)) {
-			return errNeedsRepair
-		}
-	}
-	return err
-}

@@ -31,15 +31,18 @@ func (s node) applyPeers(gateway links.Gateway, shared model.Network, mtu descri
 	if rows.Ports[name].Check(model.TunnelPort) != nil && len(set) > 0 {
 		return errNeedsRepair
 	}
-	if s.hasEncryption() {
-		err = s.checkOwnKeys(set, old)
-	} else {
-		set, err = s.withOverlapping(set, old)
+	var all cluster.Peers
+	if s.hasEncryption() || len(old) > 0 {
+		if all, err = s.cluster.Peers(s.Site); err != nil {
+			return err
+		}
 	}
-	if err != nil {
-		return err
+	if !s.hasEncryption() {
+		maps.Copy(set, sharingWith(slices.Collect(maps.Values(old)), all.ByName, set))
+	} else if len(sharingWith(slices.AppendSeq(slices.Collect(maps.Values(set)), maps.Values(old)), all.ByName, set)) > 0 {
+		return errNeedsRepair // which gives the device's peers their shares
 	}
-	tunnels, err := s.tunnelsTo(set, old)
+	tunnels, err := s.tunnelsTo(set, old, all.OtherSelf)
 	if err != nil {
 		return err
 	}
@@ -87,7 +90,7 @@ func (s node) sharedNow(gateway links.Gateway) (shared model.Network, mtu descri
 }
 
 // tunnelsTo fails if the change is to this node's own entry, or needs a source that is not on record.
-func (s node) tunnelsTo(set, old map[string]model.Peer) (description.Tunnels, error) {
+func (s node) tunnelsTo(set, old map[string]model.Peer, otherSelf netip.Addr) (description.Tunnels, error) {
 	text, err := s.Store.ConfigText()
 	if err != nil {
 		return description.Tunnels{}, err
@@ -104,32 +107,26 @@ func (s node) tunnelsTo(set, old map[string]model.Peer) (description.Tunnels, er
 	}
 	if s.hasEncryption() {
 		key, _ := s.wireGuard().ReadKey() // inspection reports a file that is damaged
-		var all cluster.Peers
-		all, err = s.cluster.Peers(s.Site)
-		t.OwnKey, t.OtherSelf = key.Public(), uplinks.IfOwn(all.OtherSelf)
+		t.OwnKey, t.OtherSelf = key.Public(), uplinks.IfOwn(otherSelf)
 	}
-	return t, err
+	return t, nil
 }
 
-// withOverlapping adds the peers that share an address or subnet with an old one,
-// as a replaced node does with its successor. They share that flow or route too,
-// and must not lose it with the old one.
-func (s node) withOverlapping(set, old map[string]model.Peer) (map[string]model.Peer, error) {
-	if len(old) == 0 {
-		return set, nil
+// sharingWith returns those of all, but for the excepted, that have a key, address or subnet of some peers, as a
+// replaced node has of its successor. They share that flow or route too, and must not lose it with the other.
+func sharingWith(some []model.Peer, all, except map[string]model.Peer) map[string]model.Peer {
+	keys, claimed := map[model.PublicKey]bool{}, []netip.Prefix{}
+	for _, p := range some {
+		keys[p.PublicKey], claimed = !p.PublicKey.IsZero(), append(claimed, p.Subnets...)
+		for _, a := range p.Addresses() {
+			claimed = append(claimed, model.Host(a))
+		}
 	}
-	freed := cluster.SubnetsOf(old)
-	for _, p := range old {
-		freed = append(freed, model.Host(p.Address))
+	index, sharing := model.SetOf(claimed), map[string]model.Peer{}
+	for name, p := range all {
+		if _, excepted := except[name]; !excepted && (keys[p.PublicKey] || slices.ContainsFunc(p.Addresses(), index.Contains) || slices.ContainsFunc(p.Subnets, index.OverlapsPrefix)) {
+			sharing[name] = p
+		}
 	}
-	index := model.SetOf(freed)
-	all, err := s.cluster.Peers(s.Site)
-	peers := all.ByName
-	maps.DeleteFunc(peers, func(_ string, p model.Peer) bool {
-		return !index.Contains(p.Address) && !slices.ContainsFunc(p.Subnets, index.OverlapsPrefix)
-	})
-	if err == nil {
-		maps.Copy(peers, set)
-	}
-	return peers, err
+	return sharing
 }

@@ -14,7 +14,7 @@ import (
 // and each wake-up takes the CPU from another pod. All it does for us is hand
 // on the work of a thread that has blocked, which can wait that long. If this
 // fails, as it does without CAP_SYS_NICE, the call is only slower: without it, the
-// plugins took 17% more CPU for the benchmark's 100 pods.
+// plugins took 10% more CPU for 150 pods of the benchmark.
 func Throttle() {
 	// The monitor is the first thread that the runtime starts, and the kernel
 	// lists threads in that order.
