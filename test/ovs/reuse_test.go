@@ -176,6 +176,19 @@ func TestADDOutwaitsEachDepartureAtMostOnce(t *testing.T) {
 	})
 }
 
+func TestRepairFlushesBeforeItPutsAPortBack(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, nil)
+	gone, kept := s.MustAdd("shop", "gone"), s.MustAdd("shop", "kept")
+	s.Must("ip", "link", "delete", vethOf(gone)) // too soon for its DEL to flush
+	s.del(gone)
+	s.Must("ovs-vsctl", "del-port", vethOf(kept))
+	log := s.switchLog(func() { s.startAgent().awaitMetric("sluice_ovs_healthy 1") })
+	if until, _, added := strings.Cut(log, "added interface "+vethOf(kept)); !added || !strings.Contains(until, revalidation) {
+		t.Errorf("the switch logged:\n%s", log)
+	}
+}
+
 // Three DELs that wait for their IPAM plugin make any other part of a burst.
 func TestADDOutwaitsABurstOfDELs(t *testing.T) {
 	t.Parallel()

@@ -24,8 +24,10 @@ func TestRestartRightAfterABoot(t *testing.T) {
 	if counts := regexp.MustCompile(`missed:(\d+) lost:(\d+)`).FindStringSubmatch(s.sh("ovs-dpctl show")); counts[1] == counts[2] {
 		wantError(t, err, 0, "handles no packets", "restart ovs-vswitchd")
 		a.wantStatus(false, "handles no packets", "restart ovs-vswitchd")
+		s.del(p)
+		a.wantStatus(false, "handles no packets")
 		s.restart(node.VSwitchd)
-		s.MustAdd("shop", "last")
+		p = s.MustAdd("shop", "last")
 	} else {
 		t.Log("this switch does not have the fault")
 		must(t, err)

@@ -62,6 +62,8 @@ func (s *Status) inspectOVS(ctx context.Context, pods *site.Network, config *ovs
 	switch harmful := found.Harmful(); {
 	case err != nil:
 		s.addf("ovs", Failed, "%s", explain(err))
+	case found.DatapathErr != nil:
+		s.addf("ovs", Failed, "%s", explain(found.DatapathErr))
 	case found.Pods == 0 && !found.HasBridge:
 		s.addf("ovs", OK, "Open vSwitch answers in %s, and has the %s datapath; the first pod's ADD makes the bridge", config.OVSRunDir, config.Datapath)
 	case found.Pods > 0 && len(harmful) > 0:

@@ -9,25 +9,25 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// AllUpcallsLost reports whether the kernel's datapath has passed packets up to ovs-vswitchd, and none has arrived.
-func AllUpcallsLost() (bool, error) {
+// Upcalls returns how many packets the kernel's datapath has passed up to ovs-vswitchd, and how many of those did not arrive.
+func Upcalls() (sent, lost uint64, err error) {
 	const get, version, nameAttr, statsAttr, headerSize = 3, 2, 1, 3, 4 // from linux/openvswitch.h
 	family, err := netlink.GenlFamilyGet("ovs_datapath")
 	if err != nil {
-		return false, fmt.Errorf("looking for the kernel's datapath: %w", err)
+		return 0, 0, fmt.Errorf("looking for the kernel's datapath: %w", err)
 	}
 	req := nl.NewNetlinkRequest(int(family.ID), 0)
 	req.AddRawData(append([]byte{get, version, nl.SizeofGenlmsg + headerSize - 1: 0}, nl.NewRtAttr(nameAttr, nl.ZeroTerminated("ovs-system")).Serialize()...))
 	replies, err := req.Execute(unix.NETLINK_GENERIC, 0)
 	if err != nil || len(replies) == 0 {
-		return false, fmt.Errorf("reading the kernel datapath's counters: %w", err)
+		return 0, 0, fmt.Errorf("reading the kernel datapath's counters: %w", err)
 	}
 	var stats struct{ Hit, Missed, Lost uint64 }
 	attrs, err := nl.ParseRouteAttrAsMap(replies[0][nl.SizeofGenlmsg+headerSize:])
 	if err == nil {
 		_, err = binary.Decode(attrs[statsAttr].Value, binary.NativeEndian, &stats)
 	}
-	return stats.Lost > 0 && stats.Lost >= stats.Missed, err
+	return stats.Missed, stats.Lost, err
 }
 
 // Probe sends the bridge a frame that it drops.

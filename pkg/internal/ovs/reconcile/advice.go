@@ -37,8 +37,8 @@ func (s node) advise(v snapshot, i *Inspection) {
 		})
 	}
 	if len(v.rows.Settings) > 0 && v.gateway != (links.Gateway{}) {
-		if err := s.CheckUpcalls(); err != nil {
-			i.Differences = append(i.Differences, description.Difference{Kind: description.KindBridge, Name: "the datapath", Problem: "does not work: " + err.Error()})
+		if i.DatapathErr = s.CheckUpcalls(); i.DatapathErr != nil {
+			i.Differences = append(i.Differences, description.Difference{Kind: description.KindBridge, Name: "the datapath", Problem: "does not work: " + i.DatapathErr.Error()})
 		}
 	}
 	if v.peersLost {

@@ -61,6 +61,10 @@ func (r *repair) applyRows(v snapshot, mayChange bool) (changed bool, err error)
 	for _, veth := range veths {
 		r.note(veth.Fix())
 	}
+	// As in an ADD, a new port must get nothing that was cached for a pod which has left.
+	if len(ch.Ports)+len(ch.Contended) > 0 && len(v.have.Flows) > 0 && !v.rows.Waits && !r.Store.Departures().Flushed && r.OVS.DialFlows() == nil {
+		r.note(r.OVS.Revalidate())
+	}
 	if err := r.OVS.Apply(v.rows, ch); err != nil {
 		return false, err
 	}

@@ -20,6 +20,8 @@ type Inspection struct {
 	HasBridge   bool
 	Pods        int // that are running
 	Differences []description.Difference
+	// DatapathErr is the one among those that leaves no pod a network, and that no repair ends.
+	DatapathErr error
 	// Advice is what may be wrong with the config on this node, though all is as described.
 	Advice     []string
 	Hints      []string // on what would make it faster

@@ -2,7 +2,6 @@ package site
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -43,21 +42,21 @@ func (s *Site) CheckUpcalls() error {
 	if s.Userspace() {
 		return nil
 	}
-	for range 20 {
-		if lost, err := links.AllUpcallsLost(); !lost {
-			return err
-		}
-		gateway, err := links.FindGateway(s.Config.Bridge)
-		if err == nil {
-			err = gateway.Probe()
-		}
-		if err != nil {
-			return fmt.Errorf("%w; probing it: %w", errNoUpcalls, err)
-		}
-		pause.For(s.Ctx, 50*time.Millisecond)
+	sent, lost, err := links.Upcalls()
+	if err != nil || sent > lost {
+		return err
 	}
 	if rows, err := s.OVS.Read(s.Config.Bridge); err != nil || rows.Waits { // then it is meant to handle none yet
 		return err
+	}
+	for range 20 {
+		if gateway, err := links.FindGateway(s.Config.Bridge); err != nil || gateway.Probe() != nil {
+			return nil // a gateway that is gone or down is a fault of its own, which inspection reports
+		}
+		if sent, lost, err = links.Upcalls(); err != nil || sent > lost || sent == 0 {
+			return err
+		}
+		pause.For(s.Ctx, 50*time.Millisecond)
 	}
 	return errNoUpcalls
 }

@@ -61,9 +61,9 @@ func (r *Reservations) TrySlot(slot int) (bool, error) {
 	return r.file.TryLock(firstSlotLock + lockfile.Key(slot))
 }
 
-// AnyADD reports whether another handle has a slot, or that cannot be told.
-func (r *Reservations) AnyADD() bool {
-	return r.open() != nil || len(r.file.HeldUpTo(1, firstSlotLock, lastSlotLock)) > 0
+// AnyADDOrRepair reports whether another handle has a slot or the lock of [Reservations.LockRepair], or that cannot be told.
+func (r *Reservations) AnyADDOrRepair() bool {
+	return r.open() != nil || len(r.file.HeldUpTo(1, firstSlotLock, lastSlotLock)) > 0 || len(r.file.HeldUpTo(1, repairLock, repairLock)) > 0
 }
 
 // LockRepair waits for a change of peers or policies, and for a repair that holds the table lock of a lost state folder.

@@ -16,34 +16,34 @@ import (
 func (c call) flush(d departure) (freed func(), err error) {
 	c.stopwatch.begin(stepSwitch)
 	// A veth that has gone has freed its port in the datapath, which an ADD may take before this flush.
-	gone := links.IsGone(d.id.Name())
-	if d.marked && gone {
+	if d.marked && links.IsGone(d.id.Name()) {
 		c.Store.NoteDeparture()
 	}
 	// Without its database the switch accepts a connection, but never answers.
 	if err = c.OVS.DialDB(); err == nil {
 		err = c.OVS.DeleteFlows(pipeline.PodCookie(d.id))
 	}
-	if err == nil && !gone {
+	if err == nil && !links.IsGone(d.id.Name()) {
 		if freed, left := c.leaveFlushInBurst(); left {
 			return freed, nil
 		}
-		err = c.revalidate(c.Store.Departures())
-		gone = links.IsGone(d.id.Name())
+		if err = c.revalidate(c.Store.Departures()); err == nil && !links.IsGone(d.id.Name()) {
+			return func() {}, nil
+		}
 	}
-	if d.marked && (err != nil || gone) {
-		return c.Store.LeaveFlush(), err
+	if !d.marked {
+		return func() {}, err
 	}
-	return func() {}, err
+	return c.Store.LeaveFlush(), err
 }
 
-// leaveFlushInBurst lets many DELs share one flush, if nobody can take a port before that. An ADD
-// has its slot before it looks for a flush to make up, so it is either seen here or sees this one.
+// leaveFlushInBurst lets many DELs share one flush, if nobody can take a port before that. An ADD or a
+// repair has its lock before it looks for a flush to make up, so it is either seen here or sees this one.
 func (c call) leaveFlushInBurst() (freed func(), left bool) {
-	if !c.Store.ManyAreLeaving() || c.Reservations.AnyADD() || !c.OVS.IsOnlyBridge() {
+	if !c.Store.ManyAreLeaving() || c.Reservations.AnyADDOrRepair() || !c.OVS.IsOnlyBridge() {
 		return nil, false
 	}
-	if freed = c.Store.LeaveFlush(); c.Reservations.AnyADD() {
+	if freed = c.Store.LeaveFlush(); c.Reservations.AnyADDOrRepair() || !c.Store.Intact() {
 		freed()
 		return nil, false
 	}
