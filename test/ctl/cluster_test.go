@@ -145,6 +145,7 @@ func TestReportOfAHundredNodes(t *testing.T) {
 		}
 	}
 	cmd := h.command(append(c.serve(h), "--json", "--request-timeout", "5m", "--html", filepath.Join(t.TempDir(), "report.html"))...)
+	h.forgetPeakMemory()
 	r := decode[clusterReport](t, h.run(0, cmd).stdout)
 	contains(t, r.Answer, "110 of 11,000 pods", "on the node node-42", "in the delegate sluice-ovs")
 	adds := 0

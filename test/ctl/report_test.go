@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"syscall"
 	"testing"
@@ -54,6 +55,12 @@ func TestReportOfRealCalls(t *testing.T) {
 	contains(t, string(html), "blog/&lt;script&gt;")
 }
 
+// forgetPeakMemory is for before a command's is measured, which Linux takes to be at least that of the process that started it.
+func (h *host) forgetPeakMemory() {
+	debug.FreeOSMemory()
+	h.must(os.WriteFile("/proc/self/clear_refs", []byte("5"), 0))
+}
+
 // The limit on time is left to BenchmarkReport, since it depends on the machine's load.
 func TestReportOfAMillionRecords(t *testing.T) {
 	const records, limitKB = 1_000_000, 200_000_000 / 1024
@@ -72,6 +79,7 @@ func TestReportOfAMillionRecords(t *testing.T) {
 	}()
 	cmd := h.command("report", "--json", "--html", filepath.Join(t.TempDir(), "report.html"), "-")
 	cmd.Stdin = log
+	h.forgetPeakMemory()
 	r := decode[report](t, h.run(0, cmd).stdout)
 	equal(t, "calls, bursts and damaged lines", []int{records, records / 4, 0}, []int{r.Calls, r.BurstCount, r.Input.Damaged})
 	usage := cmd.ProcessState.SysUsage().(*syscall.Rusage)
