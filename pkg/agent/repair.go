@@ -46,6 +46,14 @@ func repairOnly(ctx context.Context, o options, log *slog.Logger) error {
 		case c != nil:
 			pods = c.network
 			repairs.follow(ctx, c.networkKey, func(ctx context.Context) {
+				// While one starts anew it seems to be gone, and an install may start another.
+				locks := c.network.NewReservations()
+				defer locks.Close()
+				if locks.YieldsToRepairer() {
+					log.Info("another agent repairs this network already")
+					end()
+					return
+				}
 				var logging sync.WaitGroup
 				logging.Go(func() { a.logDrops(ctx, c.network, &policies.History{}) })
 				reconcile.Loop{Network: c.network, Feed: cluster.NewFeed(), Report: a.logRepair}.Run(ctx)

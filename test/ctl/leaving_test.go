@@ -63,6 +63,8 @@ func TestAfterAnInstallTrafficComesBackByItself(t *testing.T) {
 	h.restartSwitch()
 	h.awaitTraffic(p)
 
+	contains(t, h.Must("sh", "-c", `timeout 60 "$0" --repair-only --conf-dir "$1" 2>&1`, filepath.Join(h.binDir, "sluice-agent"), h.confDir), "another agent repairs")
+
 	// An upgrade replaces its program.
 	upgrade := t.TempDir()
 	for _, name := range []string{"sluice", "sluice-ovs", "sluice-agent", "sluicectl"} {

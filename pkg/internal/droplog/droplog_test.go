@@ -82,3 +82,9 @@ func TestSuggestionsOpenNothingThatWasNotAudited(t *testing.T) {
 		t.Errorf("got %s with %s, and the warnings %q", policies[0].Name, spec, warnings)
 	}
 }
+
+func TestFirstAgentLogsWhatWasLeftOutBeforeItsFirstLook(t *testing.T) {
+	if due := new(droplog.Recorder).Take(time.Now(), nil, 9); len(due) != 1 || due[0].Reason != droplog.LeftOut || due[0].Packets != 9 {
+		t.Errorf("the records are %+v", due)
+	}
+}

@@ -169,10 +169,11 @@ func (c *Client) Datapaths() ([]string, error) {
 	return r.Row(0).Strings("datapath_types"), err
 }
 
-// IsOnlyBridge reports whether the switch surely has no other, which would share its datapath's port numbers.
-func (c *Client) IsOnlyBridge() bool {
-	r, err := c.transact(ovsdb.Select("Bridge", everyRow, "name"))
-	return err == nil && len(r.Rows(0)) == 1
+// MayAddPort reports whether the datapath might get a port with no call under way: one
+// that OVSDB has and the switch has not made, as a killed ADD leaves, or one of another bridge.
+func (c *Client) MayAddPort() bool {
+	r, err := c.transact(ovsdb.Select("Bridge", everyRow, "name"), ovsdb.Select("Interface", ovsdb.Is("ofport", ovsdb.Set()), "name"))
+	return err != nil || len(r.Rows(0)) != 1 || len(r.Rows(1)) > 0
 }
 
 // restoreWait has a switch that starts leave the datapath's cache as it is, and handle no packet, until the key is taken out.

@@ -21,6 +21,7 @@ const (
 	repairLock    = lockfile.Key(0)
 	batchLock     = lockfile.Key(2)
 	agentLock     = lockfile.Key(3) // an agent that holds 1 is of revision 2, and repairs nothing
+	repairerLock  = lockfile.Key(4)
 	firstSlotLock = lockfile.Key(1 << 16)
 	lastSlotLock  = 2*firstSlotLock - 1
 )
@@ -80,6 +81,15 @@ func (r *Reservations) AnnounceAgent() error {
 		return err
 	}
 	return r.file.Share(agentLock)
+}
+
+// YieldsToRepairer reports whether another agent that only repairs has asked this first, and still runs.
+func (r *Reservations) YieldsToRepairer() bool {
+	if r.open() != nil {
+		return false
+	}
+	locked, err := r.file.TryLock(repairerLock)
+	return !locked && err == nil
 }
 
 // AgentRuns reports whether another handle has announced an agent.

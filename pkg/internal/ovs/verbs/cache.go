@@ -40,10 +40,10 @@ func (c call) flush(d departure) (freed func(), err error) {
 // leaveFlushInBurst lets many DELs share one flush, if nobody can take a port before that. An ADD or a
 // repair has its lock before it looks for a flush to make up, so it is either seen here or sees this one.
 func (c call) leaveFlushInBurst() (freed func(), left bool) {
-	if !c.Store.ManyAreLeaving() || c.Reservations.AnyADDOrRepair() || !c.OVS.IsOnlyBridge() {
+	if !c.Store.ManyAreLeaving() || c.Reservations.AnyADDOrRepair() {
 		return nil, false
 	}
-	if freed = c.Store.LeaveFlush(); c.Reservations.AnyADDOrRepair() || !c.Store.Intact() {
+	if freed = c.Store.LeaveFlush(); c.Reservations.AnyADDOrRepair() || c.OVS.MayAddPort() || !c.Store.Intact() {
 		freed()
 		return nil, false
 	}
