@@ -176,6 +176,18 @@ func TestADDOutwaitsEachDepartureAtMostOnce(t *testing.T) {
 	})
 }
 
+// A DEL does not wait for that. The soak sees the packets that go astray without it, but only when the switch lags.
+func TestADDOutwaitsTheLastPortOfItsNumber(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, keys{"subnets": `["10.128.1.0/30"]`})
+	s.del(s.MustAdd("shop", "old"))
+	asked := func() string { return s.Must("ovs-vsctl", "get", "Open_vSwitch", ".", "next_cfg") }
+	before := asked()
+	if s.MustAdd("bank", "next"); asked() == before {
+		t.Error("the ADD did not wait for the switch to act on OVSDB")
+	}
+}
+
 func TestRepairFlushesBeforeItPutsAPortBack(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, nil)

@@ -63,7 +63,8 @@ func (l lease) forgetLastOwner() error {
 			}
 		}
 		// The switch must have dropped an old port of this name, or it would take the new for the same and keep the dead veth.
-		if l.past.returning {
+		// The same goes for one of this number, or the new flows would be cached as leading to a port that any pod may get next.
+		if l.past.returning || l.past.lately {
 			l.stopwatch.begin(stepSwitch)
 			if err := l.OVS.Sync(); err != nil {
 				return fault{err}
