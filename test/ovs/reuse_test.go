@@ -105,6 +105,15 @@ func (s *site) revalidations(p *rig.Pod) (before, after bool) {
 	return strings.Contains(until, revalidation), strings.Contains(since, revalidation)
 }
 
+// awaitSh runs a script in the node until it succeeds.
+func (s *site) awaitSh(what, script string) {
+	s.t.Helper()
+	rig.Eventually(s.t, what, func() error {
+		_, err := s.Run(s.t.Context(), "sh", "-ec", script)
+		return err
+	})
+}
+
 const revalidation = "revalidator/wait"
 
 // switchLog returns what the switch logs during f, with the commands that it gets.
@@ -116,10 +125,7 @@ func (s *site) switchLog(f func()) string {
 	f()
 	end := fmt.Sprint("end-of-", earlier)
 	_, _ = s.Run(s.t.Context(), "ovs-appctl", end) // no such command. The log is written in order, but in the background
-	rig.Eventually(s.t, "the log", func() error {
-		_, err := s.Run(s.t.Context(), "grep", "-q", "request "+end, log)
-		return err
-	})
+	s.awaitSh("the log", "grep -q 'request "+end+"' "+log)
 	return s.Must("cat", log)[earlier:]
 }
 
@@ -132,10 +138,7 @@ func TestADDOutwaitsTheDropsCachedForItsAddress(t *testing.T) {
 			s := newSite(t, nil)
 			sender := s.MustAdd("shop", "sender")
 			keepSending(t, sender, netip.MustParseAddr(address), "early")
-			rig.Eventually(t, "a cached drop", func() error {
-				_, err := s.Run(t.Context(), "sh", "-c", "ovs-appctl dpif/dump-flows sluice0 | grep -q 'dst="+address+".*actions:drop'")
-				return err
-			})
+			s.awaitSh("a cached drop", "ovs-appctl dpif/dump-flows sluice0 | grep -q 'dst="+address+".*actions:drop'")
 			if s.awaitsRevalidation(s.Pod("shop", "third")) {
 				t.Error("an ADD waited though nothing was sent to its address")
 			}
@@ -212,16 +215,10 @@ func TestADDOutwaitsABurstOfDELs(t *testing.T) {
 	for _, p := range pods[:6] {
 		s.add(p)
 	}
-	await := func(what, script string) {
-		rig.Eventually(t, what, func() error {
-			_, err := s.Run(t.Context(), "sh", "-ec", script)
-			return err
-		})
-	}
 	var held errgroup.Group
 	for _, p := range pods[:3] {
 		held.Go(func() error { return s.Del(t.Context(), p) })
-		await("a DEL to wait", "test -e /run/leaving-"+p.Runtime.ContainerID)
+		s.awaitSh("a DEL to wait", "test -e /run/leaving-"+p.Runtime.ContainerID)
 	}
 	flushes := func(p *rig.Pod) bool { return strings.Contains(s.switchLog(func() { s.del(p) }), revalidation) }
 
@@ -240,7 +237,7 @@ func TestADDOutwaitsABurstOfDELs(t *testing.T) {
 
 	s.signal(node.VSwitchd, "STOP")
 	held.Go(func() error { return s.Add(t.Context(), pods[7]) })
-	await("the ADD to have its slot, and to let go of the table", `grep -q pod7 /run/sluice-ovs/sluice0/pods.v1/*; ! grep -qs 'WRITE.* 0 0$' /proc/[0-9]*/fdinfo/*`)
+	s.awaitSh("the ADD to have its slot, and to let go of the table", `grep -q pod7 /run/sluice-ovs/sluice0/pods.v1/*; ! grep -qs 'WRITE.* 0 0$' /proc/[0-9]*/fdinfo/*`)
 	add := s.sh("grep -lsz CNI_COMMAND=ADD /proc/[0-9]*/environ | cut -d / -f 3 | xargs")
 	s.sh("kill -STOP %s", add)
 	s.signal(node.VSwitchd, "CONT")
@@ -258,10 +255,7 @@ func TestADDOutwaitsNoDropForAnotherPodsMAC(t *testing.T) {
 	p := s.MustAdd("shop", "leaving")
 	s.Must("ovs-ofctl", "del-flows", "sluice0", "table=0,in_port=32768")
 	keepSending(t, p, p.Gateway(v4), "late")
-	rig.Eventually(t, "a cached drop for that MAC alone", func() error {
-		_, err := s.Run(t.Context(), "sh", "-c", "ovs-appctl dpif/dump-flows sluice0 | grep -q 'eth(src=0a:5c:0a:80:01:02).*actions:drop'")
-		return err
-	})
+	s.awaitSh("a cached drop for that MAC alone", "ovs-appctl dpif/dump-flows sluice0 | grep -q 'eth(src=0a:5c:0a:80:01:02).*actions:drop'")
 }
 
 // The datapath keeps a flow to a pod that has gone, as a drop, until it has been

@@ -57,9 +57,9 @@ func (r *Recorder) Take(now time.Time, tallies []model.Tally, leftOut uint64) (d
 	}
 	if first {
 		r.leftOut = count{record: Record{V: Version, Node: r.Node, Reason: LeftOut}}
-	}
-	if first && !r.Since.IsZero() { // the earlier agent has written these
-		r.leftOut.total = leftOut
+		if !r.Since.IsZero() { // the earlier agent has written these
+			r.leftOut.total = leftOut
+		}
 	}
 	r.counting, r.polled = next, now
 	return r.leftOut.add(due, now, leftOut)

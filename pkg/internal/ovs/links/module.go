@@ -1,9 +1,6 @@
 package links
 
-import (
-	"github.com/vishvananda/netlink/nl"
-	"golang.org/x/sys/unix"
-)
+import "github.com/vishvananda/netlink"
 
 // HasKernelDatapath reports whether the kernel has Open vSwitch's module.
 func HasKernelDatapath() bool { return hasFamily("ovs_datapath") }
@@ -13,9 +10,6 @@ func HasWireGuard() bool { return hasFamily("wireguard") }
 
 // hasFamily asks for one of generic netlink by name, which makes the kernel load its module.
 func hasFamily(name string) bool {
-	req := nl.NewNetlinkRequest(nl.GENL_ID_CTRL, 0)
-	req.AddData(&nl.Genlmsg{Command: nl.GENL_CTRL_CMD_GETFAMILY, Version: nl.GENL_CTRL_VERSION})
-	req.AddData(nl.NewRtAttr(nl.GENL_CTRL_ATTR_FAMILY_NAME, nl.ZeroTerminated(name)))
-	_, err := req.Execute(unix.NETLINK_GENERIC, 0)
+	_, err := netlink.GenlFamilyGet(name)
 	return err == nil
 }

@@ -64,7 +64,12 @@ func (r *Reservations) TrySlot(slot int) (bool, error) {
 
 // AnyADDOrRepair reports whether another handle has a slot or the lock of [Reservations.LockRepair], or that cannot be told.
 func (r *Reservations) AnyADDOrRepair() bool {
-	return r.open() != nil || len(r.file.HeldUpTo(1, firstSlotLock, lastSlotLock)) > 0 || len(r.file.HeldUpTo(1, repairLock, repairLock)) > 0
+	if r.open() != nil {
+		return true
+	}
+	_, add := r.file.Held(firstSlotLock, lastSlotLock)
+	_, repair := r.file.Held(repairLock, repairLock)
+	return add || repair
 }
 
 // LockRepair waits for a change of peers or policies, and for a repair that holds the table lock of a lost state folder.

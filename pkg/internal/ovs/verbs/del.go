@@ -168,11 +168,11 @@ func (c call) unplug(d departure) (record string, switchErr, vethErr error) {
 	}
 	c.stopwatch.begin(stepSwitch)
 	record, hasBridge, err := c.OVS.RemovePort(d.id.Name())
-	// A switch that still has the port asks about the veth, and for one that is gone the kernel runs modprobe.
-	if !vethFirst && err == nil && switchErr == nil && !links.IsGone(d.id.Name()) {
-		err = c.OVS.Sync()
-	}
 	if !vethFirst {
+		// A switch that still has the port asks about the veth, and for one that is gone the kernel runs modprobe.
+		if err == nil && switchErr == nil && !links.IsGone(d.id.Name()) {
+			err = c.OVS.Sync()
+		}
 		vethErr = c.deleteVeth(d.id)
 	}
 	if err == nil && !hasBridge && errors.Is(switchErr, bridge.ErrDown) {
