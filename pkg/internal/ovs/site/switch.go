@@ -2,8 +2,12 @@ package site
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/bridge"
@@ -50,8 +54,14 @@ func (s *Site) CheckUpcalls() error {
 		return err
 	}
 	for range 20 {
-		if gateway, err := links.FindGateway(s.Config.Bridge); err != nil || gateway.Probe() != nil {
-			return nil // a gateway that is gone or down is a fault of its own, which inspection reports
+		gateway, err := links.FindGateway(s.Config.Bridge)
+		if err == nil {
+			err = gateway.Probe()
+		}
+		if errors.Is(err, links.ErrNoGateway) || errors.Is(err, unix.ENETDOWN) {
+			return nil // that is a fault of its own, which inspection reports
+		} else if err != nil && sent > 0 {
+			return fmt.Errorf("the switch has handled no packet so far, and sending it one failed: %w", err)
 		}
 		if sent, lost, err = links.Upcalls(); err != nil || sent > lost || sent == 0 {
 			return err
