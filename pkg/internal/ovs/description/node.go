@@ -167,8 +167,9 @@ func Of(in Inputs) Node {
 	tenantOf := in.Config.Index()
 	for _, p := range in.Pods {
 		part := OfPod(shared, p.ID, p.Pod, tenantOf(p.Namespace))
+		part.Routes = hostRoutes(p.Pod, mtu)
 		if !p.HasVeth {
-			part.Ports, part.Links, part.Sysctls = nil, nil, nil
+			part.Ports, part.Links, part.Sysctls, part.Routes = nil, nil, nil, nil
 		} else if shaper := links.ShaperName(in.Name, p.ContainerID); in.Shapers[shaper] {
 			n.Redirects = append(n.Redirects, links.Redirect{Veth: p.ID.Name(), Shaper: shaper})
 		}

@@ -38,6 +38,17 @@ func vethOf(id model.ID, p model.Pod) links.Link {
 	return links.Link{Name: id.Name(), MAC: p.VethMAC(), MTU: p.Link.MTU, Up: true, NoARP: true}
 }
 
+// hostRoutes are for a pod from before the MTU was lowered. By its subnet's route the node would refuse its largest packets,
+// and where a service has led the pod to itself, the ICMP error would name a connection that the pod does not know.
+func hostRoutes(p model.Pod, mtu MTU) (routes []links.Route) {
+	for _, a := range p.Addresses {
+		if p.Link.MTU > mtu.Pod {
+			routes = append(routes, links.Route{Dst: model.Host(a.Prefix.Addr()), Via: links.NextHop(a.Gateway).Addr, Source: a.Gateway, MTU: p.Link.MTU})
+		}
+	}
+	return routes
+}
+
 // ProxiesOf returns the entries by which the gateway answers other pods' solicitations for a pod.
 func ProxiesOf(id model.ID, p model.Pod) (proxies []links.Neighbour) {
 	for _, a := range p.Addrs() {

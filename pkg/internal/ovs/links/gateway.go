@@ -1,7 +1,6 @@
 package links
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -127,18 +126,4 @@ func (g Gateway) DeleteNeighbour(n Neighbour) error {
 		return fmt.Errorf("deleting the gateway's neighbour %s: %w", n.Addr, err)
 	}
 	return nil
-}
-
-// PodMTU returns the MTU of a new pod at that address, which is that of the
-// node's route to it. It fails unless that route takes the gateway, as after
-// the gateway has been down or lost its address.
-func (g Gateway) PodMTU(pod netip.Addr) (int, error) {
-	r, err := routeTo(pod)
-	if err != nil {
-		return 0, fmt.Errorf("the node's route to %s through %s is gone: %w", pod, g.link.Attrs().Name, err)
-	}
-	if r.LinkIndex != g.index() || r.Protocol != protocol {
-		return 0, fmt.Errorf("the node's route to %s through %s is gone, or its route to %s comes first", pod, g.link.Attrs().Name, Destination(r))
-	}
-	return cmp.Or(r.MTU, g.MTU()), nil
 }

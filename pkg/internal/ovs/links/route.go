@@ -1,6 +1,7 @@
 package links
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -85,6 +86,41 @@ func first(routes []netlink.Route, err error) (netlink.Route, error) {
 	return routes[0], nil
 }
 
+// PodMTU returns the MTU of a new pod at that address, which is that of the
+// node's route to its subnet. It fails unless the route to it takes the gateway, as after
+// the gateway has been down or lost its address.
+func (g Gateway) PodMTU(pod netip.Addr) (int, error) {
+	r, err := routeTo(pod)
+	if err != nil {
+		return 0, fmt.Errorf("the node's route to %s through %s is gone: %w", pod, g.link.Attrs().Name, err)
+	}
+	if r.LinkIndex != g.index() || r.Protocol != protocol {
+		return 0, fmt.Errorf("the node's route to %s through %s is gone, or its route to %s comes first", pod, g.link.Attrs().Name, Destination(r))
+	}
+	if !Destination(r).IsSingleIP() {
+		return cmp.Or(r.MTU, g.MTU()), nil
+	}
+	all, err := g.Routes()
+	for _, r := range all {
+		if !r.Foreign && !r.Elsewhere && r.Dst.Contains(pod) && !r.Dst.IsSingleIP() {
+			return cmp.Or(r.MTU, g.MTU()), nil
+		}
+	}
+	return 0, cmp.Or(err, fmt.Errorf("the node's route to the subnet of %s through %s is gone", pod, g.link.Attrs().Name))
+}
+
+// DeleteHostRoutes deletes those of ours that lead to one of the addresses alone.
+func DeleteHostRoutes(addrs []netip.Addr) error {
+	for _, a := range addrs {
+		if r, err := routeTo(a); err == nil && r.Protocol == protocol && Destination(r).IsSingleIP() {
+			if err := deleteRoute(r.LinkIndex, Route{Dst: Destination(r)}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // SetRoute adds a route through the gateway, in place of any to the same subnet.
 func (g Gateway) SetRoute(r Route) error {
 	route := &netlink.Route{LinkIndex: g.index(), Dst: netipx.PrefixIPNet(r.Dst), Gw: r.Via.AsSlice(), Src: r.Source.AsSlice(), MTU: r.MTU, Protocol: protocol}
@@ -98,8 +134,10 @@ func (g Gateway) SetRoute(r Route) error {
 }
 
 // DeleteRoute deletes a route through the gateway.
-func (g Gateway) DeleteRoute(r Route) error {
-	route := &netlink.Route{LinkIndex: g.index(), Dst: netipx.PrefixIPNet(r.Dst), Priority: r.Metric, Scope: unix.RT_SCOPE_NOWHERE} // which stands for any
+func (g Gateway) DeleteRoute(r Route) error { return deleteRoute(g.index(), r) }
+
+func deleteRoute(link int, r Route) error {
+	route := &netlink.Route{LinkIndex: link, Dst: netipx.PrefixIPNet(r.Dst), Priority: r.Metric, Scope: unix.RT_SCOPE_NOWHERE} // which stands for any
 	if err := netlink.RouteDel(route); err != nil && !errors.Is(err, unix.ESRCH) {
 		return fmt.Errorf("deleting the node's route to %s: %w", r.Dst, err)
 	}

@@ -203,7 +203,7 @@ func (c call) detach(d departure, got reach) (model.Pod, error) {
 	if proxyErr := c.eachProxy(description.ProxiesOf(id, pod), links.Gateway.DeleteNeighbour); proxyErr != nil && !links.IsGone(c.Config.Bridge) {
 		err = cmp.Or(err, proxyErr)
 	}
-	if err = cmp.Or(err, readErr); err != nil {
+	if err = cmp.Or(err, readErr, links.DeleteHostRoutes(pod.Addrs())); err != nil {
 		return pod, cni.Errorf(types.ErrTryAgainLater, "the pod is cut off, but another DEL or the next ADD must clear its port and flows: %w", err)
 	}
 	return pod, nil

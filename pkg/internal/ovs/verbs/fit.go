@@ -52,6 +52,9 @@ func (l lease) mtu(gateway links.Gateway) (int, error) {
 	if mtu < description.MinIPv6MTU && l.hasIPv6() {
 		return 0, cni.BadKey("mtu", "comes to %d on this node, but IPv6 needs at least %d: raise it, or the uplink's", mtu, description.MinIPv6MTU)
 	}
+	if mtu < gateway.MTU() { // a repair that raced with the DEL of the addresses' last owner may have left these
+		return mtu, links.DeleteHostRoutes(l.pod.Addrs())
+	}
 	return mtu, nil
 }
 
