@@ -5,6 +5,7 @@ package e2e
 import (
 	"bufio"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
 	"sync"
@@ -74,20 +75,24 @@ func (c slowCluster) densityAfter(t *testing.T, before string) {
 }
 
 func (c slowCluster) densityIsCutShort(t *testing.T) {
-	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGHUP} {
+	// Under nohup the command would inherit that SIGHUP is ignored, and rightly go on. A handler is not inherited.
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
+	defer signal.Stop(hangUps)
+	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGHUP} {
 		cmd := ctlCommand(c.Cluster, "density", "--pods", "3", "--image", "localhost/absent:1")
 		stderr, err := cmd.StderrPipe()
 		must(t, err)
 		must(t, cmd.Start())
 		var said string
-		interrupt := sync.OnceFunc(func() { must(t, cmd.Process.Signal(signal)) })
+		interrupt := sync.OnceFunc(func() { must(t, cmd.Process.Signal(sig)) })
 		for lines := bufio.NewScanner(stderr); lines.Scan(); {
 			if said += lines.Text() + "\n"; strings.Contains(lines.Text(), "3 created") {
 				interrupt()
 			}
 		}
 		if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 1 || !strings.Contains(said, "interrupted") {
-			t.Errorf("after %v it ended with %v:\n%s", signal, cmd.ProcessState, said)
+			t.Errorf("after %v it ended with %v:\n%s", sig, cmd.ProcessState, said)
 		}
 		c.wantNoTestLeft(t)
 	}
