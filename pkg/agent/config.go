@@ -50,13 +50,13 @@ func (a *agent) followConfig(ctx context.Context) {
 					a.health.starting(partPolicies)
 				}
 			}
-			network.follow(ctx, c.networkKey, func(ctx context.Context) { a.reconcileNetwork(ctx, c) })
 			// A log is read on after its config has gone, for the calls still under way.
 			if w := c.wrapper; w != nil {
 				a.useLog(w)
 				log.follow(ctx, w.LogFile, func(ctx context.Context) { a.followLog(ctx, w.LogFile) })
 			}
-			a.config.Store(c)
+			a.config.Store(c) // first, so that the network has its metrics by the time that it reports
+			network.follow(ctx, c.networkKey, func(ctx context.Context) { a.reconcileNetwork(ctx, c) })
 		}
 		a.health.set(partConfig, err)
 	})
