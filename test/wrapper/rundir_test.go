@@ -37,11 +37,12 @@ func (n *testNode) list(dir string) (names []string, size int64) {
 func (n *testNode) wantWorkingPool(diskIsFull bool) {
 	n.t.Helper()
 	config := wrap(object{"workers": 2}, puppet("a", acts{"ADD": hold}))
+	earlier := len(n.begun())
 	var calls []*call
 	for i := range 6 {
 		calls = append(calls, n.start("ADD", crowd("pod", i), config))
 	}
-	n.awaitRuns(2)
+	n.awaitRuns(earlier + 2)
 	unwanted := n.start("ADD", crowd("unwanted", 0), config).blocks(aWorker)
 	if !diskIsFull { // where it has no futex, and polls
 		unwanted.awaitsWakeUp()
