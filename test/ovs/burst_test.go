@@ -202,17 +202,39 @@ func TestRecordsHaveTheStepsOfSluiceOVS(t *testing.T) {
 	}
 }
 
+// feignBurst holds slots as other ADDs under way do, so that every ADD waits for a batch.
+func (s *site) feignBurst() {
+	s.t.Helper()
+	locks, err := os.OpenFile(s.Path("/run/openvswitch/sluice0.sluice-locks.v1"), os.O_RDWR, 0)
+	must(s.t, err)
+	s.t.Cleanup(func() { _ = locks.Close() })
+	for slot := range int64(3) {
+		must(s.t, unix.FcntlFlock(locks.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Start: 2 * (1<<16 + 100 + slot), Len: 1}))
+	}
+}
+
+// Only a batch's leader looks at the sysctls and the firewall. Each pod's one ping needs both.
+func TestNoADDOfABatchSucceedsOnABrokenNode(t *testing.T) {
+	s := newLAN(t).join(1, false).wrapped(nil)
+	s.MustAdd("shop", "first")
+	s.feignBurst()
+	for i, harm := range []string{"nft flush ruleset", "echo 0 >/proc/sys/net/ipv4/ip_forward"} {
+		s.sh("%s", harm)
+		atOnce(t, s.pods("shop", fmt.Sprint("pod", i, "-"), 20), func(p *rig.Pod) error {
+			if err := s.Add(rig.Context(t), p); err != nil {
+				return err
+			}
+			return p.Ping(rig.Context(t), lanAddr(outside, v4))
+		})
+	}
+}
+
 // An ADD of a burst takes its address before it connects to the switch.
 func TestAnADDOfABurstLeavesNothingWhenTheSwitchIsDown(t *testing.T) {
 	s := newNode(t, 1).unwrapped(nil)
 	first, p := s.Pod("shop", "first"), s.Pod("shop", "late")
 	s.burst([]*rig.Pod{first})
-	locks, err := os.OpenFile(s.Path("/run/openvswitch/sluice0.sluice-locks.v1"), os.O_RDWR, 0)
-	must(t, err)
-	defer func() { _ = locks.Close() }()
-	for slot := range int64(3) { // as other ADDs under way hold them
-		must(t, unix.FcntlFlock(locks.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Start: 2 * (1<<16 + 100 + slot), Len: 1}))
-	}
+	s.feignBurst()
 	s.kill(node.VSwitchd)
 	if err := s.Add(rig.Context(t), p); rig.Code(err) != 11 || strings.Contains(err.Error(), "a DEL must") {
 		t.Errorf("the ADD gave %v", err)

@@ -17,7 +17,7 @@ func reservations(t *testing.T, dir string) *Reservations {
 func awaitBatch(ctx context.Context, r *Reservations, gap, limit time.Duration) <-chan struct{} {
 	done := make(chan struct{})
 	go func() {
-		r.AwaitBatch(ctx, gap, limit)
+		r.AwaitBatch(ctx, Batch{Gap: gap, Limit: limit, Check: func() bool { return true }})
 		close(done)
 	}()
 	return done
@@ -72,7 +72,9 @@ func TestMembersWaitForTheLeaderButNotPastTheirLimit(t *testing.T) {
 	for (lockfile.Futex{File: frozen.file, Offset: batchJoined}).Value() == 0 {
 		time.Sleep(time.Millisecond)
 	}
-	wantDone(t, "an ADD with a limit", awaitBatch(t.Context(), reservations(t, dir), time.Millisecond, 50*time.Millisecond))
+	if reservations(t, dir).AwaitBatch(t.Context(), Batch{Gap: time.Millisecond, Limit: 50 * time.Millisecond}) {
+		t.Error("a member that gave up on its leader takes the check as passed")
+	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
 	wantDone(t, "an ADD with a deadline", awaitBatch(ctx, reservations(t, dir), time.Millisecond, time.Hour))
@@ -85,4 +87,29 @@ func TestMembersWaitForTheLeaderButNotPastTheirLimit(t *testing.T) {
 	frozen.Close() // as when it is killed
 	wantDone(t, "the next leader", awaitBatch(t.Context(), reservations(t, dir), time.Millisecond, time.Hour))
 	wantDone(t, "a member whose leader died", patient)
+}
+
+func TestTheLeadersCheckCountsOnlyIfItPassesAndOnlyForItsSubject(t *testing.T) {
+	for _, passes := range []bool{true, false} {
+		dir := t.TempDir()
+		leader := reservations(t, dir)
+		verdicts := map[uint64]chan bool{10: make(chan bool, 1), 20: make(chan bool, 1)}
+		letMembersJoin := func() bool {
+			joined := lockfile.Futex{File: leader.file, Offset: batchJoined}
+			for subject, verdict := range verdicts {
+				before, member := joined.Value(), reservations(t, dir)
+				go func() { verdict <- member.AwaitBatch(t.Context(), Batch{Limit: time.Minute, Subject: subject}) }()
+				for joined.Value() == before {
+					time.Sleep(time.Millisecond)
+				}
+			}
+			return passes
+		}
+		if got := leader.AwaitBatch(t.Context(), Batch{Check: letMembersJoin, Subject: 10}); got != passes {
+			t.Errorf("the leader's check gave %v, and its batch %v", passes, got)
+		}
+		if alike, other := <-verdicts[10], <-verdicts[20]; alike != passes || other {
+			t.Errorf("the leader's check gave %v, and counted as %v for its subject and as %v for another", passes, alike, other)
+		}
+	}
 }

@@ -61,7 +61,11 @@ func (a addition) steps() (added, error) {
 	if l.pod, err = l.fitToNode(); err != nil {
 		return added{}, a.undo(err, beforeSwitch)
 	}
-	l.joinBatch(inBurst)
+	if checked := inBurst && l.joinBatch(); !checked {
+		if err := l.ensureKernel(); err != nil {
+			return added{}, a.undo(err, beforeSwitch)
+		}
+	}
 	if err := l.forgetLastOwner(); err != nil {
 		return added{}, a.undo(err, beforeSwitch)
 	}

@@ -1,6 +1,12 @@
 package verbs
 
-import "time"
+import (
+	"strconv"
+	"time"
+
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
+	"github.com/sluice-cni/sluice/pkg/internal/sys/digest"
+)
 
 // ovs-vswitchd makes a pass over all its ports for every new link, port or connection that it
 // finds, so ADDs that trickle in keep it on a CPU for a whole burst. They wait for each other
@@ -12,10 +18,16 @@ const (
 	batchMost               = time.Second
 )
 
-// joinBatch comes before the first step that the switch notices.
-func (l lease) joinBatch(inBurst bool) {
-	if inBurst {
-		l.stopwatch.begin(stepBatch)
-		l.Reservations.AwaitBatch(l.Ctx, batchGap, min(batchLeast+time.Duration(l.past.leases)*batchPerPod, batchMost))
+// joinBatch comes before the first step that the switch notices. It reports whether
+// the batch's leader has found the kernel right for pods like this one.
+func (l lease) joinBatch() (checked bool) {
+	subject := []string{strconv.FormatUint(l.Fingerprint, 16)}
+	for _, a := range l.pod.Addresses {
+		subject = append(subject, a.Gateway.String(), a.Prefix.Masked().String())
 	}
+	l.stopwatch.begin(stepBatch)
+	return l.Reservations.AwaitBatch(l.Ctx, state.Batch{
+		Gap: batchGap, Limit: min(batchLeast+time.Duration(l.past.leases)*batchPerPod, batchMost),
+		Check: func() bool { return l.checkKernel() == nil }, Subject: digest.Of(subject...),
+	})
 }

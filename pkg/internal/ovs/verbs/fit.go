@@ -14,7 +14,7 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 )
 
-// fitToNode looks at what the pod needs of the node's kernel, and returns the pod with its MTU and offloads.
+// fitToNode looks at the node's route to the pod, and returns the pod with its MTU and offloads.
 func (l lease) fitToNode() (model.Pod, error) {
 	pod := l.pod
 	err := l.orRepair(func() error {
@@ -25,9 +25,6 @@ func (l lease) fitToNode() (model.Pod, error) {
 		}
 		if pod.Link.MTU, err = l.mtu(gateway); err != nil {
 			return err
-		}
-		if err := l.checkKernel(); err != nil {
-			return fault{err}
 		}
 		if pod.Link.OffloadsIn, err = l.offloadsIn(gateway); err != nil {
 			return err
@@ -56,6 +53,14 @@ func (l lease) mtu(gateway links.Gateway) (int, error) {
 		return mtu, links.DeleteHostRoutes(l.pod.Addrs())
 	}
 	return mtu, nil
+}
+
+// ensureKernel is for an ADD whose batch has not done it.
+func (l lease) ensureKernel() error {
+	return l.orRepair(func() error {
+		l.stopwatch.begin(stepPrepare)
+		return asFault(l.checkKernel())
+	})
 }
 
 // checkKernel looks at the sysctls and the firewall.
