@@ -75,7 +75,7 @@ func (l *loop) awaitTracking(ctx context.Context) {
 	if stored, _ := store.Policies(); stored.Enforced {
 		return
 	}
-	if table, _ := store.PeekTable(); len(table.Leases()) > 0 {
+	if table, _ := store.PeekTable(); table.Used() > 0 {
 		l.repairBeyond(ctx, nil) // the update reports whatever stops it
 		pause.For(ctx, longestRoundTrip)
 	}

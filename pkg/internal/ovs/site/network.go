@@ -66,7 +66,7 @@ func (n *Network) Usage() ([]model.Usage, error) {
 	}
 	var usage []model.Usage
 	for _, subnet := range n.Config.Subnets {
-		usage = append(usage, model.Usage{Subnet: subnet, Used: len(table.Leases()), Size: ipam.Capacity(subnet)})
+		usage = append(usage, model.Usage{Subnet: subnet, Used: table.Used(), Size: ipam.Capacity(subnet)})
 	}
 	return usage, nil
 }

@@ -34,6 +34,16 @@ func (t *Table) Leases() map[int]model.ID {
 	return leases
 }
 
+// Used counts the slots that have a holder.
+func (t *Table) Used() (used int) {
+	for slot := range t.Size() {
+		if t.Holder(slot) != 0 {
+			used++
+		}
+	}
+	return used
+}
+
 // Holds reports whether a pod holds any slot.
 func (t *Table) Holds(id model.ID) bool {
 	for slot := range t.Size() {

@@ -26,6 +26,9 @@ type lease struct {
 	given  ipam.Allocation // by an IPAM plugin
 	before links.Routing   // what the pod has from other networks
 	past   past
+
+	gateway   links.Gateway
+	gatewayAt uint64 // the count of repairs when that was looked up
 }
 
 // A past is what the table knew when a slot was taken.
@@ -50,10 +53,7 @@ func (a addition) claim() (l lease, err error) {
 		})
 	}
 	if err == nil {
-		err = a.orRepair(func() (err error) {
-			l.pod, l.past, err = a.takeSlot(l.given, l.before)
-			return a.orFault(err)
-		})
+		err = a.orRepair(func() error { return a.orFault(l.takeSlot()) })
 	}
 	if err == nil {
 		return l, nil

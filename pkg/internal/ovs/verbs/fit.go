@@ -19,7 +19,7 @@ func (l lease) fitToNode() (model.Pod, error) {
 	pod := l.pod
 	err := l.orRepair(func() error {
 		l.stopwatch.begin(stepPrepare)
-		gateway, err := links.FindGateway(l.Config.Bridge)
+		gateway, err := l.currentGateway()
 		if err != nil {
 			return fault{err}
 		}
@@ -35,6 +35,13 @@ func (l lease) fitToNode() (model.Pod, error) {
 		return l.keep(pod)
 	})
 	return pod, err
+}
+
+func (l lease) currentGateway() (links.Gateway, error) {
+	if l.gatewayAt == *l.repairs {
+		return l.gateway, nil
+	}
+	return links.FindGateway(l.Config.Bridge)
 }
 
 func (l lease) mtu(gateway links.Gateway) (int, error) {

@@ -10,34 +10,32 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/ipam"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/links"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/model"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/state"
 )
 
-// takeSlot takes a free one, and stores the record of the pod that it returns.
-func (a addition) takeSlot(given ipam.Allocation, before links.Routing) (pod model.Pod, was past, err error) {
-	gateway, err := links.FindGateway(a.Config.Bridge)
-	if err != nil {
-		return pod, was, fault{err}
+// takeSlot takes a free one, and stores the pod's record.
+func (l *lease) takeSlot() (err error) {
+	l.gatewayAt = *l.repairs
+	if l.gateway, err = links.FindGateway(l.Config.Bridge); err != nil {
+		return fault{err}
 	}
-	who := a.req.Pod
-	pod = model.Pod{
-		ContainerID: a.req.ContainerID, IfName: a.req.IfName, Namespace: strings.ToValidUTF8(who.Namespace, "?"), Addresses: given.Addresses,
+	who := l.req.Pod
+	pod := model.Pod{
+		ContainerID: l.req.ContainerID, IfName: l.req.IfName, Namespace: strings.ToValidUTF8(who.Namespace, "?"), Addresses: l.given.Addresses,
 		Link: model.Link{
-			MTU: gateway.MTU(), MAC: a.asked.mac, InSandbox: before.Shared() || a.asked.ingress.Rate > 0,
+			MTU: l.gateway.MTU(), MAC: l.asked.mac, InSandbox: l.before.Shared() || l.asked.ingress.Rate > 0,
 			PodKey: model.KeyOf(who.Namespace, who.Name, who.UID).Pod,
 		},
 	}
-	err = a.withTable(func(table *state.Table) (err error) {
-		if pod, was, err = a.chooseSlot(table, pod); err != nil {
+	return l.withTable(func(table *state.Table) (err error) {
+		if l.pod, l.past, err = l.chooseSlot(table, pod); err != nil {
 			return err
 		}
-		return a.keepSlot(table, pod)
+		return l.keepSlot(table, l.pod)
 	})
-	return pod, was, err
 }
 
 // chooseSlot fills in the pod's slot, and its addresses unless an IPAM plugin has given them.
@@ -63,7 +61,7 @@ func (a addition) chooseSlot(table *state.Table, pod model.Pod) (model.Pod, past
 		pod.Addresses, pod.Link.Requested = request.Addresses(a.Subnets(), pod.Slot), len(chosen) > 0
 	}
 	return pod, past{
-		leases:    len(table.Leases()),
+		leases:    table.Used(),
 		returning: table.Remembers(a.id),
 		reused:    table.WasUsed(pod.Slot) || (len(chosen) > 0 && !a.Store.Departures().Last.IsZero()),
 		lately:    len(chosen) > 0 || a.asked.mac != "" || table.MayBeFreedWithin(pod.Slot, pipeline.CacheLife),

@@ -47,7 +47,7 @@ func (c call) checkDaemons() error {
 // repairAfterRestart is for a node whose agent has gone. containerd asks for STATUS every few seconds, and may send no ADD for days.
 func (c call) repairAfterRestart(ctx context.Context) {
 	table, err := c.Store.PeekTable()
-	if err != nil || (table.Sound() && len(table.Leases()) == 0) || c.Reservations.AgentRuns() {
+	if err != nil || (table.Sound() && table.Used() == 0) || c.Reservations.AgentRuns() {
 		return
 	}
 	// There may be no bridge to ask.

@@ -140,7 +140,7 @@ func (n *Note) End() {
 }
 
 // looksPerCall bounds what a call spends on the notes of a burst, nearly all of which are held.
-const looksPerCall = 8
+const looksPerCall = 2
 
 // KilledBefore takes the records of some killed calls, for the call that r describes to log. Among them is its own pod's ADD.
 func KilledBefore(runDir string, r timing.Record) []timing.Record {
