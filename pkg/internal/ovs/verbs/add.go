@@ -61,7 +61,7 @@ func (a addition) steps() (added, error) {
 	if l.pod, err = l.fitToNode(); err != nil {
 		return added{}, a.undo(err, beforeSwitch)
 	}
-	if checked := inBurst && l.joinBatch(); !checked {
+	if checked := l.joinBatch(inBurst); !checked {
 		if err := l.ensureKernel(); err != nil {
 			return added{}, a.undo(err, beforeSwitch)
 		}

@@ -13,14 +13,17 @@ import (
 // instead, for as long as more keep coming, and for longer the more that a pass costs.
 // Twice as long for each pod brings the last of a burst a little sooner, and the median later.
 const (
-	batchGap                = 10 * time.Millisecond
-	batchLeast, batchPerPod = 20 * time.Millisecond, time.Millisecond
+	batchGap                = 20 * time.Millisecond
+	batchLeast, batchPerPod = 60 * time.Millisecond, time.Millisecond
 	batchMost               = time.Second
 )
 
-// joinBatch comes before the first step that the switch notices. It reports whether
-// the batch's leader has found the kernel right for pods like this one.
-func (l lease) joinBatch() (checked bool) {
+// joinBatch comes before the first step that the switch notices, if there is a burst by now.
+// It reports whether the batch's leader has found the kernel right for pods like this one.
+func (l lease) joinBatch(wasBurst bool) (checked bool) {
+	if !wasBurst && !l.Reservations.InBurst() {
+		return false
+	}
 	subject := []string{strconv.FormatUint(l.Fingerprint, 16)}
 	for _, a := range l.pod.Addresses {
 		subject = append(subject, a.Gateway.String(), a.Prefix.Masked().String())
