@@ -39,7 +39,7 @@ func TestKubernetesConformance(t *testing.T) {
 		cases             int
 	}{
 		{"conformance", `\[sig-network\].*\[Conformance\]`, "^$", 45},
-		// This kernel may have no SCTP sockets. make e2e-kernel has policies for SCTP.
+		// This kernel may have no SCTP sockets.
 		{"NetworkPolicy", `\[sig-network\] Netpol`, "SCTPConnectivity", 47},
 	} {
 		t.Run(suite.name, func(t *testing.T) {

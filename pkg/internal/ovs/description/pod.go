@@ -41,10 +41,11 @@ func vethOf(id model.ID, p model.Pod) links.Link {
 // hostRoutes are for a pod from before the MTU was lowered. By its subnet's route the node would refuse its largest packets,
 // and where a service has led the pod to itself, the ICMP error would name a connection that the pod does not know.
 func hostRoutes(p model.Pod, mtu MTU) (routes []links.Route) {
+	if p.Link.MTU <= mtu.Pod {
+		return nil
+	}
 	for _, a := range p.Addresses {
-		if p.Link.MTU > mtu.Pod {
-			routes = append(routes, links.Route{Dst: model.Host(a.Prefix.Addr()), Via: links.NextHop(a.Gateway).Addr, Source: a.Gateway, MTU: p.Link.MTU})
-		}
+		routes = append(routes, route(model.Host(a.Prefix.Addr()), model.Gateway{Addr: a.Gateway}, MTU{Pod: p.Link.MTU, Gateway: mtu.Gateway}))
 	}
 	return routes
 }
