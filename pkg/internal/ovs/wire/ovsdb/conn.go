@@ -5,14 +5,11 @@ package ovsdb
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"strconv"
-
-	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/socket"
 )
 
 // A Conn is a JSON-RPC connection. It is not safe for concurrent use.
@@ -29,15 +26,6 @@ type message struct {
 	Params Value  `json:"params"`
 	Result Value  `json:"result"`
 	Error  Value  `json:"error"`
-}
-
-// Dial connects to a Unix socket. The connection fails once ctx ends.
-func Dial(ctx context.Context, path string) (*Conn, error) {
-	stream, err := socket.Dial(ctx, path)
-	if err != nil {
-		return nil, err
-	}
-	return NewConn(stream), nil
 }
 
 // NewConn speaks JSON-RPC on a stream that is already open.

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/ovsdb"
+	"github.com/sluice-cni/sluice/pkg/internal/ovs/wire/socket"
 	"github.com/sluice-cni/sluice/pkg/node"
 )
 
@@ -43,10 +44,11 @@ func startServer(t *testing.T) server {
 
 func (s server) dial(ctx context.Context, path string) *ovsdb.Conn {
 	s.t.Helper()
-	conn, err := ovsdb.Dial(ctx, s.Path(path))
+	stream, err := socket.Dial(ctx, s.Path(path))
 	if err != nil {
 		s.t.Fatal(err)
 	}
+	conn := ovsdb.NewConn(stream)
 	s.t.Cleanup(conn.Close)
 	return conn
 }
@@ -181,10 +183,11 @@ func TestFullBacklog(t *testing.T) {
 	var all errgroup.Group
 	for range clients {
 		all.Go(func() error {
-			conn, err := ovsdb.Dial(t.Context(), s.Path(dbSocket))
+			stream, err := socket.Dial(t.Context(), s.Path(dbSocket))
 			if err != nil {
 				return err
 			}
+			conn := ovsdb.NewConn(stream)
 			defer conn.Close()
 			_, err = conn.Transact(ovsdb.Mutate("Open_vSwitch", everyRow, "next_cfg", "+=", ovsdb.Int(1)))
 			return err
