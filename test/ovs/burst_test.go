@@ -213,7 +213,7 @@ func (s *site) feignBurst() {
 	}
 }
 
-// Only a batch's leader looks at the sysctls and the firewall. Each pod's one ping needs both.
+// A batch's leader looks at the sysctls and the firewall for all. Each pod's one ping needs both.
 func TestNoADDOfABatchSucceedsOnABrokenNode(t *testing.T) {
 	s := newLAN(t).join(1, false).wrapped(nil)
 	s.MustAdd("shop", "first")

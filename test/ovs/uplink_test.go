@@ -140,6 +140,19 @@ func TestTunnelFitsTheRoutesMTU(t *testing.T) {
 	}
 }
 
+// A restart of the node's network may do both.
+func TestPodGetsTheMTUOfTheRepairThatItsADDSetsOff(t *testing.T) {
+	t.Parallel()
+	s := newLAN(t).join(1, false).wrapped(nil)
+	s.MustAdd("shop", "early")
+	s.sh("ip route change default via 192.0.2.100 mtu 1400; nft flush ruleset")
+	late := s.MustAdd("shop", "late")
+	if got := mtuOf(t, late); got != 1400-50 {
+		t.Errorf("the pod's MTU is %d, want %d", got, 1400-50)
+	}
+	s.check(late)
+}
+
 func TestServiceOutlivesALowerMTU(t *testing.T) {
 	t.Parallel()
 	l := newLAN(t)

@@ -13,9 +13,9 @@ import (
 // batchLock while others join, and then wakes them all. A batch only saves time, so whatever
 // goes wrong with it, a call goes on by its own limit.
 //
-// The reservations file has two words for this, which mean something only when they change.
+// The reservations file has two words for this, of which only the changes mean something.
 const (
-	batchEnded  = 0 // the futex on which the members sleep
+	batchEnded  = 0 // the futex on which the members sleep; how far it moves tells them if the leader's check has passed
 	batchJoined = 4
 )
 

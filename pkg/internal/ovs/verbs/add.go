@@ -62,7 +62,7 @@ func (a addition) steps() (added, error) {
 		return added{}, a.undo(err, beforeSwitch)
 	}
 	if checked := l.joinBatch(inBurst); !checked {
-		if err := l.ensureKernel(); err != nil {
+		if l.pod, err = l.ensureKernel(); err != nil {
 			return added{}, a.undo(err, beforeSwitch)
 		}
 	}

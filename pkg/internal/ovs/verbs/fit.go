@@ -16,13 +16,15 @@ import (
 
 // fitToNode looks at the node's route to the pod, and returns the pod with its MTU and offloads.
 func (l lease) fitToNode() (model.Pod, error) {
-	pod := l.pod
-	err := l.orRepair(func() error {
+	pod, gateway, stale := l.pod, l.gateway, l.gatewayAt != *l.repairs
+	err := l.orRepair(func() (err error) {
 		l.stopwatch.begin(stepPrepare)
-		gateway, err := l.currentGateway()
-		if err != nil {
-			return fault{err}
+		if stale {
+			if gateway, err = links.FindGateway(l.Config.Bridge); err != nil {
+				return fault{err}
+			}
 		}
+		stale = true // if this runs again
 		if pod.Link.MTU, err = l.mtu(gateway); err != nil {
 			return err
 		}
@@ -35,13 +37,6 @@ func (l lease) fitToNode() (model.Pod, error) {
 		return l.keep(pod)
 	})
 	return pod, err
-}
-
-func (l lease) currentGateway() (links.Gateway, error) {
-	if l.gatewayAt == *l.repairs {
-		return l.gateway, nil
-	}
-	return links.FindGateway(l.Config.Bridge)
 }
 
 func (l lease) mtu(gateway links.Gateway) (int, error) {
@@ -62,12 +57,18 @@ func (l lease) mtu(gateway links.Gateway) (int, error) {
 	return mtu, nil
 }
 
-// ensureKernel is for an ADD whose batch has not done it.
-func (l lease) ensureKernel() error {
-	return l.orRepair(func() error {
+// ensureKernel is for an ADD whose batch has not checked it. A repair may change the MTU, so after one it fits the pod anew.
+func (l lease) ensureKernel() (model.Pod, error) {
+	attempts := 0
+	err := l.orRepair(func() error {
+		attempts++
 		l.stopwatch.begin(stepPrepare)
 		return asFault(l.checkKernel())
 	})
+	if err != nil || attempts == 1 {
+		return l.pod, err
+	}
+	return l.fitToNode()
 }
 
 // checkKernel looks at the sysctls and the firewall.
