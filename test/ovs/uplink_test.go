@@ -2,7 +2,6 @@ package ovs_test
 
 import (
 	"fmt"
-	"net/netip"
 	"strings"
 	"testing"
 
@@ -111,87 +110,6 @@ func TestTunnelKeepsItsSourceWhenTheUplinkGainsAnAddress(t *testing.T) {
 		resolve(t, sites)
 		talk(t, pods[0], pods[1].Addr(v4), pods[0].Addr(v4))
 		talk(t, fresh, pods[1].Addr(v6), fresh.Addr(v6))
-	}
-}
-
-func TestTunnelFitsTheRoutesMTU(t *testing.T) {
-	t.Parallel()
-	l := newLAN(t)
-	sites := l.cluster(3, v4, keys{})
-	s := sites[0]
-	early := s.MustAdd("shop", "early")
-	s.sh("ip route add 192.0.2.3 dev %s mtu 1400", uplink()) // to the last of the peers
-	s.startAgent().awaitMetric("sluice_ovs_healthy 1")
-	late := s.MustAdd("shop", "late")
-	if got := mtuOf(t, late); got != 1400-50 {
-		t.Errorf("the pod's MTU is %d, want %d", got, 1400-50)
-	}
-	// The pod from before still gets its largest packets to the node.
-	serve(t, s, late)
-	talk(t, early, early.Gateway(v4), early.Addr(v4))
-	talk(t, early, late.Addr(v6), early.Addr(v6))
-	s.check(early, late)
-
-	alone := l.join(4, false).wrapped(nil)
-	alone.sh("ip route change default via 192.0.2.100 mtu 1300")
-	wantError(t, alone.Add(rig.Context(t), alone.Pod("shop", "six")), types.ErrInvalidNetworkConfig, "mtu", "1250", "IPv6")
-	if got := mtuOf(t, alone.wrapped(keys{"subnets": `["10.128.4.0/24"]`}).MustAdd("shop", "four")); got != 1250 {
-		t.Errorf("along the default route the pod's MTU is %d, want 1250", got)
-	}
-}
-
-// A restart of the node's network may do both.
-func TestPodGetsTheMTUOfTheRepairThatItsADDSetsOff(t *testing.T) {
-	t.Parallel()
-	s := newLAN(t).join(1, false).wrapped(nil)
-	s.MustAdd("shop", "early")
-	s.sh("ip route change default via 192.0.2.100 mtu 1400; nft flush ruleset")
-	late := s.MustAdd("shop", "late")
-	if got := mtuOf(t, late); got != 1400-50 {
-		t.Errorf("the pod's MTU is %d, want %d", got, 1400-50)
-	}
-	s.check(late)
-}
-
-func TestServiceOutlivesALowerMTU(t *testing.T) {
-	t.Parallel()
-	l := newLAN(t)
-	k := keys{"subnets": `["10.128.1.0/29", "fd00:10:128:1::/125"]`}
-	s := l.join(1, false).wrapped(k)
-	var early []*rig.Pod
-	for i := range 4 {
-		early = append(early, s.MustAdd("shop", fmt.Sprint("early", i)))
-	}
-	own := early[0]
-	serve(t, own)
-	s.expose(own)
-	l.routeServices(1)
-	var open []stream
-	for _, f := range families {
-		open = append(open, connect(t, own, netip.AddrPortFrom(serviceOf(own.Addr(f)), echoPort)))
-	}
-
-	k["mtu"] = "1300"
-	s = s.wrapped(k)
-	s.MustAdd("shop", "late")
-	for _, f := range families {
-		must(t, echo(open[f], 32<<10))
-		talk(t, own, serviceOf(own.Addr(f)), hairpin[f])
-		talk(t, early[1], serviceOf(own.Addr(f)), early[1].Addr(f))
-	}
-	s.check(early...)
-
-	s.del(own)
-	if routes := s.sh("ip route show %s; ip -6 route show %s", own.Addr(v4), own.Addr(v6)); routes != "" {
-		t.Errorf("the DEL left %s", routes)
-	}
-	// A repair that raced with the DEL would leave this.
-	s.sh("ip route add %s via 169.254.92.2 dev sluice0 onlink proto 92 mtu 1450", own.Addr(v4))
-	if heir := s.MustAdd("shop", "heir"); heir.Addr(v4) != own.Addr(v4) || mtuOf(t, heir) != 1300 {
-		t.Errorf("the next pod has %s and MTU %d, want %s and 1300", heir.Addr(v4), mtuOf(t, heir), own.Addr(v4))
-	}
-	if route := s.sh("ip route show %s", own.Addr(v4)); route != "" {
-		t.Errorf("the ADD left %s", route)
 	}
 }
 

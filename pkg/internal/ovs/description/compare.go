@@ -85,6 +85,7 @@ type Delta struct {
 	TunnelRoutes             Change[bridge.TunnelRoute]
 	Links                    Change[links.Link]
 	SoftLinks                Change[links.SoftLink]
+	PodMTUs                  Change[links.PodMTU]
 	Sysctls                  Change[links.Sysctl]
 	Addresses                Change[links.Address]
 	Neighbours               Change[links.Neighbour]
@@ -109,6 +110,7 @@ func Compare(want, have Node) Delta {
 		TunnelRoutes: tunnelRoutes.compare(want.TunnelRoutes, have.TunnelRoutes, &all),
 		Links:        interfaces.compare(want.Links, have.Links, &all),
 		SoftLinks:    softLinks.compare(want.SoftLinks, have.SoftLinks, &all),
+		PodMTUs:      podMTUs.compare(want.PodMTUs, have.PodMTUs, &all),
 		Sysctls:      sysctls.compare(want.Sysctls, have.Sysctls, &all),
 		Addresses:    addresses.compare(want.Addresses, have.Addresses, &all),
 		Neighbours:   neighbours.compare(want.Neighbours, have.Neighbours, &all),
@@ -136,7 +138,7 @@ func Compare(want, have Node) Delta {
 // An Element is one thing that a node has.
 type Element interface {
 	bridge.Settings | bridge.Port | string | bridge.Timeouts | openflow.Flow | bridge.TunnelRoute |
-		links.Link | links.SoftLink | links.Sysctl | links.Address | links.Neighbour | links.Route | links.Redirect |
+		links.Link | links.SoftLink | links.PodMTU | links.Sysctl | links.Address | links.Neighbour | links.Route | links.Redirect |
 		firewall.Chain | firewall.Rule | firewall.Set | firewall.Element | hostfirewall.Opening | Lease | Record |
 		wireguard.Device | netip.Addr | wireguard.Peer | wireguard.Route | wireguard.Rule
 }

@@ -46,6 +46,19 @@ var softLinks = kind[links.SoftLink]{
 	},
 }
 
+var podMTUs = kind[links.PodMTU]{
+	name: KindLink,
+	key:  func(m links.PodMTU) string { return m.Veth },
+	about: func(m links.PodMTU) Difference {
+		// Nothing that a pod does to its own routes may make its node unhealthy.
+		return Difference{Name: "the pod at the veth " + m.Veth, Pod: podNamed(m.Veth), Minor: true}
+	},
+	alterations: func(a *alterations, want, have links.PodMTU) {
+		has(a, "a link with MTU", want.Link, have.Link)
+		has(a, "a route with MTU", want.Route, have.Route)
+	},
+}
+
 var sysctls = kind[links.Sysctl]{
 	name: KindSysctl,
 	key:  func(s links.Sysctl) string { return s.Path },

@@ -6,7 +6,6 @@
 package description
 
 import (
-	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -38,6 +37,7 @@ type Node struct {
 	// In the kernel.
 	Links          []links.Link
 	SoftLinks      []links.SoftLink
+	PodMTUs        []links.PodMTU
 	Sysctls        []links.Sysctl
 	Addresses      []links.Address
 	Neighbours     []links.Neighbour
@@ -112,19 +112,6 @@ type Inputs struct {
 	SocketDir    string // see bridge.Client.SocketDir
 }
 
-func (in Inputs) mtu(shared model.Network, tunnels Tunnels) MTU {
-	mtu := MTU{Pod: cmp.Or(in.Config.MTU, tunnels.MTU, in.Uplinks.DefaultMTU)}
-	mtu.Gateway = mtu.Pod
-	if slices.ContainsFunc(shared.Gateways, func(g model.Gateway) bool { return g.Addr.Is6() }) {
-		mtu.Gateway = max(mtu.Gateway, MinIPv6MTU)
-	}
-	// A running pod keeps the MTU that it got, and the gateway must still take its packets.
-	for _, p := range in.Pods {
-		mtu.Gateway = max(mtu.Gateway, p.Link.MTU)
-	}
-	return mtu
-}
-
 // Of returns all that a node should have.
 func Of(in Inputs) Node {
 	var addresses []model.Address
@@ -166,10 +153,14 @@ func Of(in Inputs) Node {
 
 	tenantOf := in.Config.Index()
 	for _, p := range in.Pods {
+		p.Link.FollowsMTU = p.HasVeth && (p.Link.FollowsMTU || p.Link.MTU != mtu.Pod)
 		part := OfPod(shared, p.ID, p.Pod, tenantOf(p.Namespace))
-		part.Routes = hostRoutes(p.Pod, mtu)
+		if p.Link.FollowsMTU {
+			follows := podMTU(shared, p, mtu)
+			n.PodMTUs, part.Links[0].MTU, part.Routes = append(n.PodMTUs, follows), follows.Link, hostRoutes(p.Pod, mtu)
+		}
 		if !p.HasVeth {
-			part.Ports, part.Links, part.Sysctls, part.Routes = nil, nil, nil, nil
+			part.Ports, part.Links, part.Sysctls = nil, nil, nil
 		} else if shaper := links.ShaperName(in.Name, p.ContainerID); in.Shapers[shaper] {
 			n.Redirects = append(n.Redirects, links.Redirect{Veth: p.ID.Name(), Shaper: shaper})
 		}

@@ -38,18 +38,6 @@ func vethOf(id model.ID, p model.Pod) links.Link {
 	return links.Link{Name: id.Name(), MAC: p.VethMAC(), MTU: p.Link.MTU, Up: true, NoARP: true}
 }
 
-// hostRoutes are for a pod from before the MTU was lowered. By its subnet's route the node would refuse its largest packets,
-// and where a service has led the pod to itself, the ICMP error would name a connection that the pod does not know.
-func hostRoutes(p model.Pod, mtu MTU) (routes []links.Route) {
-	if p.Link.MTU <= mtu.Pod {
-		return nil
-	}
-	for _, a := range p.Addresses {
-		routes = append(routes, route(model.Host(a.Prefix.Addr()), model.Gateway{Addr: a.Gateway}, MTU{Pod: p.Link.MTU, Gateway: mtu.Gateway}))
-	}
-	return routes
-}
-
 // ProxiesOf returns the entries by which the gateway answers other pods' solicitations for a pod.
 func ProxiesOf(id model.ID, p model.Pod) (proxies []links.Neighbour) {
 	for _, a := range p.Addrs() {
@@ -61,7 +49,7 @@ func ProxiesOf(id model.ID, p model.Pod) (proxies []links.Neighbour) {
 }
 
 // InterfaceOf returns a pod's end of its veth, but for its routes and limits.
-// That end is the pod's own to change, so CHECK looks at it, and repair only at [SoftLinks].
+// That end is the pod's own to change, so CHECK looks at it, and repair only at [SoftLinks] and its MTU.
 func InterfaceOf(shared model.Network, id model.ID, p model.Pod) links.Interface {
 	offloads := links.AllOffloads
 	if p.Link.OffloadsIn != "" {

@@ -12,12 +12,6 @@ import (
 	"github.com/sluice-cni/sluice/pkg/internal/ovs/pipeline"
 )
 
-// MinIPv6MTU is the smallest that IPv6 allows a link.
-const MinIPv6MTU = 1280
-
-// An MTU is that of new pods, and the gateway's. Where they differ, the node's routes carry the first.
-type MTU struct{ Pod, Gateway int }
-
 // OfShared returns the part that every pod needs, whatever the peers.
 func OfShared(network Network, shared model.Network, mtu MTU) Node {
 	n := Node{

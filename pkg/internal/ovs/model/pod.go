@@ -57,8 +57,10 @@ type Pod struct {
 
 // A Link is the part of a pod's record that is about its interface. It is zero in the oldest records.
 type Link struct {
-	MTU int    `json:"mtu"`
-	MAC string `json:"mac,omitempty"` // if the runtime asked for one
+	MTU int `json:"mtu"`
+	// FollowsMTU is true once new pods have had another, so that repair sees to this pod's.
+	FollowsMTU bool   `json:"followsMTU,omitempty"`
+	MAC        string `json:"mac,omitempty"` // if the runtime asked for one
 	// Requested is true if the runtime chose an address, which may then be another slot's.
 	Requested bool `json:"requested,omitempty"`
 	// InSandbox is true if the pod's namespace has something of ours that does not

@@ -45,6 +45,11 @@ func (s node) advise(v snapshot, i *Inspection) {
 		i.Advice = append(i.Advice, "the state folder's list of other nodes is gone or damaged, so their tunnels cannot be repaired: sluice-agent restores it from Kubernetes")
 	}
 	s.adviseOnOffloads(v, i)
+	for _, have := range v.have.PodMTUs {
+		if m := v.memberNamed(have.Veth); have.Outdated && have.Unknown != "" && !m.busy {
+			i.Advice = append(i.Advice, fmt.Sprintf("the pod at %s may lose large packets, since it cannot follow a change of the MTU (%s): delete the pod", m.pod.Addrs()[0], have.Unknown))
+		}
+	}
 	in := v.inputs
 	if fits := description.TunnelsOf(in.Peers, in.Uplinks, in.NodeAddress, nil).MTU; fits != 0 && s.Config.MTU > fits {
 		i.Advice = append(i.Advice, fmt.Sprintf(`"mtu" is %d, but only %d fits the tunnel to some peer: lower it, or leave it out`, s.Config.MTU, fits))

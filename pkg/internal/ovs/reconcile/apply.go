@@ -120,6 +120,7 @@ func (r *repair) applyKernel(v snapshot) error {
 			errs = append(errs, err)
 		}
 	}
+	links.SetPodMTUs(slices.DeleteFunc(slices.Clone(v.PodMTUs.Set), func(m links.PodMTU) bool { return v.memberNamed(m.Veth).busy }))
 	// Changing the link or an address may take routes and neighbours along.
 	routes, neighbours := v.Routes.Set, v.Neighbours.Set
 	ipv6WasOff := slices.ContainsFunc(v.Sysctls.Set, func(s links.Sysctl) bool { return strings.HasSuffix(s.Path, "/disable_ipv6") })

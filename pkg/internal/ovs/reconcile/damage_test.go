@@ -49,7 +49,7 @@ func partsOf(t *testing.T, n description.Node) (parts []part) {
 		}
 		// The kernel's datapath has neither, and nor has a newer switch the second.
 		mayLack := (v.Type() == reflect.TypeOf(n.Timeouts) && datapath != "netdev") || v.Type() == reflect.TypeOf(n.TunnelRoutes) ||
-			v.Type() == reflect.TypeOf(n.SoftLinks) // which take a switch with TSO; test/ovs has that
+			v.Type() == reflect.TypeOf(n.SoftLinks) || v.Type() == reflect.TypeOf(n.PodMTUs) // which take TSO, and a change of the MTU; test/ovs has those
 		mayLack = mayLack || (reflect.TypeOf(n).Field(path[0]).Name == "WireGuard" && datapath == "netdev")
 		if v.Len() == 0 && !mayLack {
 			t.Errorf("the test's node has no %s", v.Type().Elem())

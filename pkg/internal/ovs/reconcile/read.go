@@ -22,7 +22,7 @@ func (s node) readWanted(v *snapshot) (err error) {
 	if have.Sysctls, err = links.ReadSysctls(want.Sysctls); err != nil {
 		return err
 	}
-	have.SoftLinks = links.ReadSoftLinks(want.SoftLinks)
+	have.SoftLinks, have.PodMTUs = links.ReadSoftLinks(want.SoftLinks), links.ReadPodMTUs(want.PodMTUs)
 	if have.Redirects, err = links.ReadRedirects(want.Redirects); err != nil {
 		return err
 	}
