@@ -186,31 +186,45 @@ func TestNoUDPIsLostAfterAnADDChangesTheMTU(t *testing.T) {
 	}
 }
 
-func TestPodKeepsAnMTUOfItsOwn(t *testing.T) {
+func TestPodKeepsWhatItHasSetAsTheMTUChanges(t *testing.T) {
 	t.Parallel()
 	s := newLAN(t).join(1, false).wrapped(keys{"mtu": "1400"})
 	tuned, routed := s.MustAdd("shop", "tuned"), s.MustAdd("shop", "routed")
-	s.sh("ip -n tuned link set eth0 mtu 1320; ip -n routed route add 198.51.100.0/24 via %s mtu 1000", routed.Gateway(v4))
+	narrow, narrower, elsewhere := netip.MustParseAddr("198.51.100.1"), netip.MustParseAddr("198.51.100.2"), netip.MustParseAddr("203.0.113.9")
+	s.sh(`ip -n tuned link set eth0 mtu 1320
+		ip -n routed route add %s via %s mtu 1320; ip -n routed route add %s via %[2]s mtu 1000
+		ip -n routed link add net1 up type veth peer name net2; ip -n routed link set net2 up; ip -n routed route prepend default dev net1`,
+		narrow, routed.Gateway(v4), narrower)
 	for i, mtu := range []int{1300, 1450, 1350} {
 		s = s.wrapped(keys{"mtu": fmt.Sprint(mtu)})
 		s.MustAdd("shop", fmt.Sprint("pod", i))
 		awaitRouteMTU(t, routed, tuned.Addr(v4), min(mtu, 1400))
-		awaitRouteMTU(t, routed, netip.MustParseAddr("198.51.100.1"), 1000)
+		awaitRouteMTU(t, routed, narrow, 1300)
+		awaitRouteMTU(t, routed, narrower, 1000)
 		awaitRouteMTU(t, tuned, routed.Addr(v4), min(mtu, 1320))
-		if got := mtuOf(t, tuned); got != 1320 {
-			t.Errorf("with mtu %d, the pod that set its own to 1320 has %d", mtu, got)
+		if got := []int{mtuOf(t, tuned), mtuOf(t, routed)}; got[0] != 1320 || got[1] != max(mtu, 1400) {
+			t.Errorf("with mtu %d, the links have %d, want 1320 and %d", mtu, got, max(mtu, 1400))
+		}
+		if route := s.sh("ip -n routed route get %s", elsewhere); !strings.Contains(route, "dev net1") {
+			t.Errorf("with mtu %d, the other interface has lost its default route: %s", mtu, route)
 		}
 	}
+	s.sh("ip -n routed link set eth0 mtu 1290")
+	a := s.startAgent()
+	awaitRouteMTU(t, routed, tuned.Addr(v4), 1290)
+	a.awaitStatus()
 }
 
 func TestStatusNamesAPodThatCannotFollowTheMTU(t *testing.T) {
 	t.Parallel()
 	s := newLAN(t).join(1, false).wrapped(nil)
 	hidden := s.MustAdd("shop", "hidden")
+	router := s.MustAdd("shop", "router")
+	s.sh(`for a in $(seq 40); do seq -f "route add 10.200.$a.%%g dev eth0" 255; done | ip -n router -batch -`)
 	s.sh("touch /run/elsewhere; mount --bind /run/netns/hidden /run/elsewhere; ip netns delete hidden")
 	s = s.wrapped(keys{"mtu": "1300"})
 	s.MustAdd("shop", "late")
-	s.newAgent().wantStatus(true, "the pod at "+hidden.Addr(v4).String(), "/run/netns", "delete the pod")
+	s.newAgent().wantStatus(true, "the pod at "+hidden.Addr(v4).String(), "/run/netns", "the pod at "+router.Addr(v4).String(), "10000 routes", "delete the pod")
 
 	s = s.wrapped(nil)
 	s.MustAdd("shop", "last")

@@ -53,10 +53,7 @@ var podMTUs = kind[links.PodMTU]{
 		// Nothing that a pod does to its own routes may make its node unhealthy.
 		return Difference{Name: "the pod at the veth " + m.Veth, Pod: podNamed(m.Veth), Minor: true}
 	},
-	alterations: func(a *alterations, want, have links.PodMTU) {
-		has(a, "a link with MTU", want.Link, have.Link)
-		has(a, "a route with MTU", want.Route, have.Route)
-	},
+	alterations: func(a *alterations, _, have links.PodMTU) { a.note(have.Unfit != "", have.Unfit) },
 }
 
 var sysctls = kind[links.Sysctl]{

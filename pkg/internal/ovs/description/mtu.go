@@ -31,11 +31,15 @@ func (in Inputs) mtu(shared model.Network, tunnels Tunnels) MTU {
 // podMTU is for a pod from before the MTU changed. A veth drops a packet that is too large
 // without a word, so the pod must send no more than a new one takes, and take all that one sends.
 func podMTU(shared model.Network, p Pod, mtu MTU) links.PodMTU {
-	given := p.Link.MTU
-	if p.Link.MTU = min(given, mtu.Pod); slices.ContainsFunc(p.Addrs(), netip.Addr.Is6) {
+	m := links.PodMTU{
+		Veth: p.ID.Name(), Link: max(p.Link.MTU, mtu.Pod),
+		GivenLink: p.Link.MTU, GivenRoute: routeMTU(shared, p.Pod), Outdated: p.Link.MTU != mtu.Pod,
+	}
+	if p.Link.MTU = min(p.Link.MTU, mtu.Pod); slices.ContainsFunc(p.Addrs(), netip.Addr.Is6) {
 		p.Link.MTU = max(p.Link.MTU, MinIPv6MTU)
 	}
-	return links.PodMTU{Veth: p.ID.Name(), Link: max(given, mtu.Pod), Route: cmp.Or(routeMTU(shared, p.Pod), p.Link.MTU), Given: given, Outdated: given != mtu.Pod}
+	m.Route = cmp.Or(routeMTU(shared, p.Pod), p.Link.MTU)
+	return m
 }
 
 // hostRoutes are for a pod from before the MTU was lowered, which may not follow it, as a guest in a pod does not. By its subnet's route the node

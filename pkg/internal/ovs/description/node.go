@@ -153,14 +153,16 @@ func Of(in Inputs) Node {
 
 	tenantOf := in.Config.Index()
 	for _, p := range in.Pods {
-		p.Link.FollowsMTU = p.HasVeth && (p.Link.FollowsMTU || p.Link.MTU != mtu.Pod)
+		// A pod's MTU is changed only once its record says so, by the repair's next pass.
+		follows := p.HasVeth && p.Link.FollowsMTU
+		p.Link.FollowsMTU = follows || (p.HasVeth && p.Link.MTU != mtu.Pod)
 		part := OfPod(shared, p.ID, p.Pod, tenantOf(p.Namespace))
-		if p.Link.FollowsMTU {
-			follows := podMTU(shared, p, mtu)
-			n.PodMTUs, part.Links[0].MTU, part.Routes = append(n.PodMTUs, follows), follows.Link, hostRoutes(p.Pod, mtu)
+		if part.Routes = hostRoutes(p.Pod, mtu); follows {
+			m := podMTU(shared, p, mtu)
+			n.PodMTUs, part.Links[0].MTU = append(n.PodMTUs, m), m.Link
 		}
 		if !p.HasVeth {
-			part.Ports, part.Links, part.Sysctls = nil, nil, nil
+			part.Ports, part.Links, part.Sysctls, part.Routes = nil, nil, nil, nil
 		} else if shaper := links.ShaperName(in.Name, p.ContainerID); in.Shapers[shaper] {
 			n.Redirects = append(n.Redirects, links.Redirect{Veth: p.ID.Name(), Shaper: shaper})
 		}

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 
 	"github.com/vishvananda/netlink"
@@ -16,36 +16,40 @@ import (
 // netnsDir is where containerd, CRI-O and podman keep the namespaces of pods.
 const netnsDir = "/run/netns"
 
-// A PodMTU is what a running pod takes and sends on its end of a veth. It is lowered
-// on the routes alone, so that the link still takes what an open connection sends it.
-type PodMTU struct {
-	Veth  string // the node's end
-	Link  int    // at least
-	Route int    // of each route, unless the pod has chosen a smaller one
-	Given int    // by its ADD; a link with less was set so on purpose, and is not raised
+// maxPodRoutes bounds the work that one pod can give a repair.
+const maxPodRoutes = 10000
 
-	Outdated bool   // new pods get another than Given
-	Unknown  string // why one that was read could not be
+// A PodMTU is what a running pod takes and sends on its end of a veth. Below what the pod was
+// given, only its routes are lowered, so that the link still takes what an open connection sends it.
+type PodMTU struct {
+	Veth        string // the node's end
+	Link, Route int
+	// These are from its ADD. What the pod has changed since is never raised.
+	GivenLink, GivenRoute int
+	Outdated              bool // new pods get another than GivenLink
+
+	// These are for one that was read.
+	Unfit   string // how it differs
+	Unknown string // why it could not be
 }
 
 // ReadPodMTUs returns those pods' as they are.
 func ReadPodMTUs(wanted []PodMTU) (found []PodMTU) {
 	namespaces := sync.OnceValue(findNamespaces)
-	for _, have := range wanted {
-		err := inPod(have.Veth, namespaces(), func(s *Sandbox, link *netlink.LinkAttrs) error {
-			if have.raises(link) {
-				have.Link = link.MTU
-			}
-			routes, err := have.unfitRoutes(s, link)
-			if len(routes) > 0 {
-				have.Route = cmp.Or(routes[0].MTU, link.MTU)
+	for _, m := range wanted {
+		err := inPod(m.Veth, namespaces(), func(s *Sandbox, link *netlink.LinkAttrs) error {
+			routes, err := m.unfitRoutes(s, link)
+			if m.isUnfit(link) {
+				m.Unfit = fmt.Sprintf("has MTU %d, not %d", link.MTU, m.Link)
+			} else if len(routes) > 0 {
+				m.Unfit = fmt.Sprintf("has a route with MTU %d, not %d", cmp.Or(routes[0].MTU, link.MTU), min(m.Route, link.MTU))
 			}
 			return err
 		})
-		if err != nil && !IsGone(have.Veth) {
-			have.Unknown = err.Error()
+		if err != nil && !IsGone(m.Veth) {
+			m.Unknown = err.Error()
 		}
-		found = append(found, have)
+		found = append(found, m)
 	}
 	return found
 }
@@ -58,9 +62,9 @@ func SetPodMTUs(wanted []PodMTU) {
 	}
 }
 
-// set takes the link first, since IPv6 routes rise with it.
+// set takes the link first, since IPv6 routes change with it. Our protocol marks the routes that may rise again.
 func (m PodMTU) set(s *Sandbox, link *netlink.LinkAttrs) error {
-	if m.raises(link) {
+	if m.isUnfit(link) {
 		if err := s.netlink.LinkSetMTU(&netlink.Device{LinkAttrs: *link}, m.Link); err != nil {
 			return err
 		}
@@ -68,26 +72,42 @@ func (m PodMTU) set(s *Sandbox, link *netlink.LinkAttrs) error {
 	}
 	routes, err := m.unfitRoutes(s, link)
 	for _, r := range routes {
-		r.MTU, r.Protocol, r.Flags = min(m.Route, link.MTU), protocol, r.Flags&unix.RTNH_F_ONLINK
+		if r.MTU == 0 || r.MTU == m.GivenRoute {
+			r.Protocol = protocol
+		}
+		r.MTU, r.Flags = min(m.Route, link.MTU), r.Flags&unix.RTNH_F_ONLINK
 		err = cmp.Or(err, s.netlink.RouteReplace(&r))
 	}
 	return err
 }
 
-func (m PodMTU) raises(link *netlink.LinkAttrs) bool { return m.Given <= link.MTU && link.MTU < m.Link }
+func (m PodMTU) isUnfit(link *netlink.LinkAttrs) bool {
+	return link.MTU >= m.GivenLink && link.MTU != m.Link
+}
 
-// unfitRoutes returns those whose MTU is too large, and those that we have lowered and that
-// can rise again. It passes over the routes of the kernel, and of a routing daemon in the pod.
-func (m PodMTU) unfitRoutes(s *Sandbox, link *netlink.LinkAttrs) ([]netlink.Route, error) {
-	routes, err := s.netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{LinkIndex: link.Index}, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_OIF)
-	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-		return nil, fmt.Errorf("listing the pod's routes: %w", err)
+// unfitRoutes passes over those of the kernel and of routing daemons. It also passes over one that
+// stands behind another with its destination and metric, since a replacement would hit that one.
+func (m PodMTU) unfitRoutes(s *Sandbox, link *netlink.LinkAttrs) (unfit []netlink.Route, err error) {
+	type place struct {
+		dst                  netip.Prefix
+		table, tos, priority int
 	}
-	return slices.DeleteFunc(routes, func(r netlink.Route) bool {
-		want, have := min(m.Route, link.MTU), cmp.Or(r.MTU, link.MTU)
-		unfit := (r.Protocol == unix.RTPROT_BOOT && have > want) || (r.Protocol == protocol && have != want)
-		return !unfit || r.Type != unix.RTN_UNICAST
-	}), nil
+	taken, count := map[place]bool{}, 0
+	err = s.netlink.RouteListFilteredIter(netlink.FAMILY_ALL, &netlink.Route{}, netlink.RT_FILTER_TABLE, func(r netlink.Route) bool {
+		at, want, have := place{Destination(r), r.Table, r.Tos, r.Priority}, min(m.Route, link.MTU), cmp.Or(r.MTU, link.MTU)
+		differs := (r.Protocol == unix.RTPROT_BOOT && have > want) || (r.Protocol == protocol && have != want)
+		if differs && r.LinkIndex == link.Index && r.Type == unix.RTN_UNICAST && !taken[at] {
+			unfit = append(unfit, r)
+		}
+		taken[at], count = true, count+1
+		return count <= maxPodRoutes
+	})
+	if count > maxPodRoutes {
+		return nil, fmt.Errorf("it has more than %d routes", maxPodRoutes)
+	} else if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return nil, fmt.Errorf("listing its routes: %w", err)
+	}
+	return unfit, nil
 }
 
 // findNamespaces returns their paths by the ID that the node's links have for them. It
