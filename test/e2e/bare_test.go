@@ -18,9 +18,10 @@ func TestBareNode(t *testing.T) {
 	n := c.AddNode(t, "a", cluster.NodeOptions{Bare: true})
 	c.Kubectl(t, "taint", "node", "a", startupTaint+":NoSchedule", "example.com/other:PreferNoSchedule")
 	c.Kubectl(t, "label", "node", "a", "pool=batch")
+	mtu := "1300"
 	install := func(values string) {
 		helm(t, c, "upgrade", "--install", "sluice", chart, "--set", "mode=ovs,settings.workers=2,startupTaint="+startupTaint+values,
-			"--set-json", `pools={"batch": {"nodeSelector": {"pool": "batch"}, "settings": {"workers": 7}, "ovs": {"settings": {"mtu": 1300}}}}`)
+			"--set-json", `pools={"batch": {"nodeSelector": {"pool": "batch"}, "settings": {"workers": 7}, "ovs": {"settings": {"mtu": `+mtu+`}}}}`)
 	}
 	taints := func() string { return c.Kubectl(t, "get", "node", "a", "-o", "jsonpath={.spec.taints[*].key}") }
 	if _, err := os.Stat("/sys/module/openvswitch"); err != nil { // where there is the module, there is nothing to say
@@ -49,6 +50,13 @@ func TestBareNode(t *testing.T) {
 	n.Sh(t, `grep -q '"mtu": 1300' `+ourConfig)
 
 	t.Run("the agent may change nothing else of a Node", func(t *testing.T) { agentMayOnlyRemoveItsTaint(t, c) })
+	t.Run("running pods follow the MTU", func(t *testing.T) {
+		mtu = "1400"
+		install(",ovs.settings.datapath=netdev")
+		awaitSh(t, n, "both pods' links to be raised", `[ "$(ip -all netns exec ip -o link show eth0 | grep -c 'mtu 1400')" = 2 ]`)
+		awaitStatus(t, c, 0, "Sluice is healthy on 1 node")
+		client.reaches(t, server.addr(), server)
+	})
 	t.Run("the switch is upgraded", func(t *testing.T) {
 		install(",ovs.settings.datapath=netdev,ovs.switch.image.tag=next")
 		awaitRollout(t, c, "sluice-switch")
