@@ -62,8 +62,10 @@ func (c *ovsCluster) noAPIServer(t *testing.T) {
 	c.KillAPIServer()
 	defer c.StartAPIServer(t)
 	c.a.Sh(t, `kill -KILL "$(grep -lsx sluice-agent /proc/[0-9]*/comm | cut -d / -f 3)"`)
+	// Until it is back, the runtime's STATUS would make the repair.
+	await(t, "a new agent", func() error { return metricIs(c.a, "sluice_ovs_healthy", 1) })
 	c.a.RestartOVS(t)
-	await(t, "a new agent to repair the node", func() error { return metricExceeds(c.a, repairs, 0) })
+	await(t, "that agent to repair the node", func() error { return metricExceeds(c.a, repairs, 0) })
 	await(t, "traffic across nodes", func() error {
 		_, err := getFromNode(c.b, c.near.addr())
 		return err
