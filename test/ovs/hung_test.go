@@ -32,7 +32,8 @@ func TestStoppedDaemonIsUnhealthy(t *testing.T) {
 			a.wantStatus(false, string(daemon)+" does not answer")
 
 			// An ADD that needs a repair takes the table lock, and must let go of it.
-			s.Must("nft", "flush ruleset")
+			// It looks at the route before it asks either daemon anything.
+			s.sh("ip route flush dev sluice0")
 			stuck, done := s.Pod("shop", "stuck"), make(chan error, 1)
 			go func() { done <- s.unwrapped(nil).Add(rig.Context(t), stuck) }()
 			wantError(t, s.Del(rig.Context(t), p), types.ErrTryAgainLater, "cut off", "does not answer")
