@@ -24,7 +24,7 @@ const maxPodRoutes = 10000
 type PodMTU struct {
 	Veth        string // the node's end
 	Link, Route int
-	// These are from its ADD. What the pod has changed since is never raised.
+	// These are from its ADD. A link that the pod has set below GivenLink stays so.
 	GivenLink, GivenRoute int
 	Outdated              bool // new pods get another than GivenLink
 
@@ -141,9 +141,9 @@ func inPod(name string, namespaces map[int]string, f func(*Sandbox, *netlink.Lin
 		return err
 	}
 	defer s.Close()
-	link, err := s.netlink.LinkByIndex(veth.Attrs().ParentIndex)
-	if err != nil || link.Attrs().ParentIndex != veth.Attrs().Index {
-		return errors.Join(fmt.Errorf("%s is no longer its namespace", path), err)
+	link, err := peerOf(veth, path, s.netlink.LinkByIndex)
+	if err != nil {
+		return err
 	}
-	return f(s, link.Attrs())
+	return f(s, link)
 }

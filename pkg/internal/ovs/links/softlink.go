@@ -1,7 +1,6 @@
 package links
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/containernetworking/plugins/pkg/ns"
@@ -91,11 +90,11 @@ func (l SoftLink) ethtool(command uint32, answer func(on bool)) error {
 		return err
 	}
 	return ns.WithNetNSPath(l.NetNS, func(ns.NetNS) error {
-		peer, err := netlink.LinkByIndex(veth.Attrs().ParentIndex)
-		if err != nil || peer.Attrs().ParentIndex != veth.Attrs().Index {
-			return errors.Join(fmt.Errorf("%s is no longer its namespace", l.NetNS), err)
+		peer, err := peerOf(veth, l.NetNS, netlink.LinkByIndex)
+		if err != nil {
+			return err
 		}
-		return call(peer.Attrs().Name)
+		return call(peer.Name)
 	})
 }
 

@@ -128,6 +128,15 @@ func (v Veth) create(sandbox int) error {
 	return nil
 }
 
+// peerOf returns the pod's end of a veth. linkByIndex must look in the namespace at that path.
+func peerOf(veth netlink.Link, path string, linkByIndex func(int) (netlink.Link, error)) (*netlink.LinkAttrs, error) {
+	peer, err := linkByIndex(veth.Attrs().ParentIndex)
+	if err != nil || peer.Attrs().ParentIndex != veth.Attrs().Index {
+		return nil, errors.Join(fmt.Errorf("%s is no longer its namespace", path), err)
+	}
+	return peer.Attrs(), nil
+}
+
 // Delete removes a link of the node, and so a veth's other end. One that is
 // already gone is no error.
 func Delete(name string) error {
