@@ -69,7 +69,10 @@ func TestFirewallThatChangesUnderPods(t *testing.T) {
 
 	// Saved and restored, the rules are in iptables' own form.
 	s.sh("iptables-nft-save | iptables-nft-restore")
-	s.startAgent().wantStatus(true, "as it should be")
+	a := s.newAgent()
+	a.wantStatus(true, "as it should be")
+	a.start(rig.BinDir())
+	a.awaitMetric("sluice_ovs_healthy 1")
 	s.sh("iptables-nft -F FORWARD; ip6tables-nft -P FORWARD DROP")
 	for _, f := range families {
 		awaitPing(t, p, lanAddr(outside, f))
