@@ -154,10 +154,13 @@ func TestADDOutwaitsTheDropsCachedForItsAddress(t *testing.T) {
 func TestADDOutwaitsEachDepartureAtMostOnce(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, nil)
-	pods := s.pods("shop", "old", 2)
+	pods := s.pods("shop", "old", 3)
 	atOnce(t, pods, func(p *rig.Pod) error { return s.Add(rig.Context(t), p) })
 	s.Must("ip", "link", "delete", vethOf(pods[0])) // too soon for its DEL to flush
 	s.del(pods[0])
+	if strings.Contains(s.switchLog(func() { s.del(pods[2]) }), revalidation) {
+		t.Error("a DEL flushed, though the next ADD has to anyway")
+	}
 	if before, after := s.revalidations(s.Pod("shop", "first")); !before || after {
 		t.Errorf("after a DEL that did not flush, an ADD must do so before it has its port; before: %t, after: %t", before, after)
 	}

@@ -177,10 +177,15 @@ func (l Link) Fix() error {
 	return nil
 }
 
-// IsGone reports whether the node surely has no link of that name.
+// IsGone reports whether the node surely has no link of that name. It binds a socket to the name, since
+// netlink would wait for the lock that each DEL holds to delete its veth, and an ioctl would run modprobe.
 func IsGone(name string) bool {
-	_, err := netlink.LinkByName(name)
-	return isMissing(err)
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Close(fd) }()
+	return errors.Is(unix.BindToDevice(fd, name), unix.ENODEV)
 }
 
 func isMissing(err error) bool {

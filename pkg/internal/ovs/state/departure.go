@@ -10,7 +10,7 @@ import (
 // The datapath has port numbers of its own, and gives one that is freed to the next
 // pod at once. So each departure needs a flush: a revalidation of what the datapath
 // has cached. A DEL does that before it frees the port. If the veth has gone already, if the switch
-// does not answer, or in a burst of DELs with no ADD under way, it leaves that to the next ADD.
+// does not answer, or if DELs can share a flush with no ADD under way, it leaves that to the next ADD.
 //
 // The facts are three words in the lock file, whose space is taken when it is made. Each is the node's uptime at a departure.
 const (

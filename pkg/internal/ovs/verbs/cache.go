@@ -24,7 +24,7 @@ func (c call) flush(d departure) (freed func(), err error) {
 		err = c.OVS.DeleteFlows(pipeline.PodCookie(d.id))
 	}
 	if err == nil && !links.IsGone(d.id.Name()) {
-		if freed, left := c.leaveFlushInBurst(); left {
+		if freed, left := c.shareFlush(); left {
 			return freed, nil
 		}
 		if err = c.revalidate(c.Store.Departures()); err == nil && !links.IsGone(d.id.Name()) {
@@ -37,10 +37,12 @@ func (c call) flush(d departure) (freed func(), err error) {
 	return c.Store.LeaveFlush(), err
 }
 
-// leaveFlushInBurst lets many DELs share one flush, if nobody can take a port before that. An ADD or a
+// shareFlush lets many DELs share one flush, if nobody can take a port before that. An ADD or a
 // repair has its lock before it looks for a flush to make up, so it is either seen here or sees this one.
-func (c call) leaveFlushInBurst() (freed func(), left bool) {
-	if !c.Store.ManyAreLeaving() || c.Reservations.AnyADDOrRepair() {
+func (c call) shareFlush() (freed func(), left bool) {
+	// The last DELs of a burst are few, but the next ADD owes a flush for the others by then.
+	pays := c.Store.ManyAreLeaving() || !c.Store.Departures().Flushed
+	if !pays || c.Reservations.AnyADDOrRepair() {
 		return nil, false
 	}
 	if freed = c.Store.LeaveFlush(); c.Reservations.AnyADDOrRepair() || c.OVS.MayAddPort() || !c.Store.Intact() {
