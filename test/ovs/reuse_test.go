@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -208,6 +209,34 @@ func TestRepairFlushesBeforeItPutsAPortBack(t *testing.T) {
 }
 
 // Three DELs that wait for their IPAM plugin make any other part of a burst.
+func TestDELLeavesNoFlushThatItCannotRecord(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, nil)
+	s.sh("mkdir -p /run/sluice-ovs; mount -t tmpfs -o size=256k state /run/sluice-ovs")
+	p := s.MustAdd("shop", "pod")
+	s.sh("cd /run/sluice-ovs; rm sluice0/locks.v1; ! cat /dev/zero >filler")
+	if !strings.Contains(s.switchLog(func() { s.del(p) }), revalidation) {
+		t.Error("on a full disk, a DEL did not flush")
+	}
+}
+
+// Until the flush, what is cached for the last owner may still make connections.
+func TestADDFlushesBeforeItDeletesTheLastOwnersConnections(t *testing.T) {
+	t.Parallel()
+	s := newNode(t, 1).wrapped(keys{"subnets": `["10.128.1.0/30"]`})
+	last := s.MustAdd("shop", "last")
+	s.Must("ip", "link", "delete", vethOf(last))
+	s.del(last)
+	s.MustAdd("shop", "next")
+	var steps []string
+	for _, step := range s.Records()[2].Steps {
+		steps = append(steps, step.Name)
+	}
+	if flush := slices.Index(steps, "revalidation"); flush < 0 || slices.Index(steps, "conntrack") < flush {
+		t.Errorf("its steps are %v", steps)
+	}
+}
+
 func TestADDOutwaitsABurstOfDELs(t *testing.T) {
 	t.Parallel()
 	s := newNode(t, 1).unwrapped(keys{"subnets": "", "ipam": `{"type": "puppet"}`, "on": `{

@@ -27,6 +27,8 @@ type Departures struct {
 	Last time.Time
 	// Flushed is true if nothing that was cached for any of them can reach another pod's port.
 	Flushed bool
+	// Owed is true if it is on record that the next ADD must flush.
+	Owed bool
 
 	wanted  uint64 // the word at unflushedAt
 	pending bool   // a pod may be leaving with no flush
@@ -40,7 +42,8 @@ func (s *Store) Departures() (d Departures) {
 		return Departures{Last: time.Now(), pending: true}
 	}
 	d.wanted = order.Uint64(words[unflushedAt:])
-	d.Flushed = !d.pending && d.wanted == order.Uint64(words[flushedAt:])
+	d.Owed = d.wanted != order.Uint64(words[flushedAt:])
+	d.Flushed = !d.pending && !d.Owed
 	if last, uptime := order.Uint64(words[lastAt:]), now(); s.heldByOthers(firstDeletion, lastDeletion) {
 		d.Last = time.Now()
 	} else if last != 0 {

@@ -41,11 +41,12 @@ func (c call) flush(d departure) (freed func(), err error) {
 // repair has its lock before it looks for a flush to make up, so it is either seen here or sees this one.
 func (c call) shareFlush() (freed func(), left bool) {
 	// The last DELs of a burst are few, but the next ADD owes a flush for the others by then.
-	pays := c.Store.ManyAreLeaving() || !c.Store.Departures().Flushed
+	pays := c.Store.ManyAreLeaving() || c.Store.Departures().Owed
 	if !pays || c.Reservations.AnyADDOrRepair() {
 		return nil, false
 	}
-	if freed = c.Store.LeaveFlush(); c.Reservations.AnyADDOrRepair() || c.OVS.MayAddPort() || !c.Store.Intact() {
+	freed = c.Store.LeaveFlush()
+	if c.Reservations.AnyADDOrRepair() || c.OVS.MayAddPort() || !c.Store.Intact() || !c.Store.Departures().Owed {
 		freed()
 		return nil, false
 	}
@@ -59,21 +60,20 @@ func (l lease) forgetLastOwner() error {
 		if err := l.OVS.DialFlows(); err != nil {
 			return fault{err}
 		}
-		if l.past.reused {
-			if err := l.forgetConnections(); err != nil {
-				return err
-			}
-		}
 		// The switch must have dropped an old port of this name, or it would take the new for the same and keep the dead veth.
 		// The same goes for one of this number, or the new flows would be cached as leading to a port that any pod may get next.
 		if l.past.returning || l.past.lately {
-			l.stopwatch.begin(stepSwitch)
 			if err := l.OVS.Sync(); err != nil {
 				return fault{err}
 			}
 		}
 		if left := l.Store.Departures(); !left.Flushed {
-			return asFault(l.revalidate(left))
+			if err := l.revalidate(left); err != nil {
+				return asFault(err)
+			}
+		}
+		if l.past.reused { // only now, since what was cached could make new ones
+			return l.forgetConnections()
 		}
 		return nil
 	})
