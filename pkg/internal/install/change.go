@@ -65,6 +65,9 @@ func (p *plan) write(path string, data []byte, mode fs.FileMode) error {
 		return nil
 	}
 	if isConfig {
+		if p.isStale(path) {
+			return fmt.Errorf("cannot %s %s: %w", change.Action, path, ErrChanged)
+		}
 		change.was, change.Diff = old, diff(path, old, data)
 	}
 	p.Changes = append(p.Changes, change)
@@ -171,17 +174,6 @@ func (c *Change) make() error {
 		}
 		return atomicfile.WriteIf(c.Path, c.data, c.mode, c.checkUnchanged)
 	}
-}
-
-// checkUnchanged keeps us from writing back a plugin that its owner has just taken out of a config.
-func (c *Change) checkUnchanged() error {
-	if c.was == nil {
-		return nil
-	}
-	if now, _ := os.ReadFile(c.Path); !bytes.Equal(now, c.was) {
-		return ErrChanged
-	}
-	return nil
 }
 
 // secret matches the keys under which networks keep credentials, such as

@@ -107,6 +107,7 @@ type Result struct {
 type plan struct {
 	Options
 	Result
+	listed   listing
 	folder   *conflist.Folder
 	defaults cni.Object // for the sluice entry
 	own      cni.Object // its keys that install works out
@@ -125,6 +126,7 @@ func run(ctx context.Context, o Options, prepare func(*plan) error) (Result, err
 		return p.Result, err
 	}
 	defer unlock()
+	p.listed = listFiles(o.ConfDir)
 	if p.folder, err = conflist.Read(o.ConfDir); err != nil {
 		return p.Result, fmt.Errorf("reading the config folder: %w", err)
 	}

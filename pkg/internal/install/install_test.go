@@ -1,6 +1,7 @@
 package install
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -86,6 +88,38 @@ func TestOrderOfChanges(t *testing.T) {
 	expect("update 00-sluice.conflist")
 	must(t, os.WriteFile(filepath.Join(o.ConfDir, "00-a.conflist"), []byte(bridged), 0o644))
 	expect("create 00-a-sluice.conflist", "remove 00-sluice.conflist")
+}
+
+func TestPluginThatLeavesDuringAnInstallIsNotPutBack(t *testing.T) {
+	for name, source := range map[string]string{"in the same file": "10-a.conflist", "under a new name": "00-a.conflist"} {
+		t.Run(name, func(t *testing.T) {
+			o := newNode(t, map[string]string{"10-a.conflist": bridged})
+			_, ours := wrap(t, o)
+			without, err := os.ReadFile(ours.Path)
+			must(t, err)
+			end := bytes.LastIndexByte(without, ']')
+			must(t, os.WriteFile(ours.Path, slices.Concat(without[:end], []byte(`, {"type": "mesh"}`), without[end:]), 0o644))
+			must(t, os.WriteFile(filepath.Join(o.ConfDir, source), []byte(strings.Replace(bridged, "1.0.0", "0.4.0", 1)), 0o644))
+
+			// The mesh takes its plugin out while the install reads ours, which is a pipe for that.
+			slow := o
+			slow.SourceDir = newNode(t, nil).SourceDir
+			pipe := filepath.Join(slow.SourceDir, "sluice")
+			must(t, errors.Join(os.Remove(pipe), unix.Mkfifo(pipe, 0o600)))
+			left := make(chan error, 1)
+			go func() {
+				f, err := os.OpenFile(pipe, os.O_WRONLY, 0)
+				left <- errors.Join(err, os.WriteFile(ours.Path, without, 0o644), f.Close())
+			}()
+			if _, err := Wrap(t.Context(), slow); !errors.Is(err, ErrChanged) {
+				t.Errorf("got %v, want %q", err, ErrChanged)
+			}
+			must(t, <-left)
+			if _, after := wrap(t, o); after.Has("mesh") {
+				t.Error("the mesh's plugin is back")
+			}
+		})
+	}
 }
 
 func TestOurNameSortsBetweenMultusAndTheSource(t *testing.T) {

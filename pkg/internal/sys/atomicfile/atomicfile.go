@@ -29,13 +29,11 @@ func WriteIf(path string, data []byte, mode fs.FileMode, check func() error) err
 	if _, err := f.Write(data); err != nil {
 		return err
 	}
-	if err := cmp.Or(f.Sync(), check()); err != nil {
+	// The library's own rename would first wait for the disk again.
+	if err := cmp.Or(f.Sync(), f.Close(), check()); err != nil {
 		return err
 	}
-	if err := f.CloseAtomicallyReplace(); err != nil {
-		return err
-	}
-	return syncDir(path)
+	return Rename(f.Name(), path)
 }
 
 // Remove removes a file, if it is there, and waits until that is on disk.
