@@ -208,7 +208,6 @@ func TestRepairFlushesBeforeItPutsAPortBack(t *testing.T) {
 	}
 }
 
-// Three DELs that wait for their IPAM plugin make any other part of a burst.
 func TestDELLeavesNoFlushThatItCannotRecord(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, nil)
@@ -237,6 +236,7 @@ func TestADDFlushesBeforeItDeletesTheLastOwnersConnections(t *testing.T) {
 	}
 }
 
+// Three DELs that wait for their IPAM plugin make any other part of a burst.
 func TestADDOutwaitsABurstOfDELs(t *testing.T) {
 	t.Parallel()
 	s := newNode(t, 1).unwrapped(keys{"subnets": "", "ipam": `{"type": "puppet"}`, "on": `{

@@ -101,7 +101,7 @@ func TestPluginThatLeavesDuringAnInstallIsNotPutBack(t *testing.T) {
 			must(t, os.WriteFile(ours.Path, slices.Concat(without[:end], []byte(`, {"type": "mesh"}`), without[end:]), 0o644))
 			must(t, os.WriteFile(filepath.Join(o.ConfDir, source), []byte(strings.Replace(bridged, "1.0.0", "0.4.0", 1)), 0o644))
 
-			// The mesh takes its plugin out while the install reads ours, which is a pipe for that.
+			// The program to install is a pipe, which holds the install while the mesh takes its plugin out.
 			slow := o
 			slow.SourceDir = newNode(t, nil).SourceDir
 			pipe := filepath.Join(slow.SourceDir, "sluice")
