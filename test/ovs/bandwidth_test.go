@@ -37,6 +37,21 @@ func TestServiceBandwidthInABurst(t *testing.T) {
 	}
 }
 
+// A switch that lags can find a veth's port before it reads that the link has come up, and takes that for a later change.
+func TestBandwidthLimitOutlastsALaggingSwitch(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, keys{"subnets": `["10.128.1.0/24"]`}, bandwidth)
+	s.MustAdd("shop", "first")
+	p := limited(s.Pod("shop", "slow"))
+	s.withLaggingSwitch(func() { s.add(p) })
+	must(t, s.shaping(p))
+
+	// The flush makes the next ADD repair the node, and so change this link back.
+	s.sh("ip link set %s arp on; nft flush ruleset", vethOf(p))
+	s.withLaggingSwitch(func() { s.MustAdd("shop", "next") })
+	must(t, s.shaping(p))
+}
+
 func TestRestartRestoresTheLimitOfAnOlderBandwidthPlugin(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, nil, bandwidth)

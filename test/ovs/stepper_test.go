@@ -152,16 +152,23 @@ func (c *stepper) follow(pid int) error {
 	}
 }
 
+type systemCall struct {
+	op     uint8
+	_      [23]byte
+	number uint64
+	args   [6]uint64
+}
+
+// enteredCall returns the system call that a stopped thread is about to make, if any.
+func enteredCall(thread int) (call systemCall, ok bool) {
+	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GET_SYSCALL_INFO, uintptr(thread), unsafe.Sizeof(call), uintptr(unsafe.Pointer(&call)), 0, 0)
+	return call, errno == 0 && call.op == unix.PTRACE_SYSCALL_INFO_ENTRY
+}
+
 // isStep also counts the processes that the call starts.
 func (c *stepper) isStep(thread int) bool {
-	var info struct {
-		op     uint8
-		_      [23]byte
-		number uint64
-		args   [6]uint64
-	}
-	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GET_SYSCALL_INFO, uintptr(thread), unsafe.Sizeof(info), uintptr(unsafe.Pointer(&info)), 0, 0)
-	if errno != 0 || info.op != unix.PTRACE_SYSCALL_INFO_ENTRY {
+	info, ok := enteredCall(thread)
+	if !ok {
 		return false
 	}
 	var target string

@@ -41,9 +41,9 @@ func each[T openflow.Flow | uint64](items []T, message func(T) openflow.Message)
 	return messages
 }
 
-// SendFlows adds flows and then lists some, and does not wait. The client must have dialled.
-func (c *Client) SendFlows(flows []openflow.Flow, lists []openflow.Message) openflow.Pending {
-	return c.flows.Begin(append(each(flows, openflow.Add), lists...)...)
+// AddFlows adds flows and then lists some. The client must have dialled.
+func (c *Client) AddFlows(flows []openflow.Flow, lists []openflow.Message) ([]openflow.Flow, error) {
+	return c.flows.Exchange(append(each(flows, openflow.Add), lists...)...)
 }
 
 // DeleteFlows removes those that have the cookie.

@@ -61,32 +61,29 @@ func removePort(id ovsdb.UUID) ovsdb.Op {
 	return ovsdb.Mutate("Bridge", everyRow, "ports", "delete", id.Value())
 }
 
-// SendPort adds a pod's port and does not wait. await returns once the switch
-// has given it its number. The client must have dialled.
-func (c *Client) SendPort(p Port) (await func() error) {
+// AddPort adds a pod's port, and returns once the switch has given it its number. The client must have dialled.
+func (c *Client) AddPort(p Port) error {
 	row := uuid("Interface", p.Name).Where()
 	ops := []ovsdb.Op{
 		ovsdb.WaitWhile("Interface", row, ovsdb.Row{"ofport": ovsdb.Set()}, waitSlice),
 		ovsdb.Select("Interface", row, "ofport", "error"),
 	}
 	inserted, numbered := c.db.Begin(c.insertPort(p)...), c.db.Begin(ops...)
-	return func() error {
-		// A refusal may only mean that the port is there already.
-		_, refusal := inserted.Wait()
-		if refusal != nil && !ovsdb.IsRefused(refusal) {
-			return refusal
-		}
-		r, err := c.awaitSwitch(numbered, ops)
-		if err == nil && r.Row(1) == nil {
-			err = fmt.Errorf("the port %s is gone from the bridge", p.Name)
-		} else if err == nil {
-			err = Port{Name: p.Name, Number: r.Row(1).Int("ofport"), Error: r.Row(1).String("error")}.Check(p.Number)
-		}
-		if err != nil {
-			return errors.Join(err, refusal)
-		}
-		return nil
+	// A refusal may only mean that the port is there already.
+	_, refusal := inserted.Wait()
+	if refusal != nil && !ovsdb.IsRefused(refusal) {
+		return refusal
 	}
+	r, err := c.awaitSwitch(numbered, ops)
+	if err == nil && r.Row(1) == nil {
+		err = fmt.Errorf("the port %s is gone from the bridge", p.Name)
+	} else if err == nil {
+		err = Port{Name: p.Name, Number: r.Row(1).Int("ofport"), Error: r.Row(1).String("error")}.Check(p.Number)
+	}
+	if err != nil {
+		return errors.Join(err, refusal)
+	}
+	return nil
 }
 
 // RemovePort deletes a pod's port from OVSDB, and returns its record.

@@ -68,7 +68,8 @@ func (r *repair) applyRows(v snapshot, mayChange bool) (changed bool, err error)
 	if err := r.OVS.Apply(v.rows, ch); err != nil {
 		return false, err
 	}
-	return true, r.AwaitLinkChanges()
+	// The switch takes one more pass for a link that has changed, and in it removes the bandwidth plugin's ingress qdisc.
+	return true, r.OVS.Sync()
 }
 
 func (r *repair) portChanges(v snapshot) (ch bridge.Change) {

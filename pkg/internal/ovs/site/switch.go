@@ -71,17 +71,6 @@ func (s *Site) CheckUpcalls() error {
 	return errNoUpcalls
 }
 
-// AwaitLinkChanges is for after ports have been made. Joining the kernel's
-// datapath changes a link, so the switch takes one more pass over its ports. In
-// that pass it removes any ingress qdisc, so the pass must be over before the
-// bandwidth plugin, or repair, adds one.
-func (s *Site) AwaitLinkChanges() error {
-	if s.Userspace() {
-		return nil
-	}
-	return s.OVS.Sync()
-}
-
 // ReadTSO returns the state of segmentation offload, which pods' offloads follow on the userspace datapath.
 func (s *Site) ReadTSO(gateway links.Gateway) (tso description.TSO, err error) {
 	if !s.Userspace() {

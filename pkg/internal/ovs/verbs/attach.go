@@ -1,8 +1,6 @@
 package verbs
 
 import (
-	"cmp"
-	"net/netip"
 	"slices"
 	"sync"
 
@@ -16,8 +14,6 @@ import (
 )
 
 func (l lease) shared() model.Network { return l.Shared(model.GatewaysOf(l.pod.Addresses)) }
-
-func (l lease) hasIPv6() bool { return slices.ContainsFunc(l.pod.Addrs(), netip.Addr.Is6) }
 
 // attach applies the pod's part of the description, and returns its interface.
 func (l lease) attach() (links.Interface, error) {
@@ -37,16 +33,17 @@ func (l lease) attach() (links.Interface, error) {
 	return connect()
 }
 
-// plugIn gives the pod its flows, its veth and its port. ovs-vswitchd goes over all
-// its ports for each batch of work, so its part is sent ahead and the answers
-// are collected at the end: the whole then takes one or two of those passes.
+// plugIn gives the pod its veth, its flows and its port, in that order.
+//
+// The switch has heard that the link is up by the time that it has taken the flows. If it heard
+// that after making the port, it would remove the bandwidth plugin's ingress qdisc. And a packet
+// that reached the port before the flows would have the datapath cache a drop.
 func (l lease) plugIn(connect func() (links.Interface, error)) error {
 	l.stopwatch.begin(stepSwitch)
 	if err := l.OVS.DialFlows(); err != nil {
 		return fault{err}
 	}
 	part := description.OfPod(l.shared(), l.id, l.pod, l.Config.TenantOf(l.pod.Namespace))
-	awaitFlows := l.sendFlows(part.Flows)
 	l.stopwatch.begin(stepVeth)
 	if _, err := connect(); err != nil {
 		return err
@@ -55,30 +52,23 @@ func (l lease) plugIn(connect func() (links.Interface, error)) error {
 		return fault{err}
 	}
 	l.stopwatch.begin(stepSwitch)
-	// An IPv6 stack sends packets unasked. If one reached the port before the flows,
-	// the datapath would cache a drop, and drop the pod's first real packet too.
-	if l.hasIPv6() {
-		if _, err := awaitFlows(); err != nil {
-			return err
-		}
+	cachedDrops, err := l.addFlows(part.Flows)
+	if err == nil {
+		err = l.OVS.AddPort(part.Ports[0])
 	}
-	awaitPort := l.OVS.SendPort(part.Ports[0])
-	cachedDrops, err := awaitFlows()
-	if err != nil {
-		return err
+	// Joining the kernel's datapath changes the link once more.
+	if err == nil && !l.Userspace() {
+		err = l.OVS.Sync()
 	}
-	if err := awaitPort(); err != nil {
-		return fault{err}
+	if err == nil {
+		err = l.outwaitCache(cachedDrops)
 	}
-	if err := l.AwaitLinkChanges(); err != nil {
-		return fault{err}
-	}
-	return asFault(l.outwaitCache(cachedDrops))
+	return asFault(err)
 }
 
-// sendFlows also asks for the bridge's markers, and whether anyone has been sending
+// addFlows also asks for the bridge's markers, and whether anyone has been sending
 // to the pod's addresses. Both come back with the same answer.
-func (l lease) sendFlows(flows []openflow.Flow) (await func() (cachedDrops bool, err error)) {
+func (l lease) addFlows(flows []openflow.Flow) (cachedDrops bool, err error) {
 	var lists []openflow.Message
 	markers := l.Markers(l.OVS.Start(), model.GatewaysOf(l.pod.Addresses))
 	for _, m := range markers {
@@ -87,15 +77,12 @@ func (l lease) sendFlows(flows []openflow.Flow) (await func() (cachedDrops bool,
 	for _, addr := range l.pod.Addrs() {
 		lists = append(lists, pipeline.ListLearned(addr))
 	}
-	sent := l.OVS.SendFlows(flows, lists)
-	return sync.OnceValues(func() (bool, error) {
-		found, err := sent.Wait()
-		cachedDrops := slices.ContainsFunc(found, pipeline.IsLearned)
-		if err != nil || len(slices.DeleteFunc(found, pipeline.IsLearned)) < len(markers) {
-			return false, fault{cmp.Or(err, reconcile.ErrNotSetUp)}
-		}
-		return cachedDrops, nil
-	})
+	found, err := l.OVS.AddFlows(flows, lists)
+	cachedDrops = slices.ContainsFunc(found, pipeline.IsLearned)
+	if err == nil && len(slices.DeleteFunc(found, pipeline.IsLearned)) < len(markers) {
+		err = reconcile.ErrNotSetUp
+	}
+	return cachedDrops, err
 }
 
 // connect makes the veth, and sets up the pod's end.
@@ -114,7 +101,5 @@ func (l lease) connect() (iface links.Interface, err error) {
 	if iface.Routes, err = l.sandbox.Connect(iface, l.before); err != nil {
 		return iface, err
 	}
-	// This comes before the port is made. If the link came up later, the switch would
-	// take another pass for that, and in it remove the bandwidth plugin's ingress qdisc.
 	return iface, l.sandbox.AwaitReady(l.Ctx, iface)
 }

@@ -3,7 +3,9 @@ package verbs
 import (
 	"cmp"
 	"errors"
+	"net/netip"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sluice-cni/sluice/pkg/internal/cni"
@@ -100,3 +102,5 @@ func (l lease) offloadsIn(gateway links.Gateway) (string, error) {
 	dir, err := filepath.EvalSymlinks(filepath.Dir(l.req.NetNS)) // the agent's pod has /run, but no /var/run
 	return strings.ToValidUTF8(filepath.Join(dir, filepath.Base(l.req.NetNS)), "?"), err
 }
+
+func (l lease) hasIPv6() bool { return slices.ContainsFunc(l.pod.Addrs(), netip.Addr.Is6) }

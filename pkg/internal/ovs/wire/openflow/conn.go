@@ -50,14 +50,29 @@ func (c *Conn) Close() {
 	}
 }
 
-// Begin sends messages and a barrier, and does not wait. Wait must come before
-// the next Begin.
-func (c *Conn) Begin(messages ...Message) Pending {
-	return Pending{c, c.write(append(slices.Concat(messages...), message(typeBarrierRequest)...))}
+// Exchange sends messages and a barrier. It returns once the switch has acted on them
+// all, with the flows that any [List] among them found. A refusal is an [*Error].
+func (c *Conn) Exchange(messages ...Message) (flows []Flow, err error) {
+	err = c.write(append(slices.Concat(messages...), message(typeBarrierRequest)...))
+	for err == nil {
+		var kind byte
+		var body []byte
+		switch kind, body, err = c.read(); {
+		case err != nil:
+		case kind == typeBarrierReply:
+			return flows, nil
+		case kind == typeError && len(body) < 4:
+			err = errMalformed
+		case kind == typeError:
+			err = &Error{Type: order.Uint16(body), Code: order.Uint16(body[2:])}
+		case kind == typeMultipartReply:
+			var more []Flow
+			more, err = parseFlows(body)
+			flows = append(flows, more...)
+		}
+	}
+	return nil, err
 }
-
-// Exchange is [Conn.Begin] and [Pending.Wait].
-func (c *Conn) Exchange(messages ...Message) ([]Flow, error) { return c.Begin(messages...).Wait() }
 
 // Apply makes changes so that packets see all of them or none. The commit waits
 // for the switch to accept each, or it would go ahead without a refused one.
@@ -68,36 +83,6 @@ func (c *Conn) Apply(changes ...Message) error {
 		_, err = c.Exchange(bundle[len(bundle)-1])
 	}
 	return err
-}
-
-// A Pending is a batch of messages that the switch may not have finished.
-type Pending struct {
-	conn *Conn
-	err  error
-}
-
-// Wait returns once the switch has acted on the whole batch, with the flows
-// that any [List] in it found. A refusal is an [*Error].
-func (p Pending) Wait() ([]Flow, error) {
-	var flows []Flow
-	for p.err == nil {
-		var kind byte
-		var body []byte
-		switch kind, body, p.err = p.conn.read(); {
-		case p.err != nil:
-		case kind == typeBarrierReply:
-			return flows, nil
-		case kind == typeError && len(body) < 4:
-			p.err = errMalformed
-		case kind == typeError:
-			p.err = &Error{Type: order.Uint16(body), Code: order.Uint16(body[2:])}
-		case kind == typeMultipartReply:
-			var more []Flow
-			more, p.err = parseFlows(body)
-			flows = append(flows, more...)
-		}
-	}
-	return nil, p.err
 }
 
 // Idle keeps the connection alive until it ends.
