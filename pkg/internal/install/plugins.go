@@ -84,7 +84,7 @@ func Ask(ctx context.Context, binDir, name string) Answer {
 	}
 	answers.Lock()
 	defer answers.Unlock()
-	if old := answers.byPath[a.Path]; old.file != nil && os.SameFile(old.file, file) && changeTime(old.file) == changeTime(file) && old.file.Size() == file.Size() {
+	if old := answers.byPath[a.Path]; old.file != nil && isUnchanged(old.file, file) {
 		a.Versions = old.versions
 		return a
 	}
@@ -95,8 +95,6 @@ func Ask(ctx context.Context, binDir, name string) Answer {
 	answers.byPath[a.Path] = remembered{file, a.Versions}
 	return a
 }
-
-func changeTime(file fs.FileInfo) syscall.Timespec { return file.Sys().(*syscall.Stat_t).Ctim }
 
 func askVersions(ctx context.Context, path string) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, versionLimit)

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
 // Other programs edit configs without our lock. If we wrote back a plugin that its owner has just taken
@@ -30,7 +31,13 @@ func (l listing) hasChanged(path string) bool {
 	if err != nil || was == nil {
 		return err == nil || was != nil
 	}
-	return !os.SameFile(was, now) || was.Size() != now.Size() || !was.ModTime().Equal(now.ModTime())
+	return !isUnchanged(was, now)
+}
+
+// isUnchanged goes by the time of the last change, which a copy cannot keep, as it can that of the last write.
+func isUnchanged(was, now fs.FileInfo) bool {
+	changed := func(file fs.FileInfo) syscall.Timespec { return file.Sys().(*syscall.Stat_t).Ctim }
+	return os.SameFile(was, now) && was.Size() == now.Size() && changed(was) == changed(now)
 }
 
 // isStale reports whether a config has changed during the planning, or ours has, whose added plugins it may get.
