@@ -16,7 +16,8 @@ func (s *site) withLaggingSwitch(f func()) {
 	var caughtUp atomic.Bool
 	pid, attached, ended := s.switchPID(), make(chan error), make(chan error, 1)
 	go func() {
-		runtime.LockOSThread() // for good, so that the end of this thread lets go of the switch
+		runtime.LockOSThread() // ptrace takes requests only from the thread that attached
+		defer runtime.UnlockOSThread()
 		err := errors.Join(unix.PtraceSeize(pid), unix.PtraceInterrupt(pid))
 		if attached <- err; err == nil {
 			ended <- delayTurns(pid, &caughtUp)
@@ -56,7 +57,7 @@ func delayTurns(thread int, enough *atomic.Bool) error {
 		case err != nil:
 			return err
 		case enough.Load() && turns == 0:
-			return errors.New("no turn of the switch was seen, so none was late")
+			return errors.Join(errors.New("no turn of the switch was seen, so none was late"), unix.PtraceDetach(thread))
 		case enough.Load():
 			return unix.PtraceDetach(thread)
 		}

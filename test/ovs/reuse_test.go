@@ -208,6 +208,27 @@ func TestRepairFlushesBeforeItPutsAPortBack(t *testing.T) {
 	}
 }
 
+// A repair gives an ADD under way its port before its flows, so the datapath may have cached a drop for it.
+func TestADDOutwaitsAPortThatARepairGaveIt(t *testing.T) {
+	t.Parallel()
+	s := newNode(t, 1).unwrapped(nil)
+	s.MustAdd("shop", "first")
+	call := s.begin("ADD", s.Pod("shop", "held"))
+	for !strings.Contains(s.sh("ip -n held -br link show up"), "eth0") {
+		if !call.advance(1) {
+			t.Fatal("the ADD ended with no veth")
+		}
+	}
+	s.Must("nft", "flush ruleset")
+	s.MustAdd("shop", "repairer")
+	if ports := s.Must("ovs-vsctl", "list-ports", "sluice0"); strings.Count(ports, "slcv") != 3 {
+		t.Fatalf("the repair did not add the port:\n%s", ports)
+	}
+	if !strings.Contains(s.switchLog(func() { must(t, call.finish()) }), revalidation) {
+		t.Error("the ADD did not wait for revalidation")
+	}
+}
+
 func TestDELLeavesNoFlushThatItCannotRecord(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, nil)

@@ -62,7 +62,7 @@ func removePort(id ovsdb.UUID) ovsdb.Op {
 }
 
 // AddPort adds a pod's port, and returns once the switch has given it its number. The client must have dialled.
-func (c *Client) AddPort(p Port) error {
+func (c *Client) AddPort(p Port) (wasThere bool, err error) {
 	row := uuid("Interface", p.Name).Where()
 	ops := []ovsdb.Op{
 		ovsdb.WaitWhile("Interface", row, ovsdb.Row{"ofport": ovsdb.Set()}, waitSlice),
@@ -72,7 +72,7 @@ func (c *Client) AddPort(p Port) error {
 	// A refusal may only mean that the port is there already.
 	_, refusal := inserted.Wait()
 	if refusal != nil && !ovsdb.IsRefused(refusal) {
-		return refusal
+		return false, refusal
 	}
 	r, err := c.awaitSwitch(numbered, ops)
 	if err == nil && r.Row(1) == nil {
@@ -81,9 +81,9 @@ func (c *Client) AddPort(p Port) error {
 		err = Port{Name: p.Name, Number: r.Row(1).Int("ofport"), Error: r.Row(1).String("error")}.Check(p.Number)
 	}
 	if err != nil {
-		return errors.Join(err, refusal)
+		return false, errors.Join(err, refusal)
 	}
-	return nil
+	return refusal != nil, nil
 }
 
 // RemovePort deletes a pod's port from OVSDB, and returns its record.

@@ -35,9 +35,9 @@ func (l lease) attach() (links.Interface, error) {
 
 // plugIn gives the pod its veth, its flows and its port, in that order.
 //
-// The switch has heard that the link is up by the time that it has taken the flows. If it heard
-// that after making the port, it would remove the bandwidth plugin's ingress qdisc. And a packet
-// that reached the port before the flows would have the datapath cache a drop.
+// The switch hears that the link is up no later than the turn in which it takes the flows. If it
+// heard that after making the port, it would remove the bandwidth plugin's ingress qdisc. And a
+// packet that reached the port before the flows would have the datapath cache a drop.
 func (l lease) plugIn(connect func() (links.Interface, error)) error {
 	l.stopwatch.begin(stepSwitch)
 	if err := l.OVS.DialFlows(); err != nil {
@@ -53,15 +53,16 @@ func (l lease) plugIn(connect func() (links.Interface, error)) error {
 	}
 	l.stopwatch.begin(stepSwitch)
 	cachedDrops, err := l.addFlows(part.Flows)
-	if err == nil {
-		err = l.OVS.AddPort(part.Ports[0])
+	if err != nil {
+		return fault{err}
 	}
-	// Joining the kernel's datapath changes the link once more.
-	if err == nil && !l.Userspace() {
+	// If a repair has added the port, it has not kept to that order. And joining the kernel's datapath changes the link once more.
+	byRepair, err := l.OVS.AddPort(part.Ports[0])
+	if err == nil && (byRepair || !l.Userspace()) {
 		err = l.OVS.Sync()
 	}
 	if err == nil {
-		err = l.outwaitCache(cachedDrops)
+		err = l.outwaitCache(cachedDrops || byRepair)
 	}
 	return asFault(err)
 }
